@@ -1,0 +1,216 @@
+//! The embedded broker: rmqtt on a thread of its own, with our rule chain in its hooks.
+
+mod hooks;
+mod plugins;
+mod rate;
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::num::NonZeroU16;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rmqtt::context::ServerContext;
+use rmqtt::net::{Builder, Listener};
+use rmqtt::server::MqttServer;
+use rmqtt::types::QoS;
+use serde::Deserialize;
+use tokio::sync::oneshot;
+
+use crate::cancel::Cancel;
+use crate::error::{Error, Kind, Result, bail, error, quoted};
+use crate::intake::{Intake, Routes, Stats, with_queue};
+use crate::log::{Level, log};
+use crate::rules::Rule;
+use crate::runtime::{blocking, spawn_thread};
+use crate::store::Store;
+use hooks::Gate;
+
+/// Messages kept for one slow or absent subscriber. Beyond it they are dropped, and counted.
+const QUEUE: usize = 1_000_000;
+const IN_FLIGHT: NonZeroU16 = NonZeroU16::new(10_000).unwrap();
+
+#[derive(Deserialize)]
+pub struct Options {
+    host: String,
+    port: u16,
+    name: Option<String>,
+    users: Option<BTreeMap<String, String>>,
+    allow_anonymous: Option<bool>,
+    max_qos: u8,
+    retain: bool,
+    max_packet_size: u32,
+    max_publish_rate: Option<f64>,
+}
+
+pub struct Broker {
+    /// Where a client on this machine connects.
+    pub address: SocketAddr,
+    gate: Arc<Gate>,
+    store: Option<Arc<Store>>,
+    running: Mutex<Option<(oneshot::Sender<()>, JoinHandle<()>)>>,
+}
+
+fn listen(options: &Options) -> Result<Listener> {
+    let cannot = |cause: &dyn std::fmt::Display| {
+        error!(ConnectError, "cannot listen on {} port {}: {cause}", quoted(&options.host), options.port)
+    };
+    let addresses =
+        (options.host.as_str(), options.port).to_socket_addrs().map_err(|cause| cannot(&cause))?;
+    let address = addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| cannot(&"no such host"))?;
+    if !address.ip().is_loopback() && options.users.is_none() && options.allow_anonymous != Some(true) {
+        bail!(
+            InvalidInput,
+            "listening on {} lets other machines in; pass users or allow_anonymous=True",
+            address.ip()
+        );
+    }
+    let builder = Builder::new()
+        .laddr(address)
+        .nodelay(true)
+        // On Windows this would let two brokers share a port.
+        .reuseaddr(cfg!(unix).then_some(true))
+        .allow_anonymous(options.allow_anonymous.unwrap_or(options.users.is_none()))
+        .max_packet_size(options.max_packet_size)
+        .max_qos_allowed(
+            [QoS::AtMostOnce, QoS::AtLeastOnce, QoS::ExactlyOnce][usize::from(options.max_qos.min(2))],
+        )
+        .max_inflight(IN_FLIGHT)
+        .max_mqueue_len(QUEUE)
+        // Its topic trees recurse.
+        .max_topic_levels(hooks::DEEPEST)
+        .max_topic_aliases(64)
+        .send_timeout(Duration::from_secs(120))
+        .session_expiry_interval(Duration::from_secs(7 * 86_400))
+        .message_retry_interval(Duration::ZERO)
+        .message_expiry_interval(Duration::ZERO);
+    builder.bind().and_then(Listener::tcp).map_err(|cause| cannot(&cause))
+}
+
+impl Broker {
+    pub fn start(
+        options: Options,
+        rules: Vec<Rule>,
+        store: Option<Arc<Store>>,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let routes = Routes::new(rules, store.as_deref(), cancel)?;
+        let ((stop, stopped), (ready, started)) = (oneshot::channel(), std::sync::mpsc::channel());
+        // A runtime of its own, because dropping that is the only way to stop rmqtt.
+        let thread = spawn_thread("broker", move || {
+            let serve = async {
+                let listener = listen(&options)?;
+                let mut address = listener.local_addr().map_err(|cause| error!(ConnectError, "{cause}"))?;
+                if address.ip().is_unspecified() {
+                    address.set_ip(if address.is_ipv4() {
+                        IpAddr::V4(Ipv4Addr::LOCALHOST)
+                    } else {
+                        Ipv6Addr::LOCALHOST.into()
+                    });
+                }
+                let context = ServerContext::new().busy_check_enable(false).build().await;
+                plugins::install(&context, options.retain).await;
+                let mut intake =
+                    Intake::new(&options.name.clone().unwrap_or_else(|| address.to_string()), routes);
+                intake.flags_kept = true;
+                let gate = Gate::install(&context, options, intake).await;
+                ready.send(Ok((address, gate.clone()))).ok();
+                tokio::select! {
+                    _ = MqttServer::new(context).listener_by_id(listener, 1).build().run() => {}
+                    () = gate.report_drops() => {}
+                    _ = stopped => {}
+                }
+                Ok(())
+            };
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            if let Err(error) = runtime.map_err(Error::from).and_then(|runtime| runtime.block_on(serve)) {
+                ready.send(Err(error)).ok();
+            }
+        })?;
+        let (address, gate) =
+            started.recv().map_err(|_| error!(InternalError, "the broker did not start"))??;
+        let broker = Self { address, gate, store, running: Mutex::new(Some((stop, thread))) };
+        log(Level::Info, format!("{}: listening on {}", broker.name(), broker.url()));
+        broker.event(&broker.gate.intake.lock(), "connected", broker.url());
+        Ok(broker)
+    }
+
+    fn event(&self, intake: &Intake, event: &'static str, detail: String) {
+        with_queue(intake.owner.as_ref(), |queue| intake.event(event, detail, None, queue));
+    }
+
+    pub fn url(&self) -> String {
+        format!("mqtt://{}", self.address)
+    }
+
+    pub fn name(&self) -> String {
+        self.gate.intake.lock().name.to_string()
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.running.lock().is_none() {
+            bail!(Closed, "this Broker is closed");
+        }
+        self.gate
+            .intake
+            .lock()
+            .owner
+            .as_ref()
+            .and_then(|owner| owner.watch().borrow().failure.clone())
+            .map_or(Ok(()), Err)
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.gate.intake.lock().stats()
+    }
+
+    pub fn set_rules(&self, rules: Vec<Rule>, cancel: &Cancel) -> Result<()> {
+        self.check()?;
+        let routes = Routes::new(rules, self.store.as_deref(), cancel)?;
+        let mut intake = self.gate.intake.lock();
+        let had_store = intake.owner.is_some();
+        intake.reroute(routes);
+        if !had_store {
+            self.event(&intake, "connected", self.url());
+        }
+        Ok(())
+    }
+
+    /// Waits until some client has subscribed to a filter that matches `topic`, or with `None` to anything.
+    pub async fn subscribed(&self, topics: Option<Vec<String>>) {
+        let matches =
+            |filter: &str, topic: &String| crate::topic::matches(filter.as_bytes(), topic.as_bytes());
+        let covers = |filter: &str| {
+            topics.as_ref().is_none_or(|topics| topics.iter().any(|topic| matches(filter, topic)))
+        };
+        let mut filters = self.gate.subscriptions.subscribe();
+        filters.wait_for(|filters| filters.iter().any(|(_, filter)| covers(filter))).await.ok();
+    }
+
+    async fn durable(&self) -> Result<()> {
+        let Some(owner) = self.gate.intake.lock().owner.clone() else { return Ok(()) };
+        owner.durable(owner.hurry()).await
+    }
+
+    pub async fn flush(&self) -> Result<()> {
+        self.check()?;
+        self.gate.drain().await;
+        self.durable().await
+    }
+
+    pub async fn close(&self) -> Result<()> {
+        self.gate.drain().await;
+        let Some((stop, thread)) = self.running.lock().take() else { return Ok(()) };
+        drop(stop);
+        blocking(|_| thread.join().map_err(|_| error!(InternalError, "the broker panicked"))).await?;
+        {
+            let mut intake = self.gate.intake.lock();
+            with_queue(intake.owner.clone().as_ref(), |queue| intake.report_drops(true, queue));
+            self.event(&intake, "disconnected", "closed".into());
+            intake.retire();
+        }
+        self.durable().await.or_else(|error| if error.kind == Kind::Closed { Ok(()) } else { Err(error) })
+    }
+}

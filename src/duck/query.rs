@@ -1,0 +1,260 @@
+//! Parameterised queries that yield Arrow batches.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi_and_data_type};
+use arrow_array::{RecordBatch, StructArray};
+use arrow_schema::{DataType, Schema, SchemaRef};
+use libduckdb_sys as ffi;
+use serde::{Deserialize, Serialize};
+
+use super::{Connection, Owned, c_string, check, text};
+use crate::cancel::Cancel;
+use crate::columns::Table;
+use crate::error::{Kind, Result, bail};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Param {
+    Null,
+    Flag(bool),
+    Integer(i64),
+    Real(#[serde(with = "bits")] f64),
+    Text(String),
+    Blob(Vec<u8>),
+    Time(i64),
+}
+
+/// JSON has no NaN, and may round.
+mod bits {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(value: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_u64(value.to_bits())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+        u64::deserialize(deserializer).map(f64::from_bits)
+    }
+}
+
+impl From<i64> for Param {
+    fn from(value: i64) -> Self {
+        Self::Integer(value)
+    }
+}
+
+impl From<&str> for Param {
+    fn from(value: &str) -> Self {
+        Self::Text(value.to_owned())
+    }
+}
+
+impl<T: Into<Param>> From<Option<T>> for Param {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Query {
+    pub sql: String,
+    pub params: Vec<Param>,
+    /// Stop after the batch that brings the result to this many bytes.
+    pub budget: Option<usize>,
+}
+
+impl Query {
+    pub fn new(sql: impl Into<String>, params: impl Into<Vec<Param>>) -> Self {
+        Self { sql: sql.into(), params: params.into(), budget: None }
+    }
+
+    /// Adds a parameter and returns its placeholder.
+    pub fn bind(&mut self, value: impl Into<Param>) -> String {
+        self.params.push(value.into());
+        format!("${}", self.params.len())
+    }
+
+    /// Whether `table` was cut short by the budget.
+    pub fn is_spent(&self, table: &Table) -> bool {
+        self.budget.is_some_and(|budget| table.batches.iter().map(size).sum::<usize>() >= budget)
+    }
+}
+
+/// Counts content, not capacity, so that both ends of a socket agree on it.
+fn size(batch: &RecordBatch) -> usize {
+    use arrow_array::cast::AsArray;
+    let content = batch.columns().iter().map(|column| match column.data_type() {
+        DataType::Utf8 => column.as_string::<i32>().values().len(),
+        DataType::Binary => column.as_binary::<i32>().values().len(),
+        _ => 0,
+    });
+    content.sum::<usize>() + batch.num_rows() * batch.num_columns() * 4
+}
+
+/// Takes a result: first an empty batch that carries its schema, then its rows. `false` stops the query.
+pub type Flow<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<bool>;
+
+/// Collects what `run` passes to its flow.
+pub fn gather(run: impl FnOnce(Flow) -> Result<()>) -> Result<Table> {
+    let mut table = Table::empty();
+    run(&mut |batch| {
+        table.schema = batch.schema();
+        table.batches.extend(Some(batch).filter(|batch| batch.num_rows() > 0));
+        Ok(true)
+    })?;
+    Ok(table)
+}
+
+struct Interrupt(ffi::duckdb_connection);
+
+// SAFETY: `duckdb_interrupt` is meant to be called from another thread.
+unsafe impl Send for Interrupt {}
+
+impl Interrupt {
+    fn fire(&self) {
+        // SAFETY: the hook that owns this is removed before the query returns its connection.
+        unsafe { ffi::duckdb_interrupt(self.0) }
+    }
+}
+
+impl Connection {
+    /// Runs a statement of our own, which may write.
+    pub fn execute(&self, sql: &str, params: impl Into<Vec<Param>>) -> Result<Table> {
+        self.execute_until(&Query::new(sql, params), &Cancel::default())
+    }
+
+    pub fn execute_until(&self, query: &Query, cancel: &Cancel) -> Result<Table> {
+        let run = |flow: Flow| self.run(&self.prepare(query)?, query.budget, cancel, flow);
+        gather(run).map_err(|error| {
+            if error.kind == Kind::QueryError { error.with_kind(Kind::StoreError) } else { error }
+        })
+    }
+
+    /// Runs a query that anyone may have written: one statement, which only reads.
+    pub fn read(&self, query: &Query, cancel: &Cancel, flow: Flow) -> Result<()> {
+        let statement = self.prepare(query)?;
+        // SAFETY: the statement is prepared.
+        match unsafe { ffi::duckdb_prepared_statement_type(statement.raw) } {
+            ffi::duckdb_statement_type_DUCKDB_STATEMENT_TYPE_SELECT => {
+                self.run(&statement, query.budget, cancel, flow)
+            }
+            // EXPLAIN ANALYZE runs its statement, which could be a DELETE or a SET.
+            ffi::duckdb_statement_type_DUCKDB_STATEMENT_TYPE_EXPLAIN
+                if !["analyze", "analyse"].iter().any(|word| query.sql.to_lowercase().contains(word)) =>
+            {
+                self.run(&statement, None, cancel, flow)
+            }
+            _ => bail!(QueryError, "sql() only reads; change a stash with its append, delete or import_file"),
+        }
+    }
+
+    fn prepare(&self, query: &Query) -> Result<Owned<ffi::duckdb_prepared_statement>> {
+        let mut parsed = Owned::new(null_mut(), ffi::duckdb_destroy_extracted);
+        let mut statement = Owned::new(null_mut(), ffi::duckdb_destroy_prepare);
+        let (connection, sql) = (self.handle.raw, c_string(&query.sql)?);
+        // SAFETY: each handle is checked before use, and binding copies its value.
+        unsafe {
+            let count = ffi::duckdb_extract_statements(connection, sql.as_ptr(), &mut parsed.raw);
+            let failure = text(ffi::duckdb_extract_statements_error(parsed.raw));
+            if !failure.is_empty() {
+                bail!(QueryError, "{failure}");
+            } else if count != 1 {
+                bail!(QueryError, "expected one SQL statement, found {count} (a PIVOT needs its IN list)");
+            }
+            if ffi::duckdb_prepare_extracted_statement(connection, parsed.raw, 0, &mut statement.raw) != 0 {
+                bail!(QueryError, "{}", text(ffi::duckdb_prepare_error(statement.raw)));
+            }
+            let (raw, wanted) = (statement.raw, ffi::duckdb_nparams(statement.raw) as usize);
+            if wanted != query.params.len() {
+                bail!(QueryError, "the query has {wanted} parameters, but {} were given", query.params.len());
+            }
+            for (at, param) in (1..).zip(&query.params) {
+                let state = match param {
+                    Param::Null => ffi::duckdb_bind_null(raw, at),
+                    Param::Flag(flag) => ffi::duckdb_bind_boolean(raw, at, *flag),
+                    Param::Integer(number) => ffi::duckdb_bind_int64(raw, at, *number),
+                    Param::Real(number) => ffi::duckdb_bind_double(raw, at, *number),
+                    Param::Text(text) => {
+                        ffi::duckdb_bind_varchar_length(raw, at, text.as_ptr().cast(), text.len() as _)
+                    }
+                    Param::Blob(data) => {
+                        ffi::duckdb_bind_blob(raw, at, data.as_ptr().cast(), data.len() as _)
+                    }
+                    Param::Time(micros) => {
+                        ffi::duckdb_bind_timestamp_tz(raw, at, ffi::duckdb_timestamp { micros: *micros })
+                    }
+                };
+                if state != ffi::DuckDBSuccess {
+                    bail!(QueryError, "cannot bind parameter {at}");
+                }
+            }
+        }
+        Ok(statement)
+    }
+
+    fn run(
+        &self,
+        statement: &Owned<ffi::duckdb_prepared_statement>,
+        budget: Option<usize>,
+        cancel: &Cancel,
+        flow: Flow,
+    ) -> Result<()> {
+        let mut pending = Owned::new(null_mut(), ffi::duckdb_destroy_pending);
+        // SAFETY: a zeroed result is a valid empty one; arrays own their memory once exported.
+        unsafe {
+            if ffi::duckdb_pending_prepared_streaming(statement.raw, &mut pending.raw) != ffi::DuckDBSuccess {
+                bail!(QueryError, "{}", text(ffi::duckdb_pending_error(pending.raw)));
+            }
+            // Only now: starting a query clears an earlier interrupt.
+            let interrupt = Interrupt(self.handle.raw);
+            let _hook = cancel.on_cancel(move || interrupt.fire());
+            let mut result = Owned::new(std::mem::zeroed(), ffi::duckdb_destroy_result);
+            ffi::duckdb_execute_pending(pending.raw, &mut result.raw);
+            failure(&mut result.raw, cancel)?;
+            let options = ffi::duckdb_result_get_arrow_options(&mut result.raw);
+            let options = Owned::new(options, ffi::duckdb_destroy_arrow_options);
+            let schema = schema(&mut result.raw, options.raw)?;
+            let mut wanted = flow(RecordBatch::new_empty(schema.clone()))?;
+            let mut bytes = 0;
+            while wanted && budget.is_none_or(|budget| bytes < budget) {
+                let chunk = Owned::new(ffi::duckdb_fetch_chunk(result.raw), ffi::duckdb_destroy_data_chunk);
+                if chunk.raw.is_null() {
+                    return failure(&mut result.raw, cancel);
+                }
+                let mut array = FFI_ArrowArray::empty();
+                check(ffi::duckdb_data_chunk_to_arrow(options.raw, chunk.raw, (&raw mut array).cast()))?;
+                let data = from_ffi_and_data_type(array, DataType::Struct(schema.fields().clone()))?;
+                let batch = RecordBatch::try_new(schema.clone(), StructArray::from(data).into_parts().1)?;
+                bytes += size(&batch);
+                wanted = flow(batch)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+unsafe fn failure(result: *mut ffi::duckdb_result, cancel: &Cancel) -> Result<()> {
+    let message = unsafe { text(ffi::duckdb_result_error(result)) };
+    if !message.is_empty() {
+        cancel.check()?;
+        bail!(QueryError, "{message}");
+    }
+    Ok(())
+}
+
+unsafe fn schema(result: *mut ffi::duckdb_result, options: ffi::duckdb_arrow_options) -> Result<SchemaRef> {
+    let mut exported = FFI_ArrowSchema::empty();
+    unsafe {
+        let count = ffi::duckdb_column_count(result);
+        let own = |column| {
+            Owned::new(ffi::duckdb_column_logical_type(result, column), ffi::duckdb_destroy_logical_type)
+        };
+        let types: Vec<_> = (0..count).map(own).collect();
+        let mut types: Vec<_> = types.iter().map(|kind| kind.raw).collect();
+        let mut names: Vec<_> = (0..count).map(|column| ffi::duckdb_column_name(result, column)).collect();
+        let out = (&raw mut exported).cast();
+        check(ffi::duckdb_to_arrow_schema(options, types.as_mut_ptr(), names.as_mut_ptr(), count, out))?;
+    }
+    Ok(Arc::new(Schema::try_from(&exported)?))
+}

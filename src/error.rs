@@ -1,0 +1,112 @@
+//! The one error type. Each `Kind` is the name of an exception class in `mqttstash.errors`.
+
+use std::{fmt, io, path::Path};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    InvalidInput,
+    NotFound,
+    Timeout,
+    ConnectError,
+    PublishError,
+    QueryError,
+    StoreError,
+    StoreLocked,
+    FileError,
+    MissingFile,
+    CursorOvertaken,
+    Closed,
+    InternalError,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error {
+    pub kind: Kind,
+    pub message: String,
+    /// A failed publish whose packet had already left.
+    pub maybe_delivered: bool,
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+macro_rules! error {
+    ($kind:ident, $($text:tt)+) => {
+        $crate::error::Error::new($crate::error::Kind::$kind, format!($($text)+))
+    };
+}
+
+macro_rules! bail {
+    ($($all:tt)+) => {
+        return Err($crate::error::error!($($all)+))
+    };
+}
+
+pub(crate) use {bail, error};
+
+impl Error {
+    pub fn new(kind: Kind, message: String) -> Self {
+        Self { kind, message, maybe_delivered: false }
+    }
+
+    pub fn file(path: &Path, cause: io::Error) -> Self {
+        let kind = if cause.kind() == io::ErrorKind::NotFound { Kind::MissingFile } else { Kind::FileError };
+        Self::new(kind, format!("{}: {cause}", path.display()))
+    }
+
+    pub fn context(mut self, context: impl fmt::Display) -> Self {
+        self.message = format!("{context}: {}", self.message);
+        self
+    }
+
+    pub fn with_kind(mut self, kind: Kind) -> Self {
+        self.kind = kind;
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl From<arrow_schema::ArrowError> for Error {
+    fn from(cause: arrow_schema::ArrowError) -> Self {
+        error!(InvalidInput, "{cause}")
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(cause: serde_json::Error) -> Self {
+        // The position is noise: options arrive as JSON that the user never saw.
+        let text = cause.to_string();
+        error!(InvalidInput, "{}", text.rsplit_once(" at line ").map_or(text.as_str(), |(what, _)| what))
+    }
+}
+
+impl From<parquet::errors::ParquetError> for Error {
+    fn from(cause: parquet::errors::ParquetError) -> Self {
+        error!(FileError, "{cause}")
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(cause: io::Error) -> Self {
+        error!(FileError, "{cause}")
+    }
+}
+
+/// Users' text for an error message: quoted, cut short, and with control characters escaped.
+pub fn quoted(text: &str) -> String {
+    let mut shown = String::from("'");
+    for character in text.chars().take(200) {
+        if character.is_control() {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown + if text.chars().nth(200).is_some() { "…'" } else { "'" }
+}

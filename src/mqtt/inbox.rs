@@ -1,0 +1,144 @@
+//! The receiving half of a session: acknowledgements that wait for commits, and what QoS 2 must remember.
+
+use std::collections::VecDeque;
+
+use bytes::{Bytes, BytesMut};
+use bytestring::ByteString;
+use foldhash::HashMap;
+
+use super::wire::{Ack, TOPIC_ALIASES, Wire};
+use crate::error::{Result, bail};
+use crate::message::Message;
+use crate::store::Ticket;
+
+/// The QoS 2 packet ids whose messages are stashed and not yet released.
+pub struct Held {
+    bits: Vec<u64>,
+    changed: bool,
+}
+
+impl Held {
+    /// Reads what `take_change` wrote: ranges such as `1-20,25-25`.
+    pub fn parse(text: &str) -> Self {
+        let mut held = Self { bits: vec![0; 1024], changed: false };
+        let bounds = |range: &str| {
+            range.split_once('-').and_then(|(first, last)| Some(first.parse().ok()?..=last.parse().ok()?))
+        };
+        text.split(',').filter_map(bounds).flatten().for_each(|id| _ = held.set(id, true));
+        Self { changed: false, ..held }
+    }
+
+    /// Returns whether `id` was held.
+    fn set(&mut self, id: u16, held: bool) -> bool {
+        let (word, bit) = (&mut self.bits[usize::from(id / 64)], 1 << (id % 64));
+        let was = *word & bit != 0;
+        *word = if held { *word | bit } else { *word & !bit };
+        self.changed |= was != held;
+        was
+    }
+
+    pub fn clear(&mut self) {
+        self.changed |= self.bits.iter().any(|word| *word != 0);
+        self.bits.fill(0);
+    }
+
+    pub fn take_change(&mut self) -> Option<String> {
+        if !std::mem::take(&mut self.changed) {
+            return None;
+        }
+        let mut ranges: Vec<(usize, usize)> = Vec::new();
+        for (index, word) in self.bits.iter().enumerate().filter(|(_, word)| **word != 0) {
+            for id in (0..64).filter(|bit| word >> bit & 1 == 1).map(|bit| index * 64 + bit) {
+                match ranges.last_mut() {
+                    Some((_, last)) if *last + 1 == id => *last = id,
+                    _ => ranges.push((id, id)),
+                }
+            }
+        }
+        Some(ranges.iter().map(|(first, last)| format!("{first}-{last}")).collect::<Vec<_>>().join(","))
+    }
+}
+
+/// What belongs to one connection. No acknowledgement outlives it.
+#[derive(Default)]
+pub struct Inbox {
+    unsealed: BytesMut,
+    /// With whether the subscriptions take their next step once these have left.
+    waiting: VecDeque<(Ticket, BytesMut, bool)>,
+    aliases: HashMap<u16, ByteString>,
+    last_copy: Option<(usize, ByteString, Bytes)>,
+}
+
+impl Inbox {
+    pub fn resolve_alias(&mut self, message: &mut Message, alias: Option<u16>) -> Result<()> {
+        match (alias, message.topic.is_empty()) {
+            (None, false) => {}
+            (Some(alias @ ..=TOPIC_ALIASES), false) => {
+                _ = self.aliases.insert(alias, message.topic.to_string().into())
+            }
+            (Some(alias), true) if let Some(topic) = self.aliases.get(&alias) => {
+                message.topic = topic.clone()
+            }
+            _ => bail!(
+                ConnectError,
+                "the broker sent a message without a topic, or with an unknown topic alias"
+            ),
+        }
+        Ok(())
+    }
+
+    /// Queues the acknowledgement, and says whether the message is new.
+    pub fn accept(&mut self, message: &Message, id: u16, held: &mut Held) -> bool {
+        match message.qos {
+            0 => {}
+            1 => Wire::ack(&mut self.unsealed, Ack::Acknowledge, id),
+            _ => Wire::ack(&mut self.unsealed, Ack::Receive, id),
+        }
+        // A broker restored from an older state may use a held id again, but then without DUP.
+        !(message.qos == 2 && held.set(id, true) && message.dup)
+    }
+
+    /// The release commits before PUBCOMP, or a reused id would pass for a duplicate after a crash.
+    pub fn release(&mut self, id: u16, held: &mut Held) {
+        held.set(id, false);
+        Wire::ack(&mut self.unsealed, Ack::Complete, id);
+    }
+
+    /// While old and new subscriptions overlap, a broker sends a copy for each, one after the other.
+    pub fn is_second_copy(&mut self, message: &Message, subscription: usize) -> bool {
+        let is_twin = |(other, topic, payload): (usize, ByteString, Bytes)| {
+            other != subscription && topic == message.topic && payload == message.payload
+        };
+        let second = self.last_copy.take().is_some_and(is_twin);
+        self.last_copy = (!second).then(|| (subscription, message.topic.clone(), message.payload.clone()));
+        second
+    }
+
+    pub fn forget_last_copy(&mut self) {
+        self.last_copy = None;
+    }
+
+    /// Makes the acknowledgements since the last seal wait for `ticket`. Says whether there were any.
+    pub fn seal(&mut self, ticket: Ticket, then_step: bool) -> bool {
+        let any = then_step || !self.unsealed.is_empty();
+        if any {
+            self.waiting.push_back((ticket, self.unsealed.split(), then_step));
+        }
+        any
+    }
+
+    /// Sends what is durable, up to a step of the subscriptions. Says whether one is due.
+    pub fn send_durable(&mut self, durable: Ticket, wire: &mut Wire) -> bool {
+        while let Some((_, acks, then_step)) = self.waiting.pop_front_if(|(ticket, ..)| *ticket <= durable) {
+            wire.bytes.extend_from_slice(&acks);
+            if then_step {
+                return true;
+            }
+        }
+        false
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.waiting.is_empty()
+    }
+}

@@ -1,0 +1,19 @@
+//! The MQTT client. rumqttc speaks the wire; the session state is ours, because it commits with the rows.
+
+mod address;
+mod client;
+mod connect;
+mod driver;
+mod echo;
+mod inbox;
+mod outbox;
+mod session;
+mod state;
+mod subscriptions;
+mod tls;
+mod wire;
+
+pub use address::Address;
+pub use client::Client;
+pub use outbox::{Shipment, Tally};
+pub use wire::{Limits, Protocol};

@@ -1,0 +1,141 @@
+//! Reads ahead of the replay, a few batches at a time.
+
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+
+use arrow_array::RecordBatch;
+
+use super::adapt::Adapter;
+use crate::cancel::Cancel;
+use crate::columns::{self, Table};
+use crate::duck::Flow;
+use crate::error::Result;
+use crate::message::{Message, Verdict};
+use crate::runtime::spawn_thread;
+use crate::select::{Selection, Source};
+
+pub enum Material {
+    /// A pinned selection.
+    Selected(Source, Box<Selection>),
+    Rows(Table),
+}
+
+pub struct Item {
+    pub row: usize,
+    /// Zero for a primed message, which is no place to resume from.
+    pub seq: i64,
+    pub time: Option<i64>,
+    pub message: Message,
+    pub fate: Result<Vec<&'static str>, &'static str>,
+}
+
+pub struct Chunk {
+    pub batch: RecordBatch,
+    pub items: std::collections::VecDeque<Item>,
+}
+
+impl Material {
+    /// Each topic's last retained message from before the window.
+    pub fn primer(&self) -> Option<Self> {
+        let Self::Selected(source, window) = self else { return None };
+        // Whatever is before either bound is before the window.
+        let (until, through) = match (&window.since, window.after) {
+            (None, None) => return None,
+            (Some(since), None) => (Some(since.clone()), window.through),
+            (_, Some(after)) => (None, Some(after)),
+        };
+        let before = Selection {
+            since: None,
+            after: None,
+            until,
+            through,
+            limit: None,
+            newest_first: false,
+            ..*window.clone()
+        };
+        Some(Self::Selected(
+            source.clone(),
+            Box::new(Selection { latest: true, retained_only: true, ..before }),
+        ))
+    }
+
+    fn scan(&self, cancel: &Cancel, flow: Flow) -> Result<()> {
+        match self {
+            Self::Selected(source, selection) => source.scan(selection, cancel, flow),
+            Self::Rows(table) => table
+                .batches
+                .iter()
+                .map(|batch| flow(batch.clone()))
+                .find(|wanted| wanted != &Ok(true))
+                .transpose()
+                .map(drop),
+        }
+    }
+
+    pub fn count(&self, denied_too: bool, cancel: &Cancel) -> Result<i64> {
+        match self {
+            Self::Selected(source, selection) => source.count(selection, cancel),
+            Self::Rows(table) => {
+                table.batches.first().map(columns::records).transpose()?;
+                Ok(table
+                    .rows()
+                    .filter(|row| denied_too || row.text(columns::VERDICT) != Some(Verdict::Deny.as_str()))
+                    .count() as i64)
+            }
+        }
+    }
+}
+
+pub fn start(
+    material: std::sync::Arc<Material>,
+    mut adapter: Adapter,
+    options: &super::Options,
+    cancel: Cancel,
+) -> Result<Receiver<Result<Chunk>>> {
+    let (sender, chunks) = sync_channel(4);
+    let (prime, loops, denied_too) = (options.prime, options.loops.unwrap_or(u64::MAX), options.denied_too);
+    spawn_thread("feed", move || {
+        let mut pass =
+            |material: &Material, timed| pass(material, &mut adapter, timed, denied_too, &sender, &cancel);
+        let mut run = || {
+            material.primer().filter(|_| prime).map(|primer| pass(&primer, false)).transpose()?;
+            (0..loops).map(|_| pass(&material, true)).find(|again| again != &Ok(true)).transpose()
+        };
+        if let Err(error) = run() {
+            sender.send(Err(error)).ok();
+        }
+    })?;
+    Ok(chunks)
+}
+
+/// Whether another pass makes sense.
+fn pass(
+    material: &Material,
+    adapter: &mut Adapter,
+    timed: bool,
+    denied_too: bool,
+    sender: &SyncSender<Result<Chunk>>,
+    cancel: &Cancel,
+) -> Result<bool> {
+    let (mut any, mut wanted) = (false, true);
+    material.scan(cancel, &mut |batch| {
+        let mut items = std::collections::VecDeque::with_capacity(batch.num_rows());
+        for (row, stored) in columns::records(&batch)?.enumerate() {
+            let columns::Stored { seq, connection, mut record, .. } = stored?;
+            if denied_too || record.verdict == Verdict::Accept {
+                let (fate, time) =
+                    (adapter.adapt(&mut record.message, connection), timed.then_some(record.time));
+                items.push_back(Item {
+                    row,
+                    seq: if timed { seq } else { 0 },
+                    time,
+                    message: record.message,
+                    fate,
+                });
+            }
+        }
+        any |= items.iter().any(|item| item.fate.is_ok());
+        wanted = items.is_empty() || sender.send(Ok(Chunk { batch, items })).is_ok();
+        Ok(wanted)
+    })?;
+    Ok(any && wanted)
+}

@@ -1,0 +1,253 @@
+//! Transactions: messages, events and notes commit together.
+//!
+//! Notes are a key-value log in which the newest row wins, because DuckDB appends much faster than it updates.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+
+use super::catalog::Catalog;
+use super::engine::Engine;
+use super::retention::Size;
+use super::schema;
+use crate::cancel::Cancel;
+use crate::columns::{self, SCHEMA};
+use crate::duck::{CHUNK_ROWS, Connection, Query};
+use crate::error::{Kind, Result};
+
+const CATALOG: &str = "catalog";
+/// Bytes of notes after which the superseded ones are cleared out.
+const COMPACT_AFTER: usize = 1 << 20;
+
+/// A row of `events`.
+pub struct Event {
+    pub time: i64,
+    pub connection: String,
+    pub event: &'static str,
+    pub detail: String,
+    pub count: Option<i64>,
+}
+
+pub struct Ledger {
+    connection: Connection,
+    pub catalog: Arc<Catalog>,
+    pub notes: BTreeMap<String, String>,
+    serial: i64,
+    note_bytes: usize,
+    tally: Tally,
+}
+
+/// Running figures that are worked out again when lost.
+#[derive(Default)]
+pub struct Tally {
+    /// For the stashes whose retention has asked.
+    pub sizes: BTreeMap<String, Size>,
+    /// Bytes in the last and the current run of `CHUNK_ROWS` rows, and the rows in the current one.
+    window: (usize, usize, usize),
+}
+
+pub struct Transaction<'a> {
+    pub connection: &'a Connection,
+    pub(super) tally: &'a mut Tally,
+    engine: &'a Engine,
+    catalog: Catalog,
+    edited: bool,
+    notes: BTreeMap<String, String>,
+}
+
+impl Ledger {
+    pub fn load(engine: &Engine) -> Result<Self> {
+        let connection = engine.connect()?;
+        let store_id = schema::identify(&connection, engine.path.as_deref().unwrap_or(Path::new("memory")))?;
+        let sql = "SELECT key, arg_max(value, serial), max(serial), sum(strlen(value) + 64)::BIGINT FROM notes GROUP BY key";
+        let (mut notes, mut serial, mut note_bytes) = (BTreeMap::new(), 0, 0);
+        for row in connection.execute(sql, [])?.rows() {
+            notes.extend(row.text(0).zip(row.text(1)).map(|(key, value)| (key.to_owned(), value.to_owned())));
+            serial = serial.max(row.integer(2).unwrap_or(0));
+            note_bytes += row.integer(3).unwrap_or(0) as usize;
+        }
+        let saved = notes.get(CATALOG).map(|json| serde_json::from_str(json)).transpose();
+        let saved = saved
+            .map_err(|cause| crate::error::error!(StoreError, "the store's catalog is damaged: {cause}"))?;
+        let mut catalog = Catalog { store_id, ..saved.unwrap_or_default() };
+        engine.fit_memory(catalog.widest)?;
+        if catalog.owner.take().is_some() {
+            recover(&connection, &mut catalog)?;
+        }
+        Ok(Self {
+            connection,
+            catalog: Arc::new(catalog),
+            notes,
+            serial,
+            note_bytes,
+            tally: Tally::default(),
+        })
+    }
+
+    pub fn transact<T>(
+        &mut self,
+        engine: &Engine,
+        work: impl FnOnce(&mut Transaction) -> Result<T>,
+    ) -> Result<T> {
+        self.connection.execute("BEGIN", [])?;
+        let outcome = self.attempt(engine, work);
+        if outcome.is_err() {
+            self.connection.execute("ROLLBACK", []).ok();
+            self.tally.sizes.clear();
+        }
+        outcome
+    }
+
+    fn attempt<T>(&mut self, engine: &Engine, work: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {
+        let mut transaction = Transaction {
+            connection: &self.connection,
+            tally: &mut self.tally,
+            engine,
+            catalog: Catalog::clone(&self.catalog),
+            edited: false,
+            notes: BTreeMap::new(),
+        };
+        let value = work(&mut transaction)?;
+        let Transaction { catalog, edited, mut notes, .. } = transaction;
+        if edited {
+            notes.insert(CATALOG.to_owned(), serde_json::to_string(&catalog)?);
+        }
+        if !notes.is_empty() {
+            self.append_notes(&mut notes)?;
+        }
+        self.connection.execute("COMMIT", [])?;
+        self.catalog = Arc::new(catalog);
+        self.notes.extend(notes);
+        Ok(value)
+    }
+
+    fn append_notes(&mut self, notes: &mut BTreeMap<String, String>) -> Result<()> {
+        if self.note_bytes > COMPACT_AFTER {
+            self.connection.execute("DELETE FROM notes", [])?;
+            *notes = self.notes.clone().into_iter().chain(std::mem::take(notes)).collect();
+            self.note_bytes = 0;
+        }
+        self.serial += 1;
+        self.note_bytes += notes.values().map(|value| value.len() + 64).sum::<usize>();
+        let columns: [(_, ArrayRef); 3] = [
+            ("serial", Arc::new(Int64Array::from_value(self.serial, notes.len()))),
+            ("key", Arc::new(StringArray::from_iter_values(notes.keys()))),
+            ("value", Arc::new(StringArray::from_iter_values(notes.values()))),
+        ];
+        self.connection.append("notes", &RecordBatch::try_from_iter(columns)?)
+    }
+}
+
+/// Catches up with the rows that a killed owner committed after it last saved the catalog.
+fn recover(connection: &Connection, catalog: &mut Catalog) -> Result<()> {
+    for row in connection.execute("SELECT stash, max(seq) FROM messages GROUP BY stash", [])?.rows() {
+        if let Some(stash) = row.text(0).and_then(|name| catalog.stashes.get_mut(name)) {
+            stash.last_seq = stash.last_seq.max(row.integer(1).unwrap_or(0));
+        }
+    }
+    for (name, alive) in &mut catalog.alive {
+        let sql = "SELECT epoch_us(max(time)) FROM messages WHERE connection = $1 AND time BETWEEN $2 AND $3";
+        let span =
+            [*alive, *alive + super::owner::HEARTBEAT.as_micros() as i64].map(crate::duck::Param::Time);
+        let params: Vec<_> = [name.as_str().into()].into_iter().chain(span).collect();
+        *alive = connection.execute(sql, params)?.integer().unwrap_or(*alive);
+    }
+    Ok(())
+}
+
+impl Transaction<'_> {
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    /// The catalog, to be saved with this transaction.
+    pub fn edit(&mut self) -> &mut Catalog {
+        self.edited = true;
+        &mut self.catalog
+    }
+
+    pub fn note(&mut self, key: String, value: String) {
+        self.notes.insert(key, value);
+    }
+
+    /// Numbers and appends `rows`, which have the columns of `messages` from `time` on.
+    /// `runs` says how many rows in turn go to which stash.
+    pub fn append<'n>(
+        &mut self,
+        runs: impl Iterator<Item = (&'n str, usize)>,
+        rows: &RecordBatch,
+    ) -> Result<()> {
+        let mut names =
+            arrow_array::builder::StringBuilder::with_capacity(rows.num_rows(), rows.num_rows() * 8);
+        let mut seqs = Vec::with_capacity(rows.num_rows());
+        let mut sizes = columns::content_sizes(rows);
+        let before = (self.catalog.largest, self.catalog.widest);
+        let (mut largest, mut widest) = before;
+        for (name, count) in runs {
+            let stash = match self.catalog.stashes.get_mut(name) {
+                Some(stash) => stash,
+                None => self.catalog.stash_mut(name)?,
+            };
+            names.append_value_n(name, count);
+            seqs.extend(stash.last_seq + 1..=stash.last_seq + count as i64);
+            stash.last_seq += count as i64;
+            let mut bytes = 0;
+            for size in sizes.by_ref().take(count) {
+                let (last, current, filled) = self.tally.window;
+                self.tally.window =
+                    if filled < CHUNK_ROWS { (last, current + size, filled + 1) } else { (current, size, 1) };
+                (bytes, largest, widest) =
+                    (bytes + size, largest.max(size), widest.max(last + current + size));
+            }
+            if let Some(size) = self.tally.sizes.get_mut(name) {
+                *size = Size { messages: size.messages + count as i64, bytes: size.bytes + bytes as i64 };
+            }
+        }
+        if (largest, widest) != before {
+            // Rounded up, so that the catalog is rarely saved for this.
+            let catalog = self.edit();
+            (catalog.largest, catalog.widest) = (largest.next_power_of_two(), widest.next_power_of_two());
+            self.engine.fit_memory(self.catalog.widest)?;
+        }
+        let mut all: Vec<ArrayRef> = vec![Arc::new(names.finish()), Arc::new(Int64Array::from(seqs))];
+        all.extend_from_slice(rows.columns());
+        self.connection.append("messages", &RecordBatch::try_new(SCHEMA.clone(), all)?)
+    }
+
+    /// Deletes the rows of `stash` that meet `condition`, and says how many.
+    pub fn delete(&mut self, stash: &str, condition: &Query, cancel: &Cancel) -> Result<i64> {
+        // `last_seq` can no longer be recovered from the rows.
+        self.edit();
+        self.tally.sizes.remove(stash);
+        let query =
+            Query::new(format!("DELETE FROM messages WHERE {}", condition.sql), condition.params.clone());
+        Ok(self.connection.execute_until(&query, cancel)?.integer().unwrap_or(0))
+    }
+
+    pub fn add_events(&mut self, events: &[Event]) -> Result<()> {
+        if events.is_empty() {
+            return Ok(());
+        }
+        let texts =
+            |text: fn(&Event) -> &str| Arc::new(StringArray::from_iter_values(events.iter().map(text)));
+        let times = TimestampMicrosecondArray::from_iter_values(events.iter().map(|event| event.time));
+        let columns: [(_, ArrayRef); 5] = [
+            ("time", Arc::new(times.with_timezone("UTC"))),
+            ("connection", texts(|event| &event.connection)),
+            ("event", texts(|event| event.event)),
+            ("detail", texts(|event| &event.detail)),
+            ("count", Arc::new(events.iter().map(|event| event.count).collect::<Int64Array>())),
+        ];
+        for event in events {
+            match event.event {
+                "connected" => self.edit().alive.insert(event.connection.clone(), event.time),
+                "disconnected" | "killed" => self.edit().alive.remove(&event.connection),
+                _ => None,
+            };
+        }
+        let appended = self.connection.append("events", &RecordBatch::try_from_iter(columns)?);
+        appended.map_err(|error| error.with_kind(Kind::StoreError))
+    }
+}

@@ -1,0 +1,300 @@
+//! The process that writes a store: one thread turns the queue into group commits.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::watch;
+
+use super::catalog::{Catalog, StashSettings};
+use super::engine::{Engine, closed};
+use super::ledger::{Event, Ledger, Transaction};
+use super::queue::{Queue, Ticket};
+use super::retention;
+use crate::cancel::{Cancel, STEP};
+use crate::clock;
+use crate::error::{Error, Kind, Result, error};
+use crate::log::{Level, log};
+use crate::runtime::spawn_thread;
+
+/// How often the store notes that its connections are up, which bounds how well a kill can be dated.
+pub const HEARTBEAT: Duration = Duration::from_secs(5);
+const RETENTION: Duration = Duration::from_secs(1);
+/// How long rows that nobody waits for may gather.
+const LINGER: Duration = Duration::from_millis(20);
+
+#[derive(Clone)]
+pub struct Progress {
+    pub durable: Ticket,
+    pub catalog: Arc<Catalog>,
+    /// Once set, nothing more is committed, and so nothing more is acknowledged.
+    pub failure: Option<Error>,
+}
+
+pub struct Owner {
+    pub(super) engine: Engine,
+    ledger: Mutex<Option<Ledger>>,
+    queue: Mutex<Queue>,
+    queued: Condvar,
+    progress: watch::Sender<Progress>,
+    /// The same news, for threads.
+    progressed: (Mutex<()>, Condvar),
+    followers: AtomicUsize,
+    leases: Mutex<Vec<Weak<str>>>,
+    stopping: AtomicBool,
+    writer: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Owner {
+    pub(super) fn start(engine: Engine) -> Result<Arc<Self>> {
+        let mut ledger = Ledger::load(&engine)?;
+        ledger.transact(&engine, |transaction| {
+            let catalog = transaction.edit();
+            catalog.owner = Some(std::process::id());
+            let killed = catalog.alive.iter().map(|(connection, &time)| Event {
+                time,
+                connection: connection.clone(),
+                event: "killed",
+                detail: "the process ended without closing".into(),
+                count: None,
+            });
+            let killed: Vec<_> = killed.collect();
+            transaction.add_events(&killed)
+        })?;
+        let owner = Arc::new(Self {
+            engine,
+            progress: watch::Sender::new(Progress {
+                durable: 0,
+                catalog: ledger.catalog.clone(),
+                failure: None,
+            }),
+            ledger: Mutex::new(Some(ledger)),
+            queue: Mutex::default(),
+            queued: Condvar::new(),
+            progressed: Default::default(),
+            followers: AtomicUsize::new(0),
+            leases: Mutex::default(),
+            stopping: AtomicBool::new(false),
+            writer: Mutex::new(None),
+        });
+        let writer = owner.clone();
+        *owner.writer.lock() = Some(spawn_thread("writer", move || writer.run())?);
+        Ok(owner)
+    }
+
+    fn run(&self) {
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.write_until_stopped()));
+        let failure = match outcome.unwrap_or_else(|_| Err(error!(InternalError, "the writer panicked"))) {
+            Ok(()) => closed(),
+            Err(error) => {
+                let error = error
+                    .with_kind(Kind::StoreError)
+                    .context("writing to the store failed, so recording has stopped");
+                log(Level::Error, error.message.clone());
+                error
+            }
+        };
+        self.announce(|progress| progress.failure = Some(failure));
+    }
+
+    fn write_until_stopped(&self) -> Result<()> {
+        let never = Cancel::default();
+        let (mut tidy_at, mut beat_at) = (Instant::now(), Instant::now() + HEARTBEAT);
+        loop {
+            let mut queue = self.queue.lock();
+            let stopping = || self.stopping.load(Ordering::SeqCst);
+            self.queued.wait_while_until(&mut queue, |queue| queue.is_empty() && !stopping(), tidy_at);
+            if !queue.is_empty() {
+                let awaited = || self.followers.load(Ordering::SeqCst) > 0 || stopping();
+                self.queued.wait_while_for(&mut queue, |queue| !queue.is_ripe() && !awaited(), LINGER);
+                let (was_full, ticket) = (queue.is_full(), queue.ticket());
+                let group = std::mem::replace(&mut *queue, Queue { taken: ticket, ..Queue::default() }).group;
+                drop(queue);
+                if was_full {
+                    self.progress.send_modify(|_| {});
+                }
+                self.commit(&never, Some(ticket), |transaction| group.write(transaction))?;
+            } else if stopping() {
+                return Ok(());
+            } else {
+                drop(queue);
+            }
+            if Instant::now() >= tidy_at {
+                tidy_at = Instant::now() + RETENTION;
+                self.tidy(&never)?;
+                self.engine.fit_memory(self.catalog().widest)?;
+            }
+            if Instant::now() >= beat_at && !self.catalog().alive.is_empty() {
+                beat_at = Instant::now() + HEARTBEAT;
+                self.transact(&never, |transaction| {
+                    transaction.edit().alive.values_mut().for_each(|alive| *alive = clock::now());
+                    Ok(())
+                })?;
+            }
+        }
+    }
+
+    pub(super) fn tidy(&self, cancel: &Cancel) -> Result<()> {
+        let limited = self.catalog().stashes.values().any(|stash| stash.has_retention());
+        if limited { self.transact(cancel, retention::apply) } else { Ok(()) }
+    }
+
+    pub fn transact<T>(
+        &self,
+        cancel: &Cancel,
+        work: impl FnOnce(&mut Transaction) -> Result<T>,
+    ) -> Result<T> {
+        self.commit(cancel, None, work)
+    }
+
+    fn commit<T>(
+        &self,
+        cancel: &Cancel,
+        ticket: Option<Ticket>,
+        work: impl FnOnce(&mut Transaction) -> Result<T>,
+    ) -> Result<T> {
+        let mut guard = loop {
+            match self.ledger.try_lock_for(STEP) {
+                Some(guard) => break guard,
+                None => cancel.check()?,
+            }
+        };
+        let ledger = guard.as_mut().ok_or_else(closed)?;
+        let value = ledger.transact(&self.engine, work)?;
+        self.announce(|progress| {
+            progress.catalog = ledger.catalog.clone();
+            progress.durable = ticket.unwrap_or(progress.durable);
+        });
+        Ok(value)
+    }
+
+    fn announce(&self, change: impl FnOnce(&mut Progress)) {
+        let _guard = self.progressed.0.lock();
+        self.progress.send_modify(change);
+        self.progressed.1.notify_all();
+    }
+
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.progress.borrow().catalog.clone()
+    }
+
+    pub fn committed(&self) -> Ticket {
+        self.progress.borrow().durable
+    }
+
+    pub fn note(&self, key: &str) -> Option<String> {
+        self.ledger.lock().as_ref()?.notes.get(key).cloned()
+    }
+
+    pub fn watch(&self) -> watch::Receiver<Progress> {
+        self.progress.subscribe()
+    }
+
+    /// Adds to the next group commit.
+    pub fn enqueue<T>(&self, add: impl FnOnce(&mut Queue) -> T) -> T {
+        let mut queue = self.queue.lock();
+        let was_empty = queue.is_empty();
+        let value = add(&mut queue);
+        if queue.is_empty() {
+            queue.urgent = false;
+        } else if was_empty || queue.is_ripe() {
+            self.queued.notify_one();
+        }
+        value
+    }
+
+    pub fn hurry(&self) -> Ticket {
+        self.enqueue(Queue::hurry)
+    }
+
+    pub async fn durable(&self, ticket: Ticket) -> Result<()> {
+        let mut watch = self.watch();
+        let progress =
+            watch.wait_for(|progress| progress.durable >= ticket || progress.failure.is_some()).await;
+        progress.map_err(|_| closed())?.failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// Waits until all that is queued is durable.
+    pub(super) fn sync(&self, cancel: &Cancel) -> Result<()> {
+        let ticket = self.hurry();
+        self.wait(None, cancel, |progress| progress.durable >= ticket)
+    }
+
+    pub(super) fn await_seq(
+        &self,
+        stash: &str,
+        after: i64,
+        timeout: Duration,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        self.followers.fetch_add(1, Ordering::SeqCst);
+        self.hurry();
+        let passed = |progress: &Progress| {
+            progress.catalog.stashes.get(stash).is_none_or(|stash| stash.last_seq > after)
+        };
+        let outcome = self.wait(Instant::now().checked_add(timeout), cancel, passed);
+        self.followers.fetch_sub(1, Ordering::SeqCst);
+        outcome
+    }
+
+    fn wait(
+        &self,
+        deadline: Option<Instant>,
+        cancel: &Cancel,
+        done: impl Fn(&Progress) -> bool,
+    ) -> Result<()> {
+        let mut guard = self.progressed.0.lock();
+        loop {
+            let progress = self.progress.borrow().clone();
+            progress.failure.clone().map_or(Ok(()), Err)?;
+            if done(&progress) || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return Ok(());
+            }
+            cancel.check()?;
+            let step = Instant::now() + STEP;
+            self.progressed.1.wait_until(&mut guard, deadline.map_or(step, |deadline| deadline.min(step)));
+        }
+    }
+
+    /// Creates the stashes that are missing. None can be dropped while its name, as returned, is kept.
+    pub fn lease(&self, names: &[String], cancel: &Cancel) -> Result<Vec<Arc<str>>> {
+        let leased: Vec<Arc<str>> = names.iter().map(|name| name.as_str().into()).collect();
+        self.leases.lock().extend(leased.iter().map(Arc::downgrade));
+        self.transact(cancel, |transaction| {
+            for name in names {
+                if !transaction.catalog().stashes.contains_key(name) {
+                    transaction.edit().define(name, &StashSettings::default())?;
+                }
+            }
+            Ok(leased)
+        })
+    }
+
+    pub(super) fn is_leased(&self, name: &str) -> bool {
+        let mut leases = self.leases.lock();
+        leases.retain(|lease| lease.strong_count() > 0);
+        leases.iter().filter_map(Weak::upgrade).any(|lease| *lease == *name)
+    }
+
+    pub(super) fn close(&self) -> Result<()> {
+        self.stopping.store(true, Ordering::SeqCst);
+        drop(self.queue.lock());
+        self.queued.notify_one();
+        if let Some(writer) = self.writer.lock().take() {
+            writer.join().ok();
+        }
+        let failure = self.progress.borrow().failure.clone().filter(|failure| failure.kind != Kind::Closed);
+        let outcome = failure.map_or(Ok(()), Err).and_then(|()| {
+            self.transact(&Cancel::default(), |transaction| {
+                transaction.edit().owner = None;
+                retention::apply(transaction)
+            })
+        });
+        self.ledger.lock().take();
+        self.engine.close();
+        outcome
+    }
+}

@@ -1,0 +1,100 @@
+//! What waits for the next group commit.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::ledger::{Event, Transaction};
+use super::retained;
+use crate::columns::Builder;
+use crate::error::Result;
+use crate::message::{Delivery, Record};
+
+/// The number of a group commit.
+pub type Ticket = u64;
+
+/// Connections stop reading their sockets while this much waits.
+const MOST_BYTES: usize = 16 << 20;
+
+#[derive(Default)]
+pub struct Queue {
+    /// Commits begun so far.
+    pub(super) taken: Ticket,
+    pub(super) group: Group,
+    /// Someone waits for this group, so the writer must not wait for more.
+    pub urgent: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Group {
+    rows: Builder,
+    runs: Vec<(Arc<str>, usize)>,
+    snapshots: Vec<retained::Snapshot>,
+    events: Vec<Event>,
+    notes: BTreeMap<String, String>,
+}
+
+impl Queue {
+    /// The commit after which everything pushed so far is durable.
+    pub fn ticket(&self) -> Ticket {
+        self.taken + u64::from(!self.is_empty())
+    }
+
+    /// Asks for all that is queued to be committed now.
+    pub fn hurry(&mut self) -> Ticket {
+        self.urgent = true;
+        self.ticket()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.group.runs.is_empty() && self.group.events.is_empty() && self.group.notes.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.group.rows.bytes >= MOST_BYTES
+    }
+
+    /// Worth committing without waiting for more.
+    pub(super) fn is_ripe(&self) -> bool {
+        self.urgent || self.group.rows.bytes >= MOST_BYTES / 4
+    }
+
+    pub fn push(&mut self, stash: &Arc<str>, connection: &str, record: &Record) {
+        self.group.rows.push(connection, record);
+        match self.group.runs.last_mut() {
+            Some((last, count)) if Arc::ptr_eq(last, stash) => *count += 1,
+            _ => self.group.runs.push((stash.clone(), 1)),
+        }
+    }
+
+    /// Leaves the row just pushed out if it repeats the stash's last word on its topic.
+    pub fn unless_unchanged(&mut self, record: &Record, flags_kept: bool, repeats: &retained::Repeats) {
+        if record.delivery == Delivery::Retained {
+            let row = self.group.rows.len() - 1;
+            self.group.snapshots.push(retained::Snapshot { row, flags_kept, repeats: repeats.clone() });
+        }
+    }
+
+    pub fn note(&mut self, key: String, value: String) {
+        self.group.notes.insert(key, value);
+    }
+
+    pub fn event(&mut self, event: Event) {
+        self.group.events.push(event);
+    }
+}
+
+impl Group {
+    pub fn write(self, transaction: &mut Transaction) -> Result<()> {
+        if !self.runs.is_empty() {
+            let runs = self.runs.iter().map(|(stash, count)| (&**stash, *count));
+            let rows = self.rows.finish()?;
+            if self.snapshots.is_empty() {
+                transaction.append(runs, &rows)?;
+            } else {
+                retained::append_changed(transaction, runs, &rows, &self.snapshots)?;
+            }
+        }
+        self.notes.into_iter().for_each(|(key, value)| transaction.note(key, value));
+        transaction.add_events(&self.events)
+    }
+}
