@@ -1,0 +1,109 @@
+"""The life of the Rust core in this process: binding it to DuckDB, fetching its news, and closing at exit."""
+
+from __future__ import annotations
+
+import atexit
+import importlib.util
+import logging
+import math
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Protocol
+
+from mqttstash import _native
+from mqttstash.errors import Error
+
+VERSION = _native.VERSION
+
+log = logging.getLogger("mqttstash")
+
+
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
+running: list[Closable] = []
+"""Clients, brokers and background work. They go on without a reference, until closed."""
+
+stores: weakref.WeakSet[Closable] = weakref.WeakSet()
+
+wakers: dict[int, Callable[[], None]] = {}
+"""What wakes each pending asyncio call, by its token."""
+
+_courier: threading.Thread | None = None
+_courier_lock = threading.Lock()
+_exiting = threading.Event()
+
+
+def forget(closable: Closable) -> None:
+    """Takes something that has closed off the list."""
+    with _courier_lock:
+        running[:] = [other for other in running if other is not closable]
+
+
+def start_courier() -> None:
+    """Starts the one thread that brings log lines and wake-ups from Rust into Python."""
+    global _courier
+    with _courier_lock:
+        if _courier is None and not _exiting.is_set():
+            _courier = threading.Thread(target=_deliver_news, name="mqttstash", daemon=True)
+            _courier.start()
+
+
+def _deliver_news() -> None:
+    last = False
+    while not last:
+        last = _exiting.is_set()
+        call = _native.next_news()
+        if call.wait(0 if last else math.inf, False):
+            lines, woken = call.result()
+            for token in woken:
+                wakers.get(token, _nothing)()
+            for level, line in lines:
+                log.log(level, "%s", line)
+
+
+def _nothing() -> None:
+    pass
+
+
+def _close_all() -> None:
+    for closable in [*reversed(running), *stores]:
+        try:
+            closable.close()
+        except Error as error:
+            log.error("%s", error)
+    _exiting.set()
+    if _courier is not None:
+        _native.post_empty_news()
+        _courier.join(5)
+
+
+def _start_afresh() -> None:
+    global _courier, _courier_lock
+    _native.note_fork()
+    _courier, _courier_lock = None, threading.Lock()
+    running.clear()
+    stores.clear()
+    wakers.clear()
+
+
+def _bind_duckdb() -> None:
+    spec = importlib.util.find_spec("_duckdb")
+    try:
+        if spec is None or spec.origin is None:
+            raise Error("its library was not found")
+        _native.bind_duckdb(spec.origin)
+    except Error as error:
+        from importlib.metadata import distributions
+
+        version = next((found.version for found in distributions(name="duckdb")), "(not installed)")
+        raise ImportError(f"mqttstash cannot use duckdb {version}: {error}; reinstall mqttstash") from None
+
+
+_bind_duckdb()
+atexit.register(_close_all)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)

@@ -1,0 +1,227 @@
+"""A validated publish."""
+
+from __future__ import annotations
+
+import enum
+import json
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, asdict, dataclass, field
+from typing import Any, Final
+
+from mqttstash import _display, _engine, _native, _values
+from mqttstash._calls import Op, blocking, twin
+from mqttstash.client import Client, as_bytes, checked_property
+from mqttstash.errors import ActionError, Error, InvalidInput
+from mqttstash.message import Message
+from mqttstash.messages import Messages
+
+
+class _Missing(enum.Enum):
+    MISSING = "MISSING"
+
+    def __repr__(self) -> str:
+        return "<left out>"
+
+
+_MISSING: Final = _Missing.MISSING
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why an Action failed. As another Action's payload it is sent as JSON."""
+
+    message: str
+    port: str | None = None
+    """`"topic"`, `"payload"`, or None for the action itself."""
+    reason: str | None = None
+    maybe_delivered: bool = False
+    """The packet had left before the failure."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one run of an Action came to."""
+
+    status: str
+    """`published`, `skipped` or `failed`."""
+    failure: Failure | None = None
+    ignored: list[str] = field(default_factory=list)
+    """The options that were given but not valid."""
+
+    def _repr_html_(self) -> str:
+        facts = asdict(self.failure) if self.failure else {}
+        return _display.html_facts(
+            f"Action {self.status}", facts | {"ignored": ", ".join(self.ignored) or None}
+        )
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The arguments of `Action.run` as one value, for a step of a Task to hand to an Action."""
+
+    payload: Any = _MISSING
+    _: KW_ONLY
+    gate: Any = _MISSING
+    topic: Any = None
+    retain: Any = None
+    message_expiry: Any = None
+    response_topic: Any = None
+    correlation_data: Any = None
+    user_properties: Any = None
+    content_type: Any = None
+
+
+class Action:
+    """Publishes at most one message per run, and keeps no state between runs.
+
+    Args:
+        topic: If empty, each run brings its own. Nothing is ever prefixed.
+        slot: Topics must start with `<slot>/`.
+        on_error: `stop` raises ActionError; `continue` returns the failed Outcome.
+        written_ever: A missing or None payload skips instead of failing.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        topic: str = "",
+        *,
+        slot: str | None = None,
+        retain: bool = False,
+        qos: int = 1,
+        on_error: str = "stop",
+        written_ever: bool = False,
+    ) -> None:
+        if not isinstance(client, Client):
+            raise InvalidInput(f"an Action publishes through a Client, not {_values.shown(client)}")
+        self.client, self.topic, self.slot = (
+            client,
+            _values.text("topic", topic),
+            _values.optional_text("slot", slot),
+        )
+        self.retain, self.qos = _values.flag("retain", retain), _values.qos(qos)
+        self.on_error = _values.word("on_error", on_error, ["stop", "continue"])
+        self.written_ever = _values.flag("written_ever", written_ever)
+        if slot is not None and (slot.endswith("/") or self._topic_fault(f"{slot}/")):
+            raise InvalidInput(
+                f"invalid slot {slot!r}: it must be the first levels of a topic, without a last '/'"
+            )
+        if topic and (failure := self._topic_fault(topic)):
+            error = InvalidInput(failure.message)
+            error.add_note(failure.reason or "")
+            raise error
+
+    def _topic_fault(self, topic: object) -> Failure | None:
+        if not isinstance(topic, str):
+            return Failure(
+                "MqttAction: Topic input is not a String", "topic", f"it is {type(topic).__name__}"
+            )
+        try:
+            _native.check("topic", _values.to_json(_values.text("the topic", topic)))
+        except InvalidInput as error:
+            reason = str(error)
+        else:
+            if topic.startswith("/"):
+                reason = "it starts with '/'"
+            elif self.slot is not None and not topic.startswith(f"{self.slot}/"):
+                reason = f"it does not start with '{self.slot}/'"
+            else:
+                return None
+        return Failure(f"MqttAction: invalid topic '{topic}'", "topic", reason)
+
+    @blocking
+    def run(
+        self,
+        payload: Any = _MISSING,
+        *,
+        gate: Any = _MISSING,
+        topic: Any = None,
+        retain: Any = None,
+        message_expiry: Any = None,
+        response_topic: Any = None,
+        correlation_data: Any = None,
+        user_properties: Any = None,
+        content_type: Any = None,
+    ) -> Op[Outcome]:
+        """Checks the gate, the topic, the payload and the options, in that order, and publishes.
+
+        A gate of None or False skips. Text, bytes and a Message's payload go as they are; a mapping,
+        list, tuple, Failure or Messages as JSON. A failed run is never sent later.
+        """
+        inputs = Inputs(**{name: value for name, value in locals().items() if name != "self"})
+        outcome = yield from self._attempt(inputs)
+        if outcome.failure and self.on_error == "stop":
+            raise ActionError(outcome.failure)
+        return outcome
+
+    run_async = twin(run)
+
+    def _attempt(self, inputs: Inputs) -> Op[Outcome]:
+        if inputs.gate is None or (_values.is_flag(inputs.gate) and not inputs.gate):
+            return Outcome("skipped")
+        topic = self.topic if inputs.topic is None else inputs.topic
+        if failure := self._topic_fault(topic):
+            return Outcome("failed", failure)
+        if self.written_ever and (inputs.payload is _MISSING or inputs.payload is None):
+            return Outcome("skipped")
+        try:
+            payload = _encoded(inputs.payload)
+        except (TypeError, ValueError, RecursionError) as error:
+            return Outcome(
+                "failed", Failure("MqttAction: payload type not publishable", "payload", str(error))
+            )
+        ignored: list[str] = []
+        try:
+            options = self._options(inputs, ignored)
+            message = (topic, payload, self.qos, options.pop("retain", self.retain))
+            yield self.client._publishing(message, options, patient=False)
+        except Error as error:
+            return Outcome(
+                "failed",
+                Failure("MqttAction: publish failed", None, str(error), error.maybe_delivered),
+                ignored,
+            )
+        return Outcome("published", None, ignored)
+
+    def _options(self, inputs: Inputs, ignored: list[str]) -> dict[str, Any]:
+        options = {}
+        for name, value in vars(inputs).items():
+            if value is None or name in ("payload", "gate", "topic"):
+                continue
+            try:
+                if name != "retain" and self.client.protocol != "5":
+                    raise InvalidInput("MQTT 3.1.1 has no properties")
+                options[name] = (
+                    _values.flag(name, value) if name == "retain" else checked_property(name, value)
+                )
+            except InvalidInput as error:
+                _engine.log.warning("MqttAction: ignored %s: %s", name, error)
+                ignored.append(name)
+        return options
+
+    def __repr__(self) -> str:
+        return f"<Action to {_values.shown(self.topic) if self.topic else 'a topic of each run'}>"
+
+
+def _encoded(payload: object) -> bytes:
+    if isinstance(payload, Message):
+        payload = payload.get("payload", payload)
+    if isinstance(payload, str | bytes | bytearray | memoryview):
+        return as_bytes("the payload", payload)
+    if not isinstance(payload, Mapping | list | tuple | Failure | Messages):
+        raise TypeError("there is no payload" if payload is _MISSING else f"it is {type(payload).__name__}")
+    return json.dumps(
+        payload, allow_nan=False, ensure_ascii=False, separators=(",", ":"), default=_jsonable
+    ).encode()
+
+
+def _jsonable(value: Any) -> Any:
+    if isinstance(value, Failure):
+        return asdict(value)
+    if isinstance(value, Messages):
+        return [json.loads(line) for line in value._table.text("jsonl", False).splitlines()]
+    if isinstance(value, Mapping):
+        return dict(value)
+    if type(value).__module__ == "numpy" and value.dtype.kind in "biuf":
+        return value.tolist()
+    raise TypeError(f"JSON cannot hold {type(value).__name__}")

@@ -1,0 +1,43 @@
+"""Reading a folder that `Stash.archive` has filled."""
+
+from __future__ import annotations
+
+import copy
+
+from mqttstash import _display, _native, _values
+from mqttstash._calls import wait
+from mqttstash.errors import NotFound
+from mqttstash.source import Source
+
+
+class Archive(Source):
+    """A folder of Parquet that recorders have filled. It reads like a Stash, in time order.
+
+    It holds all stashes of the folder; `archive["name"]` narrows it to one.
+    """
+
+    _newest = "(time, seq)"
+
+    def __init__(self, folder: _values.PathLike) -> None:
+        self.folder = _values.path("folder", folder)
+        self._core: _native.Archive = wait(_native.Archive.open(self.folder))
+        self._source, self._title = self._core.source(None), f"archive {str(self.folder)!r}"
+
+    def stashes(self) -> list[str]:
+        """The names of the stashes."""
+        return self._core.stashes()
+
+    def __getitem__(self, name: str) -> Archive:
+        if name not in self.stashes():
+            raise NotFound(
+                f"no stash named {name!r}; this archive has {', '.join(map(repr, self.stashes())) or 'none'}"
+            )
+        narrowed = copy.copy(self)
+        narrowed._source, narrowed._title = (
+            self._core.source(name),
+            f"stash {name!r} of archive {str(self.folder)!r}",
+        )
+        return narrowed
+
+    def __repr__(self) -> str:
+        return f"<Archive: {_display.cell(self._title, 200)}>"

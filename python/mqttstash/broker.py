@@ -1,0 +1,119 @@
+"""A broker in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from mqttstash import _display, _engine, _native, _values
+from mqttstash._calls import Op, arguments, blocking, run, run_async, twin
+from mqttstash.connection import Connection
+from mqttstash.errors import InvalidInput, Timeout
+from mqttstash.rule import Rule, rules_json
+
+if TYPE_CHECKING:
+    from mqttstash.store import Store
+
+
+class Broker(Connection):
+    """An MQTT 5 and 3.1.1 broker. Its rules see each publisher's address, and `deny` stops delivery.
+
+    A QoS 1 or 2 publisher gets its acknowledgement only once its stashed row is durable.
+
+    Args:
+        port: By default a free one; see `port` and `url`.
+        host: Listening beyond loopback needs `users`, or `allow_anonymous=True`.
+        name: The `connection` column. By default `host:port`.
+        users: Usernames and their passwords.
+        allow_anonymous: Admits clients without a username. By default, if there are no `users`.
+        retain: False refuses retained messages.
+        max_packet_size: In bytes. A larger packet ends its connection.
+        max_publish_rate: Messages a second, per client. The excess is refused and counted.
+    """
+
+    _core: _native.Broker
+
+    def __init__(
+        self,
+        port: int = 0,
+        *,
+        host: str = "127.0.0.1",
+        store: Store | None = None,
+        rules: Rule | Iterable[Rule] = (),
+        name: str | None = None,
+        users: Mapping[str, str] | None = None,
+        allow_anonymous: bool | None = None,
+        max_qos: int = 2,
+        retain: bool = True,
+        max_packet_size: int | str = "65MiB",
+        max_publish_rate: float | None = None,
+    ) -> None:
+        run(self._start(locals()))
+
+    @classmethod
+    async def start_async(cls, port: int = 0, **options: Any) -> Self:
+        """The constructor, without blocking the event loop."""
+        broker = cls.__new__(cls)
+        await run_async(broker._start(arguments(Broker, port, **options)))
+        return broker
+
+    def _start(self, given: Mapping[str, Any]) -> Op[None]:
+        store, options = self._take_store(given["store"], given["rules"]), _options(given)
+        # In a notebook, a second Broker on one port is a cell that was run again.
+        for other in list(_engine.running) if _display.in_notebook() else []:
+            if isinstance(other, Broker) and other.port == given["port"]:
+                yield from other._close()
+        self._core = yield _native.Broker.start(options, rules_json(self.rules), store)
+        _engine.running.append(self)
+
+    @property
+    def port(self) -> int:
+        return int(self._described()["port"])
+
+    @property
+    def host(self) -> str:
+        """The address at which a client on this machine reaches it."""
+        return self.url.removeprefix("mqtt://").rpartition(":")[0].strip("[]")
+
+    def _serves(self, url: str) -> bool:
+        return url in (self.url, f"mqtt://localhost:{self.port}")
+
+    @blocking
+    def wait_for_subscription(
+        self, topic: str | Iterable[str] | None = None, timeout: _values.Duration | None = 10
+    ) -> Op[None]:
+        """Returns once some client would receive a message on `topic`, on one of several, or on any."""
+        topics, seconds = (
+            None if topic is None else _values.texts("topic", topic),
+            _values.seconds("timeout", timeout),
+        )
+        if not (yield self._core.subscribed(topics, seconds)):
+            what = "anything" if topic is None else _values.shown(topic)
+            raise Timeout(f"nobody subscribed to {what} within {seconds:g} s")
+
+    wait_for_subscription_async = twin(wait_for_subscription)
+
+
+def _options(given: Mapping[str, Any]) -> str:
+    users, anonymous, rate = given["users"], given["allow_anonymous"], given["max_publish_rate"]
+    if users is not None and not isinstance(users, Mapping):
+        raise InvalidInput("users must be a dict of usernames and passwords")
+    return _values.to_json(
+        {
+            "host": _values.text("host", given["host"]),
+            "port": _values.integer("port", given["port"], 0, 65_535),
+            "name": _values.optional_text("name", given["name"]),
+            "users": users
+            and {
+                _values.text("a username", name): _values.secret("a password", word)
+                for name, word in users.items()
+            },
+            "allow_anonymous": None if anonymous is None else _values.flag("allow_anonymous", anonymous),
+            "max_qos": _values.qos(given["max_qos"], "max_qos"),
+            "retain": _values.flag("retain", given["retain"]),
+            "max_packet_size": _values.integer(
+                "max_packet_size", _values.size("max_packet_size", given["max_packet_size"]), 64, 2**28
+            ),
+            "max_publish_rate": None if rate is None else _values.positive("max_publish_rate", rate),
+        }
+    )

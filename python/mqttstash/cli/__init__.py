@@ -1,0 +1,39 @@
+"""The `mqttstash` command."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from mqttstash.cli import output
+from mqttstash.cli.arguments import parser
+from mqttstash.errors import Error
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command, and returns its exit status."""
+    arguments = parser().parse_args(argv)
+    handler = output.LogHandler()
+    logger = logging.getLogger("mqttstash")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO if arguments.command in ("record", "serve") else logging.WARNING)
+    try:
+        status = int(arguments.run(arguments) or 0)
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt as interrupt:
+        for note in getattr(interrupt, "__notes__", []):
+            output.say(output.in_command_terms(note))
+        return 130
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (Error, OSError) as error:
+        text = " ".join([str(error), *getattr(error, "__notes__", [])])
+        output.say(f"mqttstash: {output.in_command_terms(' '.join(text.split()))}")
+        return 1
+    finally:
+        logger.removeHandler(handler)

@@ -1,0 +1,197 @@
+"""The commands and their options."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from typing import NoReturn
+
+from mqttstash import _display, _engine, importing
+from mqttstash.cli import commands, demo, service
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {_display.safe(message)} (see --help)\n")
+
+
+def _filter(text: str) -> tuple[str, ...]:
+    if text.count(":") < 2:
+        raise argparse.ArgumentTypeError(f"write {text!r} as FIELD:TYPE:VALUE, like payload:contains:alarm")
+    return tuple(text.split(":", 2))
+
+
+def _pair(text: str) -> tuple[str, ...]:
+    if "=" not in text:
+        raise argparse.ArgumentTypeError(f"{text!r} needs an '='")
+    return tuple(text.split("=", 1))
+
+
+def _speed(text: str) -> float | None:
+    return None if text == "max" else float(text)
+
+
+def _store(parser: argparse.ArgumentParser, stash: bool = True) -> None:
+    parser.add_argument("store", help="the store's file; for reading, an archive's folder too")
+    if stash:
+        parser.add_argument("-s", "--stash", help="may be left out where there is one")
+
+
+def _format(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-f", "--format", choices=["table", "jsonl", "csv"], default="table")
+
+
+def _selection(parser: argparse.ArgumentParser, whole: bool = True) -> None:
+    add = parser.add_argument_group("selection").add_argument
+    add("-t", "--topic", action="append", metavar="FILTER", help="an MQTT filter; may be repeated")
+    add("--connection", metavar="NAME")
+    add("--verdict", choices=["accept", "deny", "any"])
+    add(
+        "--include",
+        action="append",
+        type=_filter,
+        metavar="FIELD:TYPE:VALUE",
+        help="like payload:contains:alarm",
+    )
+    add("--exclude", action="append", type=_filter, metavar="FIELD:TYPE:VALUE")
+    add("--since", metavar="TIME", help="like 15m, 2026-12-31 or '31.12.2026 23:59'")
+    add("--until", metavar="TIME")
+    add("--after", type=int, metavar="SEQ")
+    add("--tz", metavar="ZONE", help="of times that name none")
+    add("--unpack", action="store_true", help="add a column per JSON field")
+    add("--levels", metavar="NAMES", help="add topic levels as columns, like _/line/device")
+    if whole:
+        add("--latest", action="store_true", help="the newest message per topic")
+        add("--limit", type=int, metavar="N")
+        add("--newest-first", action="store_true")
+        add("--on-empty", choices=["error", "abort", "ignore"])
+
+
+def _connection(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("connection").add_argument
+    add("--username")
+    add("--password-env", metavar="VARIABLE", help="holds the password; by default MQTTSTASH_PASSWORD")
+    add("--client-id")
+    add("--protocol", choices=["5", "3.1.1"])
+    add("--ca", metavar="FILE", help="trust this authority instead of the system's")
+    add("--cert", metavar="FILE", help="a client certificate")
+    add("--key", metavar="FILE")
+
+
+def _service(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("store", nargs="?", help="the store's file")
+    add("-c", "--config", metavar="FILE.toml", help="connections, stashes and rules")
+    add("-t", "--topic", action="append", metavar="FILTER", help="what to stash; by default #")
+    add("-s", "--stash", help="by default the only one, or a new one named messages")
+    add("--name", help="what the connection column says")
+    add("--max-age", metavar="DURATION", help="delete older messages, like 30d")
+    add("--max-messages", type=int, metavar="N")
+    add("--max-bytes", metavar="SIZE", help="like 10GB")
+    add("--archive", metavar="FOLDER", help="copy what is new there as Parquet")
+    add("--archive-every", metavar="DURATION", help="by default 10m")
+    add("--admit-group", action="store_true", help="let the file's group read while this runs")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(prog="mqttstash", description="The flight recorder for MQTT.")
+    top.add_argument("--version", action="version", version=f"mqttstash {_engine.VERSION}")
+    subparsers = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(
+        name: str,
+        run: Callable[[argparse.Namespace], int | None],
+        help: str,
+        *parts: Callable[[argparse.ArgumentParser], None],
+    ) -> Callable[..., object]:
+        made = subparsers.add_parser(name, help=help, description=help.capitalize() + ".")
+        made.set_defaults(run=run)
+        for part in parts:
+            part(made)
+        return made.add_argument
+
+    def store_only(made: argparse.ArgumentParser) -> None:
+        _store(made, stash=False)
+
+    add = command("demo", demo.run, "record, read and replay a simulated plant")
+    add("store", nargs="?", help="keep the recording in this new file")
+
+    add = command("record", service.run, "record from a broker until stopped", _service, _connection)
+    add("-u", "--url", help="like mqtt://host:1883")
+    add("-q", "--qos", type=int, choices=[0, 1, 2], help="the highest QoS to receive at")
+    add("--share", metavar="GROUP", help="split the feed with other recorders of this group")
+
+    add = command("serve", service.run, "run a broker that stashes, until stopped", _service)
+    add("--host", help="by default 127.0.0.1")
+    add("-p", "--port", type=int, help="by default 1883")
+    add(
+        "--user", action="append", type=_pair, metavar="NAME=VARIABLE", help="the variable holds the password"
+    )
+    add("--allow-anonymous", action="store_const", const=True)
+
+    command("ls", commands.ls, "list the stashes", store_only, _format)
+    command("topics", commands.topics, "list the topics", _store, _format, _selection)
+    command("read", commands.read, "print messages", _store, _format, _selection)
+
+    add = command(
+        "tail",
+        commands.tail,
+        "print messages as they come",
+        _store,
+        _format,
+        lambda made: _selection(made, whole=False),
+    )
+    add("-n", "--lines", type=int, default=10, help="start with this many stored ones")
+    add("--cursor", metavar="NAME", help="keep the position in the store, and resume there")
+    add("--timeout", type=float, metavar="SECONDS", help="end after this long without a message")
+
+    add = command("sql", commands.sql, "run a query that reads", store_only, _format)
+    add("query")
+
+    add = command("gaps", commands.gaps, "list the times without recording", store_only)
+    for option in ("--at", "--since", "--until", "--tz", "--connection"):
+        add(option)
+
+    add = command(
+        "replay", commands.replay, "send messages to a broker again", _store, _selection, _connection
+    )
+    add("-u", "--url", "--to", required=True)
+    add("--speed", type=_speed, default=1.0, help="a factor, or max")
+    add("--loop", type=int, default=1, metavar="N", help="0 is until stopped")
+    add("--max-gap", metavar="DURATION")
+    add("--remap", action="append", type=_pair, metavar="OLD=NEW", help="rewrite a topic prefix")
+    add("-q", "--qos", type=int, choices=[0, 1, 2])
+    add("--retain", action=argparse.BooleanOptionalAction, help="keep or clear the retain flags")
+    add("--prime", action="store_true", help="first send the retained state from before the window")
+    add("--dry-run", action="store_true", help="say what would be sent, and send nothing")
+
+    add = command("publish", commands.publish, "publish one message", _connection)
+    add("-u", "--url", required=True)
+    add("-t", "--topic", required=True)
+    add("-m", "--message", "--payload", help="by default read from standard input")
+    add("-q", "--qos", type=int, choices=[0, 1, 2], default=1)
+    add("-r", "--retain", action="store_true")
+    add("--slot", help="refuse a topic outside SLOT/")
+    add("--message-expiry", type=int, metavar="SECONDS")
+    for option in ("--content-type", "--response-topic", "--correlation-data"):
+        add(option)
+    add("--user-property", action="append", type=_pair, metavar="KEY=VALUE")
+
+    add = command("import", commands.import_file, "add a recording to a stash", _store)
+    add("file")
+    add("-f", "--format", choices=importing.FORMATS, help="by default the content tells")
+    add("--payload-encoding", choices=importing.ENCODINGS)
+    add("--tz", metavar="ZONE", help="of times that name none")
+    add("--time-format", help="s, ms, us, ns, or a pattern like '%%d/%%m/%%Y %%H:%%M'")
+    add("--column", action="append", type=_pair, metavar="OURS=THEIRS", help="like payload=message")
+    add("-t", "--topic", action="append", help="for mosquitto_sub -v: filters, and each topic with spaces")
+    add("--payload-starts", metavar="TEXT", help="for mosquitto_sub -v: how every payload starts")
+    add("--on-truncated", choices=["error", "skip"], default="error")
+
+    add = command("export", commands.export, "write messages to a file", _store, _selection)
+    add("file")
+    add("-f", "--format", choices=["parquet", "jsonl", "csv"], help="by default as the suffix says")
+
+    add = command("archive", commands.archive, "copy what is new into a folder of Parquet", _store)
+    add("folder")
+    return top

@@ -1,0 +1,176 @@
+"""The commands that do one thing and end."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mqttstash import _display, _native, config
+from mqttstash.action import Action
+from mqttstash.archive import Archive
+from mqttstash.cli.output import Printer, say
+from mqttstash.client import Client, Tls
+from mqttstash.errors import InvalidInput, NotFound
+from mqttstash.reader import Reader
+from mqttstash.replay import Replay
+from mqttstash.selection import Selecting
+from mqttstash.source import Source
+from mqttstash.stash import Stash
+from mqttstash.store import Store
+
+
+def given(arguments: Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+
+
+def client_options(arguments: Namespace) -> dict[str, Any]:
+    options = given(arguments, "url", "username", "client_id", "protocol", "password_env")
+    options["password"] = config.password(options) or os.environ.get("MQTTSTASH_PASSWORD")
+    files = given(arguments, "ca", "cert", "key")
+    return options | {"tls": Tls(**files) if files else None}
+
+
+def stash_name(store: Store, name: str | None, new: str | None = None) -> str:
+    """The one that is named, the only one, or in an empty store `new`."""
+    names = [stash.name for stash in store.stashes()]
+    if name is None and len(names) > 1:
+        raise NotFound(f"pass --stash with one of {', '.join(map(repr, names))}")
+    if (chosen := name if name is not None else names[0] if names else new) is None:
+        raise NotFound(f"{store.path} has no stashes yet")
+    return chosen
+
+
+@contextlib.contextmanager
+def _stash(arguments: Namespace) -> Iterator[Stash]:
+    with Store(arguments.store, read_only=True) as store:
+        yield store[stash_name(store, arguments.stash)]
+
+
+@contextlib.contextmanager
+def _source(arguments: Namespace) -> Iterator[Source]:
+    if Path(arguments.store).is_dir():
+        archive = Archive(arguments.store)
+        yield archive if arguments.stash is None else archive[arguments.stash]
+    else:
+        with _stash(arguments) as stash:
+            yield stash
+
+
+def _selection(arguments: Namespace, **changes: Any) -> dict[str, Any]:
+    return given(arguments, "topic", *Selecting.__annotations__) | changes
+
+
+def ls(arguments: Namespace) -> None:
+    with Store(arguments.store, read_only=True) as store:
+        Printer(arguments.format).print(store._overview())
+
+
+def topics(arguments: Namespace) -> None:
+    with _source(arguments) as source:
+        Printer(arguments.format).print(source.topics(**_selection(arguments)))
+
+
+def read(arguments: Namespace) -> None:
+    with _source(arguments) as source:
+        printer = Printer(arguments.format)
+        if not printer.print_all(Reader(source, **_selection(arguments)).batches()):
+            printer.print(source.read(**_selection(arguments, limit=0)))
+
+
+def tail(arguments: Namespace) -> None:
+    with _stash(arguments) as stash:
+        printer, selection = Printer(arguments.format), _selection(arguments)
+        if arguments.unpack and arguments.format != "jsonl":
+            raise InvalidInput("tail --unpack needs --format jsonl, as new fields may come at any time")
+        if not {"after", "since"} & selection.keys() and arguments.cursor is None:
+            end, looking = stash.last_seq, _selection(arguments, verdict=arguments.verdict or "accept")
+            last = stash.read(**looking, newest_first=True, limit=arguments.lines)
+            selection["after"] = last[-1].seq - 1 if last else end
+        for page in stash.follow(**selection, cursor=arguments.cursor, timeout=arguments.timeout).pages():
+            printer.print(page)
+
+
+def sql(arguments: Namespace) -> None:
+    with Store(arguments.store, read_only=True) as store:
+        printer, rows = Printer(arguments.format), store.sql(arguments.query)
+        if not printer.print_all([rows]):
+            printer.print(rows)
+
+
+def gaps(arguments: Namespace) -> None:
+    with Store(arguments.store, read_only=True) as store:
+        found = store.gaps(**given(arguments, "at", "since", "until", "tz", "connection"))
+        print(
+            _display.text_table(
+                ["connection", "start", "end", "cause", "kept"], [list(vars(gap).values()) for gap in found]
+            )
+        )
+
+
+def replay(arguments: Namespace) -> int:
+    options = given(arguments, "max_gap", "qos", "retain", "prime")
+    options |= {"speed": arguments.speed, "remap": dict(arguments.remap or ())}
+    with _source(arguments) as source:
+        reader, connection = Reader(source, **_selection(arguments)), client_options(arguments)
+        count = Replay(reader, arguments.url, loop=arguments.loop or 1, **options).count() or 0
+        what = _display.plural(count, "message") + ("" if arguments.loop else ", over and over,")
+        target = _native.shown_url(arguments.url, connection["tls"] is not None)
+        say(f"{'would replay' if arguments.dry_run else 'replaying'} {what} from {source._title} to {target}")
+        if arguments.dry_run:
+            return 0
+        with Client(**connection) as client:
+            report = Replay(reader, client, loop=arguments.loop or None, **options).run()
+    for line in repr(report).splitlines():
+        say(line)
+    return 0 if report.ok else 1
+
+
+def publish(arguments: Namespace) -> int:
+    payload = sys.stdin.buffer.read() if arguments.message is None else os.fsencode(arguments.message)
+    properties = given(arguments, "message_expiry", "content_type", "response_topic", "correlation_data")
+    with Client(**client_options(arguments)) as client:
+        action = Action(client, arguments.topic, **given(arguments, "slot", "retain", "qos"))
+        action.run(payload, user_properties=arguments.user_property, **properties)
+    return 0
+
+
+def import_file(arguments: Namespace) -> None:
+    options = given(
+        arguments, "format", "payload_encoding", "tz", "time_format", "payload_starts", "on_truncated"
+    )
+    columns = {ours: theirs or None for ours, theirs in arguments.column or ()}
+    # Before a store is made for it.
+    os.stat(arguments.file)
+    with Store(arguments.store) as store:
+        name = stash_name(store, arguments.stash, new="messages")
+        is_new = name not in store
+        try:
+            report = store.stash(name).import_file(
+                arguments.file, columns=columns, topics=arguments.topic or (), **options
+            )
+        except BaseException:
+            if is_new and name in store:
+                store.drop_stash(name)
+            raise
+    say(f"imported {_display.plural(report.messages, 'message')} into stash {name!r}")
+    if report.truncated:
+        lines = _display.cell(", ".join(map(str, report.truncated)), 200)
+        say(f"left out, because their payloads were cut short: lines {lines}")
+
+
+def export(arguments: Namespace) -> None:
+    with _source(arguments) as source:
+        count = source.export(arguments.file, format=arguments.format, **_selection(arguments))
+    say(f"exported {_display.plural(count, 'message')} to {arguments.file}")
+
+
+def archive(arguments: Namespace) -> None:
+    os.stat(arguments.store)
+    with Store(arguments.store) as store:
+        count = store[stash_name(store, arguments.stash)].archive(arguments.folder)
+    say(f"archived {_display.plural(count, 'message')} to {arguments.folder}")

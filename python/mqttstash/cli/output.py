@@ -1,0 +1,89 @@
+"""What the commands print. No control character of a payload reaches a terminal raw."""
+
+from __future__ import annotations
+
+import logging
+import re
+import shutil
+import sys
+import time
+from collections.abc import Iterable
+
+from mqttstash import _display
+from mqttstash.messages import Messages
+
+CLEAR_LINE = "\r\x1b[K"
+_UNESCAPED_BY_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+# The library's errors name Python arguments.
+_COMMAND_TERMS = [
+    (r"columns=\{'(\w+)': '?([^}]*?)'?\}", r"--column '\1=\2'"),
+    (r"\{'time': None\}", "--column time="),
+    (r"topics=\[('[^']*'), ('[^']*')\]", r"--topic \1 --topic \2"),
+    (r"allow_anonymous=True", "--allow-anonymous"),
+    (r"admit_group=True", "--admit-group"),
+    (r"follow\(after=(\d+)\)", r"--after \1"),
+    (r"(?<= )(payload_encoding|time_format|payload_starts|on_truncated|tz|after|qos)=(?=['\d])", None),
+]
+
+
+def in_command_terms(text: str) -> str:
+    for pattern, option in _COMMAND_TERMS:
+        text = re.sub(pattern, option or (lambda found: f"--{found[1].replace('_', '-')} "), text)
+    return text
+
+
+def say(text: str) -> None:
+    """A line for the user, apart from the data."""
+    print((CLEAR_LINE if sys.stderr.isatty() else "") + _display.safe(text), file=sys.stderr, flush=True)
+
+
+class LogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.created))
+        say(f"{when} {record.levelname} {record.getMessage()}")
+
+
+class Printer:
+    """Prints results one after another, under one header."""
+
+    def __init__(self, format: str) -> None:
+        self._format = format
+        self._widths: list[int] = []
+        self._begun = False
+
+    def print(self, rows: Messages) -> None:
+        first, self._begun = not self._begun, True
+        text = (
+            self._table(rows, first)
+            if self._format == "table"
+            else rows._table.text(self._format, first).decode()
+        )
+        if self._format == "jsonl":
+            text = _UNESCAPED_BY_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+        elif self._format == "csv" and sys.stdout.isatty():
+            text = "\n".join(map(_display.safe, text.split("\n")))
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.buffer.flush()
+
+    def print_all(self, results: Iterable[Messages]) -> bool:
+        """Says whether there were any rows."""
+        for rows in results:
+            # In pieces, so that `| head` has its lines at once.
+            for start in range(0, len(rows), 2000):
+                self.print(rows[start : start + 2000])
+        return self._begun
+
+    def _table(self, rows: Messages, first: bool) -> str:
+        names = rows._brief_names()
+        if rows._is_whole:
+            # The payload goes last, as it is the widest.
+            names = [*(name for name in names if name != "payload"), "verdict", "source_ip", "payload"]
+        width = max(60, shutil.get_terminal_size().columns // 2) if sys.stdout.isatty() else 100_000
+        cells = [
+            [_display.cell(value, width) for value in row]
+            for row in zip(*(rows[name] for name in names), strict=True)
+        ]
+        if first:
+            self._widths = [0] * len(names)
+            cells.insert(0, [_display.safe(name) for name in names])
+        return "".join(f"{line}\n" for line in _display.text_rows(cells, self._widths))

@@ -1,0 +1,188 @@
+"""`record` and `serve`: run what the options or a configuration file describe, until told to stop."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import signal
+import sys
+import time
+from argparse import Namespace
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mqttstash import _values, config
+from mqttstash._engine import log
+from mqttstash.broker import Broker
+from mqttstash.cli.commands import client_options, given, stash_name
+from mqttstash.cli.output import CLEAR_LINE
+from mqttstash.client import Client
+from mqttstash.connection import Connection
+from mqttstash.errors import Error, InvalidInput
+from mqttstash.rule import Rule
+from mqttstash.stash import Stash
+from mqttstash.store import Store
+
+_TURN_SECONDS = 0.5
+_STASH_OPTIONS = ("max_age", "max_messages", "max_bytes", "archive", "archive_every")
+
+
+@dataclass
+class _Archiving:
+    stash: Stash
+    folder: Path
+    every: float
+    due: float = 0
+
+    def run(self) -> bool:
+        """A folder that is away for now must not stop the recording."""
+        self.due = time.monotonic() + self.every
+        try:
+            if count := self.stash.archive(self.folder):
+                log.info("archived %d messages of %r", count, self.stash.name)
+        except Error as error:
+            log.error("cannot archive %r: %s", self.stash.name, error)
+            return False
+        return True
+
+
+def _described(arguments: Namespace) -> dict[str, Any]:
+    """The configuration file with the options added, all checked before a store is made."""
+    described = config.load(arguments.config) if arguments.config else {}
+    described |= given(arguments, "store") | ({"admit_group": True} if arguments.admit_group else {})
+    if arguments.command == "serve":
+        users = {name: {"password_env": variable} for name, variable in arguments.user or ()}
+        options = given(arguments, "host", "port", "name", "allow_anonymous") | (
+            {"users": users} if users else {}
+        )
+        described["broker"] = {"port": 1883} | described.get("broker", {}) | options
+    elif arguments.url:
+        described.setdefault("connections", []).append(
+            client_options(arguments) | given(arguments, "name", "qos", "share")
+        )
+    elif stray := given(
+        arguments,
+        "name",
+        "qos",
+        "share",
+        "username",
+        "password_env",
+        "client_id",
+        "protocol",
+        "ca",
+        "cert",
+        "key",
+    ):
+        raise InvalidInput(f"--{next(iter(stray)).replace('_', '-')} goes with --url")
+    elif not described.get("connections") and "broker" not in described:
+        raise InvalidInput("pass --url, or a --config file with [[connections]]")
+    if "store" not in described and (
+        arguments.command == "record" or given(arguments, "topic", "stash", *_STASH_OPTIONS)
+    ):
+        raise InvalidInput("name the store's file, as in `mqttstash record plant.duckdb --url mqtt://host`")
+    for connection in described.get("connections", []):
+        connection["password"] = config.password(connection)
+    for name, user in (users := described.get("broker", {}).get("users", {})).items():
+        users[name] = _values.secret(f"the password of {name!r}", config.password(user))
+    for topic in arguments.topic or ():
+        Rule(topic)
+    return described
+
+
+def _add_option_rules(arguments: Namespace, described: dict[str, Any], store: Store) -> None:
+    parts = [described, described.get("broker", {}), *described.get("connections", [])]
+    has_rules, settings = any(part.get("rules") for part in parts), given(arguments, *_STASH_OPTIONS)
+    if has_rules and not (arguments.topic or settings):
+        return
+    stashes = described.setdefault("stashes", {})
+    name = stash_name(
+        store, arguments.stash or (next(iter(stashes)) if len(stashes) == 1 else None), new="messages"
+    )
+    stashes[name] = stashes.get(name, {}) | settings
+    topics = arguments.topic or ([] if has_rules else ["#"])
+    described["rules"] = [*(Rule(topic, stash=name) for topic in topics), *described.get("rules", [])]
+
+
+def _define_stashes(described: dict[str, Any], store: Store) -> list[_Archiving]:
+    archives = []
+    for name, settings in described.get("stashes", {}).items():
+        with config.at(f"stashes.{name}"):
+            folder, every = (
+                settings.pop("archive", None),
+                _values.seconds("archive_every", settings.pop("archive_every", "10m")),
+            )
+            if folder is not None:
+                # Before any new limit applies, so that retention deletes nothing that is not archived.
+                archives.append(_Archiving(store.stash(name), folder, every, due=time.monotonic() + every))
+                archives[-1].stash._hold_for(folder)
+            store.stash(name, **settings)
+    return archives
+
+
+def run(arguments: Namespace) -> int:
+    described = _described(arguments)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    archives: list[_Archiving] = []
+    with contextlib.ExitStack() as stack:
+        store, connections = None, list[Connection]()
+        try:
+            if "store" in described:
+                store = stack.enter_context(
+                    Store(described["store"], admit_group=described.get("admit_group", False))
+                )
+                _add_option_rules(arguments, described, store)
+                archives = _define_stashes(described, store)
+            wanted: list[tuple[Any, dict[str, Any]]] = (
+                [(Broker, described["broker"])] if "broker" in described else []
+            )
+            for kind, options in [
+                *wanted,
+                *((Client, options) for options in described.get("connections", [])),
+            ]:
+                rules = [*options.pop("rules", []), *described.get("rules", [])]
+                connections.append(stack.enter_context(kind(**options, store=store, rules=rules)))
+            log.info("ready: %s", f"recording into {store.path}" if store else "not stashing")
+            _keep_running(connections, archives)
+        except KeyboardInterrupt:
+            log.info("stopping")
+        # A second signal ends the process at once, which loses nothing that was acknowledged.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, signal.SIG_DFL)
+        for connection in reversed(connections):
+            connection.close()
+        log.info("stopped: %s", _counts(connections))
+        archived = [archiving.run() for archiving in archives]
+        return 0 if all(archived) else 1
+
+
+def _counts(connections: list[Connection]) -> str:
+    stats = [connection.stats() for connection in connections]
+    totals = {
+        name: sum(each[name] for each in stats)
+        for name in ("received", "stashed", "denied", "dropped", "reconnects")
+    }
+    return ", ".join(f"{count:,} {name}" for name, count in totals.items() if count or name == "stashed")
+
+
+def _keep_running(connections: list[Connection], archives: list[_Archiving]) -> None:
+    before = (time.monotonic(), 0)
+    while True:
+        time.sleep(_TURN_SECONDS)
+        for connection in connections:
+            connection.check()
+        for archiving in archives:
+            if time.monotonic() >= archiving.due:
+                archiving.run()
+        if sys.stderr.isatty():
+            now = (time.monotonic(), sum(connection.stats().received for connection in connections))
+            states = ", ".join(sorted({connection._state() for connection in connections}))
+            rate = (now[1] - before[1]) / (now[0] - before[0])
+            line = f"{states} | {rate:,.0f} a second | {_counts(connections)}"
+            print(
+                CLEAR_LINE + line[: shutil.get_terminal_size().columns - 1],
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
+            before = now

@@ -1,0 +1,99 @@
+"""Stored messages, then live ones."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Self
+
+from mqttstash import _values
+from mqttstash._calls import Op, run, run_async
+from mqttstash.message import Message
+from mqttstash.messages import Messages
+from mqttstash.reader import Reader
+
+if TYPE_CHECKING:
+    from mqttstash.stash import Stash
+
+# How often a quiet follower moves its cursor over what it has no use for, ahead of retention.
+_IDLE_SECONDS = 5.0
+
+
+class Follow:
+    """The iterator of `Stash.follow`, for `for` and `async for`. An interrupted wait loses nothing."""
+
+    def __init__(
+        self, stash: Stash, reader: Reader, cursor: str | None, timeout: _values.Duration | None
+    ) -> None:
+        self._stash, self._reader = stash, reader
+        self._cursor, self._timeout = (
+            _values.optional_text("cursor", cursor),
+            _values.seconds("timeout", timeout),
+        )
+        self._page: Iterator[Message] = iter(())
+        self._begun = False
+        self._handed_out = self._looked_through = self._forgiven = 0
+        self._saved: int | None = None
+
+    def _begin(self) -> Op[None]:
+        info, after = (yield from self._stash._info()), self._reader._selection["after"]
+        self._saved = info["cursors"].get(self._cursor)
+        resuming = after is None and self._saved is not None
+        self._handed_out = self._looked_through = (self._saved if resuming else after) or 0
+        self._forgiven, self._begun = 0 if resuming else info["trimmed"], True
+
+    def _save(self) -> Op[None]:
+        if not self._begun:
+            yield from self._begin()
+        position = self._handed_out
+        if self._cursor is not None and position != self._saved and (position or not self._forgiven):
+            yield self._stash.store._core.move_cursor(self._stash.name, self._cursor, position)
+            self._saved = position
+
+    def _next_page(self, deadline: float | None) -> Op[Messages | None]:
+        deadline = time.monotonic() + self._timeout if deadline is None else deadline
+        while True:
+            selection = self._reader._json(accepted=True, after=self._looked_through)
+            patience = min(deadline - time.monotonic(), _IDLE_SECONDS)
+            table, self._looked_through = yield self._stash.store._core.next_page(
+                self._stash.name, selection, self._forgiven, patience
+            )
+            if table:
+                return Messages(table, store=self._stash.store)
+            self._handed_out = self._looked_through
+            yield from self._save()
+            if time.monotonic() >= deadline:
+                return None
+
+    def _next(self, deadline: float | None = None) -> Op[Message | None]:
+        yield from self._save()
+        if (message := next(self._page, None)) is None:
+            self._page = iter((yield from self._next_page(deadline)) or ())
+            message = next(self._page, None)
+        self._handed_out = message.seq if message else self._handed_out
+        return message
+
+    def pages(self) -> Iterator[Messages]:
+        """Yields all that has come at once, and moves a cursor once per page. Far faster than one by one."""
+        run(self._save())
+        self._page, self._looked_through = iter(()), self._handed_out
+        while page := run(self._next_page(None)):
+            self._handed_out = page[-1].seq
+            yield page
+            run(self._save())
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Message:
+        if (message := run(self._next())) is None:
+            raise StopIteration
+        return message
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Message:
+        if (message := await run_async(self._next())) is None:
+            raise StopAsyncIteration
+        return message

@@ -1,0 +1,89 @@
+"""One row of a result."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any
+
+from mqttstash._display import cell
+from mqttstash.errors import InvalidInput
+
+
+class Message(Mapping[str, Any]):
+    """A stored message. Each column is an attribute, and an item: `m.topic`, `m["a.b"]`, `dict(m)`.
+
+    A row of `store.sql` or `stash.topics` has just the columns of that result.
+    """
+
+    __slots__ = ("_index", "_values")
+
+    stash: str
+    seq: int
+    time: datetime
+    topic: str
+    payload: bytes
+    qos: int
+    retain: bool
+    dup: bool
+    delivery: str
+    direction: str
+    connection: str
+    verdict: str
+    client_id: str | None
+    username: str | None
+    source_ip: str | None
+    source_port: int | None
+    content_type: str | None
+    response_topic: str | None
+    correlation_data: bytes | None
+    message_expiry: int | None
+    payload_is_utf8: bool | None
+    user_properties: list[tuple[str, str]] | None
+
+    def __init__(self, index: Mapping[str, int], values: tuple[Any, ...]) -> None:
+        self._index, self._values = index, values
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[self._index[name]]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in Message.__slots__ or name not in self._index:
+            raise AttributeError(f"this row has no column {name!r}")
+        return self._values[self._index[name]]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._index)
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def __hash__(self) -> int:
+        return hash((self.get("stash"), self.get("seq")))
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._index]
+
+    @property
+    def text(self) -> str:
+        """The payload as UTF-8, with U+FFFD for bytes that are not."""
+        return self.payload.decode(errors="replace")
+
+    def json(self) -> Any:
+        """The payload, parsed as JSON."""
+        try:
+            return json.loads(self.payload)
+        except (ValueError, RecursionError) as error:
+            raise InvalidInput(
+                f"the payload on {cell(self.topic)} is not JSON: {cell(self.payload)}"
+            ) from error
+
+    def _with(self, **changes: Any) -> Message:
+        return Message(self._index, tuple(changes.get(name, self[name]) for name in self._index))
+
+    def __repr__(self) -> str:
+        names = (
+            ["seq", "time", "topic", "payload"] if "seq" in self and "payload" in self else list(self)[:12]
+        )
+        return f"<Message {', '.join(f'{cell(name)}={cell(self.get(name))}' for name in names)}>"

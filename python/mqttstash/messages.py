@@ -1,0 +1,150 @@
+"""The result of a read."""
+
+from __future__ import annotations
+
+import importlib
+import operator
+import weakref
+from collections.abc import Iterator
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, overload
+
+from mqttstash import _display, _native, _values
+from mqttstash._calls import Op, blocking, twin
+from mqttstash._progress import Progress, ShowProgress
+from mqttstash.errors import NotFound
+from mqttstash.message import Message
+
+if TYPE_CHECKING:
+    import pandas
+    import polars
+    import pyarrow
+
+    from mqttstash.store import Store
+
+_STORED = tuple(Message.__annotations__)
+_ROWS_AT_ONCE = 512
+
+
+def optional_module(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        package = name.partition(".")[0]
+        raise ImportError(f"this needs {package}: pip install {package}") from error
+
+
+def export(
+    material: _native.Material, path: _values.PathLike, format: str | None, progress: ShowProgress
+) -> Op[int]:
+    target, bar = _values.path("path", path), Progress("exporting", progress)
+    format = format and _values.word("format", format, ["parquet", "jsonl", "csv"])
+    if bar.wanted:
+        bar.total = yield material.count(True)
+    return int((yield from bar.of(lambda counter: material.export(target, _values.to_json(format), counter))))
+
+
+class Messages:
+    """Rows in Arrow memory, usable any number of times.
+
+    pyarrow, polars, pandas and DuckDB take it directly. An index gives a `Message`, a slice gives
+    `Messages`, and a column's name gives its values as a list.
+    """
+
+    def __init__(self, table: _native.Table, status: str = "ok", store: Store | None = None) -> None:
+        self._table = table
+        # Weak, so that a result does not keep the file open. A replay asks it where messages came from.
+        self._store = weakref.ref(store) if store else lambda: None
+        self._index = {name: position for position, name in enumerate(table.names)}
+        self.status = status
+        """`"no_data"` if a Reader with `on_empty="abort"` found nothing, else `"ok"`."""
+
+    @property
+    def column_names(self) -> list[str]:
+        return self._table.names
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __iter__(self) -> Iterator[Message]:
+        for start in range(0, len(self), _ROWS_AT_ONCE):
+            for values in self._table.slice(start, start + _ROWS_AT_ONCE).tuples():
+                yield Message(self._index, values)
+
+    @overload
+    def __getitem__(self, key: int) -> Message: ...
+    @overload
+    def __getitem__(self, key: slice) -> Messages: ...
+    @overload
+    def __getitem__(self, key: str) -> list[Any]: ...
+    def __getitem__(self, key: int | slice | str) -> Message | Messages | list[Any]:
+        if isinstance(key, str):
+            if key not in self._index:
+                raise NotFound(f"no column named {key!r}; there are {', '.join(self._index)}")
+            return [row[0] for row in self._table.column(self._index[key]).tuples()]
+        if isinstance(key, slice):
+            rows = range(len(self))[key]
+            table = (
+                self._table.slice(rows.start, rows.stop) if rows.step == 1 else self._table.take(list(rows))
+            )
+            return type(self)(table, store=self._store())
+        if not -len(self) <= operator.index(key) < len(self):
+            raise IndexError(f"there is no row {key} in {_display.plural(len(self), 'row')}")
+        row = key % len(self)
+        return Message(self._index, self._table.slice(row, row + 1).tuples()[0])
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._table.arrow_stream()
+
+    def to_arrow(self) -> pyarrow.Table:
+        return optional_module("pyarrow").table(self)
+
+    def to_pandas(self) -> pandas.DataFrame:
+        optional_module("pandas")
+        return self.to_arrow().to_pandas()
+
+    def to_polars(self) -> polars.DataFrame:
+        return optional_module("polars").DataFrame(self)
+
+    @blocking
+    def export(
+        self, path: _values.PathLike, format: str | None = None, *, progress: ShowProgress = False
+    ) -> Op[int]:
+        """Writes these rows as `parquet`, `jsonl` or `csv`, by default as the path's suffix says."""
+        return (yield from export(_native.Material(self._table), path, format, progress))
+
+    export_async = twin(export)
+
+    @property
+    def _is_whole(self) -> bool:
+        return tuple(self._index)[: len(_STORED)] == _STORED
+
+    def _brief_names(self) -> list[str]:
+        """Of whole messages, the columns that a glance needs."""
+        names = self.column_names
+        return (
+            ["seq", "time", "topic", "payload", "qos", "retain", *names[len(_STORED) :]]
+            if self._is_whole
+            else names
+        )
+
+    def _preview(self) -> tuple[str, list[str], list[list[object]]]:
+        shown = list(self) if len(self) <= 12 else [*self[:5], *self[-5:]]
+        names = self._brief_names()[:14]
+        if self._is_whole:
+            usual = {"verdict": "accept", "direction": "received", "delivery": "live", "source_ip": None}
+            names[6:6] = [
+                name for name, value in usual.items() if any(row.get(name) != value for row in shown)
+            ]
+        rows: list[list[object]] = [[row[name] for name in names] for row in shown]
+        if len(shown) < len(self):
+            rows.insert(5, ["…"] * len(names))
+        title = _display.plural(len(self), "message" if self._is_whole else "row")
+        return title + ("" if self.status == "ok" else f" ({self.status})"), names, rows
+
+    def __repr__(self) -> str:
+        title, names, rows = self._preview()
+        return f"{title}\n{_display.text_table(names, rows, 60)}" if rows else title
+
+    def _repr_html_(self) -> str:
+        return _display.html_table(*self._preview())

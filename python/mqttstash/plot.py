@@ -1,0 +1,112 @@
+"""Plots, reduced in DuckDB to a few points per pixel."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
+
+from mqttstash import _values
+from mqttstash._calls import run, wait
+from mqttstash._display import cell
+from mqttstash.connection import settle
+from mqttstash.errors import NoData
+from mqttstash.messages import Messages, optional_module
+from mqttstash.reader import Reader
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_BUCKETS = 1000
+_RATE_BUCKETS = 200
+
+_EXTREMES = """
+    SELECT topic, arg_min(time, value) AS low_time, min(value) AS low,
+        arg_max(time, value) AS high_time, max(value) AS high
+    FROM (SELECT topic, time, mqtt_number(payload, $1) AS value FROM selected)
+    GROUP BY topic, (epoch_us(time) - $2) // $3 HAVING low IS NOT NULL ORDER BY topic, low_time"""
+
+
+def plot(reader: Reader, field: str | None, ax: Axes | None, max_topics: int) -> Axes:
+    def query(sql: str, *params: object, topics: list[str] | None = None) -> Messages:
+        selection = reader._json(topics, accepted=True)
+        return Messages(wait(reader.stash._source.aggregate(selection, sql, _values.parameters(params))))
+
+    pyplot = optional_module("matplotlib.pyplot")
+    run(settle())
+    spans = query(
+        "SELECT topic, epoch_us(min(time)) AS first, epoch_us(max(time)) AS last FROM selected"
+        " GROUP BY topic ORDER BY count(*) DESC, topic"
+    )
+    if not spans:
+        raise NoData(f"there is nothing to plot: no message in {reader.stash._title} matches the selection")
+    first, length = min(spans["first"]), max(spans["last"]) - min(spans["first"]) + 1
+    if field is None and reader._selection["topics"] is None:
+        width = max(1000, -(-length // _RATE_BUCKETS))
+        counts = query(
+            "SELECT (epoch_us(time) - $1) // $2 AS at, count(*) AS n FROM selected GROUP BY ALL", first, width
+        )
+        ax = ax or pyplot.subplots(figsize=(9, 3), layout="constrained")[1]
+        _draw_rate(ax, dict(zip(counts["at"], counts["n"], strict=True)), first, width)
+    else:
+        busiest = spans[:max_topics]["topic"] if len(spans) > max_topics else None
+        extremes = query(
+            _EXTREMES,
+            _values.optional_text("field", field) or "",
+            first,
+            -(-length // _BUCKETS),
+            topics=busiest,
+        )
+        if not extremes:
+            sample = cell(Messages(wait(reader.stash._source.read(reader._json(limit=1))))[0].payload)
+            what = (
+                f"the field {field!r}"
+                if field
+                else "the payloads; name a JSON field, as in plot(topic, 'a.b')"
+            )
+            raise NoData(f"there is no number in {what}. A payload looks like: {sample}")
+        ax = ax or pyplot.subplots(figsize=(9, 3.4), layout="constrained")[1]
+        _draw_values(ax, extremes, field or "value")
+        if busiest:
+            ax.set_title(f"the {max_topics} busiest of {len(spans):,} topics", loc="left", fontsize="medium")
+    _draw_time_axis(ax, reader._selection["tz"], _values.EPOCH + first * _values.MICROSECOND)
+    return ax
+
+
+def _draw_rate(ax: Axes, counts: dict[int, int], first: int, width: int) -> None:
+    buckets = range(max(counts) + 1)
+    edges: Any = [
+        _values.EPOCH + (first + bucket * width) * _values.MICROSECOND for bucket in range(len(buckets) + 1)
+    ]
+    rates = [counts.get(bucket, 0) * 1e6 / width for bucket in buckets]
+    ax.fill_between(edges, [*rates, rates[-1]], step="post", alpha=0.7, linewidth=0)
+    ax.set_ylabel("messages per second")
+    ax.set_ylim(bottom=0)
+
+
+def _draw_values(ax: Axes, extremes: Messages, label: str) -> None:
+    lines, labels = [], []
+    for topic, rows in groupby(extremes, lambda row: row.topic):
+        points = sorted({(row[f"{end}_time"], row[end]) for row in rows for end in ("low", "high")})
+        lines += ax.plot(*zip(*points, strict=True), linewidth=1, marker="." if len(points) < 50 else None)
+        labels.append(cell(topic, 48))
+    legend = ax.legend(
+        lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small"
+    )
+    # Topics are text, even between dollar signs.
+    for text in [*legend.get_texts(), ax.set_ylabel(cell(label))]:
+        text.set_parse_math(False)
+
+
+def _draw_time_axis(ax: Axes, tz: str | None, start: datetime) -> None:
+    dates = optional_module("matplotlib.dates")
+    zone: Any = optional_module("dateutil.tz").tzlocal()
+    if tz:
+        zone = datetime.fromisoformat(f"2000-01-01T00:00{tz}").tzinfo if tz[0] in "+-" else ZoneInfo(tz)
+    locator = dates.AutoDateLocator(tz=zone)
+    ax.xaxis.set_major_locator(locator)
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=zone))
+    ax.set_xlabel(f"time ({tz or start.astimezone().tzname()})")
+    ax.grid(alpha=0.3)
+    ax.spines[["top", "right"]].set_visible(False)

@@ -1,0 +1,117 @@
+"""What a replay and an import report."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from mqttstash import _display
+
+
+class Lateness(NamedTuple):
+    """How long after their deadlines messages were handed on, in seconds."""
+
+    median: float
+    p99: float
+    max: float
+
+
+@dataclass(frozen=True, repr=False)
+class ReplayReport:
+    """What became of a replay's messages."""
+
+    sent: int
+    acknowledged: int
+    """By the broker, so only at QoS 1 and 2."""
+    refused: int
+    """By the broker or its announced limits."""
+    left_out: int
+    """Not for publishing, such as `$SYS` topics."""
+    changed: int
+    """Changes to fit the target, such as a retain flag cleared or properties dropped."""
+    unconfirmed: int
+    """Sent, but the connection ended or the replay stopped before the broker confirmed them."""
+    resent: int
+    """Sent again after a reconnect, so possibly delivered twice."""
+    reasons: dict[str, int]
+    """Why messages were refused, left out or changed."""
+    lateness: Lateness
+    last_seq: int | None
+    """Of the last message sent: `after=` resumes from there."""
+    stopped: bool
+    seconds: float
+
+    @classmethod
+    def _parse(cls, text: str, seconds: float) -> Self:
+        raw = json.loads(text)
+        kinds = ("refused", "left_out", "changed")
+        return cls(
+            **{
+                name: raw[name]
+                for name in ("sent", "acknowledged", "unconfirmed", "resent", "last_seq", "stopped")
+            },
+            refused=sum(raw["refused"].values()),
+            left_out=sum(raw["left_out"].values()),
+            changed=sum(raw["changed"].values()),
+            reasons={
+                f"{kind.replace('_', ' ')}: {why}": count
+                for kind in kinds
+                for why, count in raw[kind].items()
+            },
+            lateness=Lateness(*raw["lateness"]),
+            seconds=seconds,
+        )
+
+    @property
+    def ok(self) -> bool:
+        """Whether it ran to the end and every message was delivered."""
+        return not (self.refused or self.left_out or self.unconfirmed or self.stopped)
+
+    def _facts(self) -> dict[str, object]:
+        rare = ("refused", "left_out", "changed", "unconfirmed", "resent")
+        facts: dict[str, object] = {"sent": self.sent, "acknowledged": self.acknowledged}
+        facts |= {name.replace("_", " "): getattr(self, name) for name in rare if getattr(self, name)}
+        return facts | (
+            {"99% late by under": f"{self.lateness.p99 * 1000:.2f} ms"} if self.lateness.max else {}
+        )
+
+    def _title(self) -> str:
+        if self.stopped:
+            return f"Replay stopped after seq {self.last_seq or 0}"
+        return f"Replay of {self.seconds:.2f} s"
+
+    def __repr__(self) -> str:
+        facts = ", ".join(
+            f"{name} {value:,}" if isinstance(value, int) else f"{name} {value}"
+            for name, value in self._facts().items()
+        )
+        return "\n".join(
+            [
+                f"{self._title()}: {facts}",
+                *(f"  {count:,} {_display.safe(why)}" for why, count in self.reasons.items()),
+            ]
+        )
+
+    def _repr_html_(self) -> str:
+        reasons = _display.html_table(
+            "", ["messages", "why"], [[count, why] for why, count in self.reasons.items()]
+        )
+        return _display.html_facts(self._title(), self._facts()) + reasons
+
+
+@dataclass(frozen=True)
+class ImportReport:
+    """What `import_file` did."""
+
+    messages: int
+    format: str | None
+    """None for an empty file."""
+    truncated: list[int]
+    """The lines that `on_truncated="skip"` left out."""
+
+    def _repr_html_(self) -> str:
+        return _display.html_facts(
+            "Import",
+            {"messages": self.messages, "format": self.format, "truncated lines": self.truncated or None},
+        )

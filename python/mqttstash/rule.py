@@ -1,0 +1,81 @@
+"""One link of the rule chain."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, asdict, dataclass
+from typing import TYPE_CHECKING
+
+from mqttstash import _native, _values
+from mqttstash.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+
+    from mqttstash.stash import Stash
+
+
+@dataclass(frozen=True, repr=False)
+class Rule:
+    """Rules run on each message, lowest priority number first, and ties in list order.
+
+    A matching rule stashes the message if it names a stash, and then acts. The default verdict is accept.
+
+    Args:
+        topic: An MQTT filter.
+        stash: The stash, or its name. One that is missing is created.
+        action: `continue` leaves the decision to later rules; `accept` and `deny` end the chain.
+        when: `accepted` or `denied`: stash by the final verdict, wherever the rule stands.
+        client_id: Only from this publisher. Like `username` and `source_ip`, only on a Broker.
+        source_ip: An address, or a network such as `10.0.0.0/8`.
+    """
+
+    topic: str
+    _: KW_ONLY
+    stash: str | Stash | None = None
+    action: str = "continue"
+    priority: int = 100
+    when: str | None = None
+    client_id: str | None = None
+    username: str | None = None
+    source_ip: str | IPv4Address | IPv4Network | IPv6Address | IPv6Network | None = None
+    label: str | None = None
+    enabled: bool = True
+
+    def __post_init__(self) -> None:
+        checked = {
+            "topic": _values.text("a rule's topic", self.topic),
+            "stash": _values.optional_text("stash", getattr(self.stash, "name", self.stash)),
+            "action": _values.word("action", self.action, ["continue", "accept", "deny"]),
+            "priority": _values.integer("priority", self.priority, -(2**31), 2**31),
+            "when": None if self.when is None else _values.word("when", self.when, ["accepted", "denied"]),
+            "source_ip": None if self.source_ip is None else str(self.source_ip),
+            "enabled": _values.flag("enabled", self.enabled),
+            **{
+                name: _values.optional_text(name, getattr(self, name))
+                for name in ("client_id", "username", "label")
+            },
+        }
+        _native.check("rule", _values.to_json(checked))
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+    def __repr__(self) -> str:
+        given = [
+            f"{name}={value!r}" for name, value in asdict(self).items() if value != getattr(Rule, name, value)
+        ]
+        return f"Rule({', '.join([repr(self.topic), *given])})"
+
+
+def as_rules(rules: Rule | Iterable[Rule]) -> tuple[Rule, ...]:
+    listed = tuple(rules) if isinstance(rules, Iterable) and not isinstance(rules, str) else (rules,)
+    for rule in listed:
+        if not isinstance(rule, Rule):
+            raise InvalidInput(
+                f"rules takes Rule objects, like Rule('plant/#', stash='plant'), not {_values.shown(rule)}"
+            )
+    return tuple(rule for rule in listed if isinstance(rule, Rule))
+
+
+def rules_json(rules: Iterable[Rule]) -> str:
+    return _values.to_json([vars(rule) for rule in rules])

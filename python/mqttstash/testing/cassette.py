@@ -1,0 +1,209 @@
+"""A test's traffic, kept in a JSON Lines file beside it."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import json
+import os
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from mqttstash import _native, _values
+from mqttstash._calls import Op, blocking, steps, twin
+from mqttstash.broker import Broker
+from mqttstash.client import Properties
+from mqttstash.errors import InvalidInput, MissingFile
+from mqttstash.messages import Messages
+from mqttstash.stash import Stash
+from mqttstash.store import Store
+from mqttstash.testing.external import ExternalBroker
+
+Line: TypeAlias = dict[str, Any]
+Redact: TypeAlias = Callable[[Line], Line | None]
+
+# Ports, client ids and clock times would differ in every recording.
+_KEPT = ("topic", "payload", "qos", "retain", *Properties.__annotations__)
+
+
+class Cassette:
+    """The `mqtt_cassette` fixture. Topics are kept without the test's prefix."""
+
+    def __init__(
+        self,
+        path: Path,
+        mode: str,
+        broker: Broker | ExternalBroker,
+        stash: Stash,
+        *,
+        prefix: str,
+        redact: Redact,
+        may_play: bool,
+        timeout: float,
+    ) -> None:
+        self.path = path
+        self.recording = mode == "rewrite" or (mode == "once" and not path.exists())
+        """Whether this run's traffic becomes the cassette, if the test passes."""
+        self._broker, self._stash, self._prefix = broker, stash, prefix
+        self._redact, self._may_play, self._timeout = redact, may_play, timeout
+
+    def _recorded(self, topic: str | Iterable[str] | None) -> list[Line]:
+        if not self.path.exists():
+            raise MissingFile(f"there is no cassette {self.path}; record it with --mqtt-record=once")
+        lines = []
+        for number, text in enumerate(self.path.read_bytes().splitlines(), 1):
+            try:
+                lines += _on(topic, [json.loads(text)], self._prefix) if text.strip() else []
+            except (ValueError, KeyError, TypeError) as error:
+                raise InvalidInput(f"{self.path}, line {number}, is not a message: {error}") from None
+        return lines
+
+    def _lines(self, traffic: Messages) -> list[Line]:
+        lines, times = [], traffic["time"]
+        for text, moment in zip(traffic._table.text("jsonl", False).splitlines(), times, strict=True):
+            line = {
+                name: value
+                for name, value in json.loads(text).items()
+                if name.removesuffix("_base64") in _KEPT
+            }
+            line |= {
+                name: line[name].removeprefix(self._prefix)
+                for name in ("topic", "response_topic")
+                if name in line
+            }
+            if (redacted := self._redact(line)) is not None:
+                lines.append(redacted | {"offset": round((moment - times[0]).total_seconds(), 3)})
+        return lines
+
+    @blocking
+    def play(
+        self,
+        topic: str | Iterable[str] | None = None,
+        *,
+        speed: float | None = None,
+        timeout: _values.Duration | None = None,
+    ) -> Op[int]:
+        """Publishes the recorded messages, flat out unless given a speed, and returns their number.
+
+        It first waits until the code under test has subscribed: with `topic`, to every topic that is
+        played, and without, to one of them. While a first recording is made, it plays nothing.
+        """
+        if self.recording and not (self.path.exists() and self._may_play):
+            return 0
+        if not self._may_play:
+            raise InvalidInput(
+                "a cassette plays into the broker of --mqtt-url only with --mqtt-play-external"
+            )
+        if not (lines := self._recorded(topic)):
+            raise InvalidInput(
+                f"{self.path} has no message{'' if topic is None else f' on {topic!r}'} to play"
+            )
+        for line in lines:
+            line |= {name: self._prefix + line[name] for name in ("topic", "response_topic") if name in line}
+            line["time"] = f"{line.pop('offset', 0):.3f}"
+        if isinstance(self._broker, Broker):
+            topics = sorted({line["topic"] for line in lines})
+            for awaited in [topics] if topic is None else topics:
+                yield from steps(self._broker.wait_for_subscription)(
+                    awaited, self._timeout if timeout is None else timeout
+                )
+        with Store() as store:
+            tape, text = store.stash("cassette"), "\n".join(map(json.dumps, lines)).encode()
+            yield store._core.take_in(
+                tape.name, text, _values.to_json({"time_format": "s"}), _native.Counter()
+            )
+            report = yield from steps(tape.replay)(self._broker.url, speed=speed, retain=True, progress=False)
+        if not report.ok:
+            raise AssertionError(f"The cassette was not delivered. {report!r}")
+        return report.sent
+
+    play_async = twin(play)
+
+    @blocking
+    def assert_matches(
+        self,
+        topic: str | Iterable[str] | None = None,
+        *,
+        ignore: str | Iterable[str] = (),
+        timeout: _values.Duration | None = None,
+    ) -> Op[None]:
+        """Waits for as many messages on `topic` as were recorded, and compares each topic's payloads.
+
+        JSON is compared by value, without the `ignore` fields, such as `"ts"` or `"meta.id"`.
+        While recording it compares nothing, and waits for the traffic to fall quiet instead.
+        """
+        seconds, ignored = (
+            _values.seconds("timeout", self._timeout if timeout is None else timeout),
+            _values.texts("ignore", ignore),
+        )
+        recorded = None if self.recording else self._recorded(topic)
+        deadline = time.monotonic() + seconds
+        while True:
+            traffic = yield from steps(self._stash.read)()
+            actual = _on(topic, self._lines(traffic), self._prefix)
+            patience = min(deadline - time.monotonic(), 0.5 if recorded is None and actual else seconds)
+            if recorded is not None and len(actual) >= len(recorded):
+                break
+            follow = self._stash.follow(after=traffic[-1].seq if traffic else 0, verdict="any")
+            if patience <= 0 or not (yield from follow._next(time.monotonic() + patience)):
+                break
+        if recorded is not None:
+            expected, found = _comparable(recorded, ignored), _comparable(actual, ignored)
+            if expected != found:
+                difference = list(difflib.unified_diff(expected, found, "recorded", "this run", lineterm=""))
+                raise AssertionError(
+                    "\n".join([f"The traffic differs from {self.path.name}:", *difference[:60]])
+                )
+
+    assert_matches_async = twin(assert_matches)
+
+    def _save(self) -> None:
+        """Replaces the file in one step, so that a failure leaves the old one."""
+        self._broker.flush()
+        text = "".join(
+            json.dumps(line, ensure_ascii=False) + "\n" for line in self._lines(self._stash.read())
+        )
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        new = self.path.with_name(f".{self.path.name}.{os.getpid()}")
+        try:
+            new.write_bytes(text.encode())
+            new.replace(self.path)
+        finally:
+            new.unlink(missing_ok=True)
+
+
+def _on(topic: str | Iterable[str] | None, lines: list[Line], prefix: str) -> list[Line]:
+    filters = None if topic is None else [text.removeprefix(prefix) for text in _values.texts("topic", topic)]
+    return [
+        line
+        for line in lines
+        if line["topic"]
+        and (filters is None or any(_native.topic_matches(text, line["topic"]) for text in filters))
+    ]
+
+
+def _comparable(lines: list[Line], ignored: list[str]) -> list[str]:
+    """Sorted by topic only, because MQTT keeps no order between publishers."""
+
+    def payload(line: Line) -> str:
+        with contextlib.suppress(KeyError, ValueError):
+            return json.dumps(
+                _without(json.loads(line["payload"]), ignored), sort_keys=True, ensure_ascii=False
+            )
+        return repr(line.get("payload", line.get("payload_base64")))
+
+    return [f"{line['topic']} {payload(line)}" for line in sorted(lines, key=lambda line: line["topic"])]
+
+
+def _without(value: Any, paths: list[str]) -> Any:
+    if isinstance(value, list):
+        return [_without(item, paths) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: _without(item, [path.removeprefix(f"{key}.") for path in paths if path.startswith(f"{key}.")])
+        for key, item in value.items()
+        if key not in paths
+    }

@@ -1,0 +1,183 @@
+"""Assertions that wait."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from mqttstash import _native, _values
+from mqttstash._calls import Op, blocking, steps, twin
+from mqttstash._display import cell
+from mqttstash.client import as_bytes
+from mqttstash.errors import InvalidInput
+from mqttstash.message import Message
+from mqttstash.selection import Filters
+from mqttstash.stash import Stash
+
+
+def _holds(actual: Any, wanted: Any) -> bool:
+    """Whether `actual` has at least what `wanted` has. `True` is not `1`."""
+    if isinstance(wanted, Mapping):
+        return isinstance(actual, dict) and all(
+            key in actual and _holds(actual[key], value) for key, value in wanted.items()
+        )
+    if isinstance(wanted, list | tuple):
+        return isinstance(actual, list) and len(actual) == len(wanted) and all(map(_holds, actual, wanted))
+    if callable(wanted):
+        return bool(wanted(actual))
+    return not (
+        isinstance(wanted, int | float) and isinstance(wanted, bool) != isinstance(actual, bool)
+    ) and bool(wanted == actual)
+
+
+@dataclass(frozen=True, repr=False)
+class Pattern:
+    """What a message must be like.
+
+    Args:
+        topic: An MQTT filter.
+        payload: The whole payload.
+        json: Fields that its JSON must have, among others. A value may be a function that tests it.
+        include: As in `Reader`, like `exclude`.
+    """
+
+    topic: str | None = None
+    payload: str | bytes | None = None
+    _: KW_ONLY
+    json: Any = None
+    include: Filters = ()
+    exclude: Filters = ()
+
+    def _fits(self, message: Message) -> bool:
+        if self.payload is not None and message.payload != as_bytes("payload", self.payload):
+            return False
+        try:
+            return self.json is None or _holds(message.json(), self.json)
+        except InvalidInput:
+            return False
+
+    def _likeness(self, message: Message) -> float:
+        def ratio(one: str, other: str) -> float:
+            return difflib.SequenceMatcher(None, one[:200], other[:200]).ratio()
+
+        on_topic = self.topic is None or _native.topic_matches(self.topic, message.topic)
+        wanted = cell(self.payload, 200) if self.json is None else json.dumps(self.json, default=repr)
+        return 2 * (1.5 if on_topic else ratio(self.topic or "", message.topic)) + ratio(
+            wanted, cell(message.payload, 200)
+        )
+
+    def __repr__(self) -> str:
+        return (
+            ", ".join(
+                f"{name}={_values.shown(value)}"
+                for name, value in vars(self).items()
+                if value not in (None, ())
+            )
+            or "anything"
+        )
+
+
+def _line(message: Message) -> str:
+    return f"  #{message.seq} {cell(message.topic, 200)} {cell(message.payload, 200)}"
+
+
+class Expect:
+    """Assertions on a stash's traffic. Each looks at all of it, or at what came `after` a `seq`."""
+
+    def __init__(self, stash: Stash, timeout: _values.Duration = 5) -> None:
+        self.stash, self.timeout = stash, timeout
+
+    def _find(self, pattern: Pattern, after: int, deadline: float) -> Op[Message | None]:
+        follow = self.stash.follow(
+            pattern.topic, after=after, include=pattern.include, exclude=pattern.exclude
+        )
+        end = 0
+        while message := (yield from follow._next(deadline)):
+            if pattern._fits(message):
+                return message
+            # A stream of other messages must not keep us past the deadline.
+            if time.monotonic() > deadline and message.seq >= (end := end or self.stash.last_seq):
+                break
+        return None
+
+    def _missing(self, pattern: Pattern, after: int, what: str) -> Op[AssertionError]:
+        arrived = yield from steps(self.stash.read)(after=after, newest_first=True, limit=1000)
+        nearest = sorted(arrived, key=pattern._likeness, reverse=True)[:5]
+        instead = (
+            "\n".join(["The nearest that arrived:", *map(_line, nearest)]) if nearest else "Nothing arrived."
+        )
+        return AssertionError(f"{what}: {pattern!r}\n{instead}")
+
+    @blocking
+    def message(
+        self,
+        topic: str | None = None,
+        payload: str | bytes | None = None,
+        *,
+        json: Any = None,
+        include: Filters = (),
+        exclude: Filters = (),
+        after: int = 0,
+        timeout: _values.Duration | None = None,
+    ) -> Op[Message]:
+        """Returns the first message like this, once there is one. See `Pattern`."""
+        pattern = Pattern(topic, payload, json=json, include=include, exclude=exclude)
+        return (yield from steps(self.in_order)(pattern, after=after, timeout=timeout))[0]
+
+    message_async = twin(message)
+
+    @blocking
+    def in_order(
+        self,
+        *patterns: Pattern | str | tuple[str, Any],
+        after: int = 0,
+        timeout: _values.Duration | None = None,
+    ) -> Op[list[Message]]:
+        """Returns messages like these in this order; others may come between them.
+
+        Each is a Pattern, a topic, `(topic, payload)` or `(topic, {JSON fields})`.
+        """
+        seconds = _values.seconds("timeout", self.timeout if timeout is None else timeout)
+        deadline, found = time.monotonic() + seconds, list[Message]()
+        for number, pattern in enumerate(map(_as_pattern, patterns), 1):
+            start = found[-1].seq if found else after
+            if not (message := (yield from self._find(pattern, start, deadline))):
+                which = f" for number {number} of {len(patterns)}" if len(patterns) > 1 else ""
+                what = f"No message{which}{f' after #{start}' if start else ''} within {seconds:g} s like"
+                raise (yield from self._missing(pattern, after, what))
+            found.append(message)
+        return found
+
+    in_order_async = twin(in_order)
+
+    @blocking
+    def none(
+        self,
+        topic: str | None = None,
+        payload: str | bytes | None = None,
+        *,
+        json: Any = None,
+        include: Filters = (),
+        exclude: Filters = (),
+        after: int = 0,
+        within: _values.Duration = 0.2,
+    ) -> Op[None]:
+        """Fails if there is a message like this, or one comes within the time."""
+        pattern = Pattern(topic, payload, json=json, include=include, exclude=exclude)
+        message = yield from self._find(pattern, after, time.monotonic() + _values.seconds("within", within))
+        if message:
+            raise AssertionError(
+                f"Expected no message like: {pattern!r}\nBut this arrived:\n{_line(message)}"
+            )
+
+    none_async = twin(none)
+
+
+def _as_pattern(given: Pattern | str | tuple[str, Any]) -> Pattern:
+    if isinstance(given, tuple):
+        return Pattern(*given) if isinstance(given[1], str | bytes) else Pattern(given[0], json=given[1])
+    return Pattern(given) if isinstance(given, str) else given

@@ -1,0 +1,32 @@
+"""The `mqtt_broker` of `--mqtt-url`."""
+
+from __future__ import annotations
+
+from urllib.parse import urlsplit
+
+from mqttstash.client import Client
+from mqttstash.rule import Rule
+from mqttstash.stash import Stash
+
+
+class ExternalBroker:
+    """Someone else's broker, whose traffic under `prefix` a clean session stashes."""
+
+    def __init__(self, url: str, stash: Stash, prefix: str) -> None:
+        self.url = url
+        self._client = Client(
+            url, store=stash.store, rules=[Rule(f"{prefix}#", stash=stash)], persistent=False
+        )
+        address = urlsplit(self._client.url)
+        self.host, self.port = address.hostname, address.port
+        # What earlier tests left retained is not this test's traffic.
+        stash.delete(all=True)
+
+    def flush(self) -> None:
+        self._client.flush()
+
+    def close(self) -> None:
+        self._client.close()
+
+    def __repr__(self) -> str:
+        return f"<ExternalBroker {self._client.url}>"

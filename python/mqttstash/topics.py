@@ -1,0 +1,78 @@
+"""The topics of a stash, as a table and as a tree."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from mqttstash._display import CODE, MUTED, escaped, plural
+from mqttstash.message import Message
+from mqttstash.messages import Messages
+
+_MOST_LINES = 1500
+_MOST_CHILDREN = 100
+_DEEPEST = 24
+_INDENT = "margin-left:.3em;padding-left:.8em;border-left:1px solid #8884"
+
+
+@dataclass
+class _Node:
+    name: str
+    messages: int = 0
+    topics: int = 0
+    row: Message | None = None
+    children: dict[str, _Node] = field(default_factory=dict)
+    shown: int = 0
+    """How many of the children are drawn."""
+
+
+class Topics(Messages):
+    """A row per topic. A notebook shows it as a collapsible tree."""
+
+    def _tree(self) -> _Node:
+        root = _Node("")
+        for row in self:
+            node = root
+            for level in row.topic.split("/", _DEEPEST):
+                node = node.children.get(level) or node.children.setdefault(level, _Node(level))
+                node.messages += row["count"]
+                node.topics += 1
+            node.row = row
+        # Breadth first, so that the limit cuts detail and not whole branches.
+        left, queue = _MOST_LINES, deque([root])
+        while queue and left:
+            node = queue.popleft()
+            node.shown = min(len(node.children), _MOST_CHILDREN, left)
+            left -= node.shown
+            queue.extend(list(node.children.values())[: node.shown])
+        return root
+
+    def _repr_html_(self) -> str:
+        root = self._tree()
+        total = sum(child.messages for child in root.children.values())
+        title = f"{plural(len(self), 'topic')}, {plural(total, 'message')}"
+        return f'<div style="line-height:1.6"><b>{title}</b>{_children(root, len(self) <= 30)}</div>'
+
+
+def _children(node: _Node, opened: bool) -> str:
+    drawn = [
+        _branch(child, opened or len(node.children) == 1 == len(child.children))
+        for child in list(node.children.values())[: node.shown]
+    ]
+    if node.shown < len(node.children):
+        drawn.append(f'<div style="{MUTED}">… {len(node.children) - node.shown:,} more</div>')
+    return "".join(drawn)
+
+
+def _branch(node: _Node, opened: bool) -> str:
+    name = escaped(node.name, 60) if node.name else "<i>(empty)</i>"
+    counts = plural(node.messages, "message") + (
+        f" on {plural(node.topics, 'topic')}" if node.children else ""
+    )
+    value = f' <span style="{CODE}">{escaped(node.row["last_payload"], 70)}</span>' if node.row else ""
+    line = f'<b>{name}</b> <span style="{MUTED};margin:0 .5em">{counts}</span>{value}'
+    if not node.children:
+        return f'<div style="margin-left:1em">{line}</div>'
+    summary = f'<summary style="cursor:pointer;display:list-item">{line}</summary>'
+    inner = f'<div style="{_INDENT}">{_children(node, opened)}</div>'
+    return f"<details{' open' if opened else ''}>{summary}{inner}</details>"
