@@ -92,6 +92,7 @@ impl Gate {
         let register = context.extends.hook_mgr().register();
         for kind in [
             Type::ClientAuthenticate,
+            Type::ClientDisconnected,
             Type::ClientSubscribe,
             Type::ClientUnsubscribe,
             Type::SessionSubscribed,
@@ -165,6 +166,12 @@ impl Gate {
         }
     }
 
+    fn refuse(&self, cause: &str) {
+        let mut intake = self.intake.lock();
+        intake.counts.received += 1;
+        intake.count_drop(cause);
+    }
+
     fn publisher(&self, id: &Id) -> Arc<Publisher> {
         let mut last = self.last_publisher.lock();
         last.take_if(|(known, _)| !std::ptr::eq(&**known, &**id));
@@ -182,9 +189,7 @@ impl Gate {
         self.seen.fetch_add(1, Ordering::Relaxed);
         let message = message(publish);
         if let Some((code, cause)) = self.breach(id, &message) {
-            let mut intake = self.intake.lock();
-            intake.counts.received += 1;
-            intake.count_drop(cause);
+            self.refuse(cause);
             return PublishResult::reason_code(code, Some(cause.into()), false);
         }
         let awaited = message.qos > 0;
@@ -253,6 +258,9 @@ impl Gate {
             Parameter::SessionTerminated(session, _) => {
                 self.subscriptions
                     .send_modify(|all| all.retain(|(client_id, _)| *client_id != session.id.client_id));
+            }
+            Parameter::ClientDisconnected(_, reason) if reason.to_string().contains("Max size exceeded") => {
+                self.refuse("the packet is over max_packet_size");
             }
             // Our own refusals are counted already.
             Parameter::MessageDropped(.., Reason::PublishResult(_)) => {}

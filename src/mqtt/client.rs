@@ -23,7 +23,7 @@ use crate::intake::{Intake, Routes, Stats};
 use crate::message::{Message, Verdict};
 use crate::rules::Rule;
 use crate::runtime::{blocking, runtime};
-use crate::store::Store;
+use crate::store::{Store, held};
 
 /// How long we wait for what the broker has already sent, and for a backlog or snapshot to end.
 const FENCE: Duration = Duration::from_secs(1);
@@ -79,7 +79,7 @@ impl Client {
         });
         let client_id = options.client_id.clone().or(stable).unwrap_or_else(random_id);
         let session_key = persistent.then(|| format!("{client_id}/{name}"));
-        let session = Session::new(options.qos, Default::default(), "", 0, Instant::now());
+        let session = Session::new(options.qos, Default::default(), Default::default(), 0, Instant::now());
         let (wanted, intake) = (filters(&routes, options), Intake::new(&name, routes));
         let mut state = State {
             session,
@@ -117,9 +117,9 @@ impl Client {
         {
             let mut state = state.lock();
             let wanted = state.session.subscriptions.want(BTreeSet::new());
-            let (first_id, held) = (Uuid::new_v4().as_u128() as u16, held.unwrap_or_default());
+            let (first_id, held) = (Uuid::new_v4().as_u128() as u16, held::parse(held.as_deref()));
             state.session =
-                Session::new(dialer.options.qos, known.unwrap_or_default(), &held, first_id, Instant::now());
+                Session::new(dialer.options.qos, known.unwrap_or_default(), held, first_id, Instant::now());
             state.session.subscriptions.want(wanted);
             state.ended = None;
         }

@@ -9,53 +9,40 @@ use foldhash::HashMap;
 use super::wire::{Ack, TOPIC_ALIASES, Wire};
 use crate::error::{Result, bail};
 use crate::message::Message;
-use crate::store::Ticket;
+use crate::store::{Ticket, held};
 
 /// The QoS 2 packet ids whose messages are stashed and not yet released.
 pub struct Held {
-    bits: Vec<u64>,
-    changed: bool,
+    checksums: held::Held,
+    changes: held::Changes,
 }
 
 impl Held {
-    /// Reads what `take_change` wrote: ranges such as `1-20,25-25`.
-    pub fn parse(text: &str) -> Self {
-        let mut held = Self { bits: vec![0; 1024], changed: false };
-        let bounds = |range: &str| {
-            range.split_once('-').and_then(|(first, last)| Some(first.parse().ok()?..=last.parse().ok()?))
-        };
-        text.split(',').filter_map(bounds).flatten().for_each(|id| _ = held.set(id, true));
-        Self { changed: false, ..held }
+    pub fn new(checksums: held::Held) -> Self {
+        Self { checksums, changes: held::Changes::new() }
     }
 
-    /// Returns whether `id` was held.
-    fn set(&mut self, id: u16, held: bool) -> bool {
-        let (word, bit) = (&mut self.bits[usize::from(id / 64)], 1 << (id % 64));
-        let was = *word & bit != 0;
-        *word = if held { *word | bit } else { *word & !bit };
-        self.changed |= was != held;
-        was
+    /// Says whether the message is new. The DUP flag cannot tell: Mosquitto forgets it over a restart.
+    /// Nor can the id alone: a broker that is restored from an older state uses held ids again.
+    fn take(&mut self, id: u16, message: &Message) -> bool {
+        let mut checksum = crc32fast::Hasher::new();
+        checksum.update(message.topic.as_bytes());
+        checksum.update(&message.payload);
+        let checksum = checksum.finalize();
+        self.changes.insert(id, Some(checksum));
+        self.checksums.insert(id, checksum) != Some(checksum)
+    }
+
+    fn release(&mut self, id: u16) {
+        self.changes.extend(self.checksums.remove(&id).map(|_| (id, None)));
     }
 
     pub fn clear(&mut self) {
-        self.changed |= self.bits.iter().any(|word| *word != 0);
-        self.bits.fill(0);
+        self.changes.extend(std::mem::take(&mut self.checksums).into_keys().map(|id| (id, None)));
     }
 
-    pub fn take_change(&mut self) -> Option<String> {
-        if !std::mem::take(&mut self.changed) {
-            return None;
-        }
-        let mut ranges: Vec<(usize, usize)> = Vec::new();
-        for (index, word) in self.bits.iter().enumerate().filter(|(_, word)| **word != 0) {
-            for id in (0..64).filter(|bit| word >> bit & 1 == 1).map(|bit| index * 64 + bit) {
-                match ranges.last_mut() {
-                    Some((_, last)) if *last + 1 == id => *last = id,
-                    _ => ranges.push((id, id)),
-                }
-            }
-        }
-        Some(ranges.iter().map(|(first, last)| format!("{first}-{last}")).collect::<Vec<_>>().join(","))
+    pub fn take_changes(&mut self) -> Option<held::Changes> {
+        Some(std::mem::take(&mut self.changes)).filter(|changes| !changes.is_empty())
     }
 }
 
@@ -94,13 +81,12 @@ impl Inbox {
             1 => Wire::ack(&mut self.unsealed, Ack::Acknowledge, id),
             _ => Wire::ack(&mut self.unsealed, Ack::Receive, id),
         }
-        // A broker restored from an older state may use a held id again, but then without DUP.
-        !(message.qos == 2 && held.set(id, true) && message.dup)
+        message.qos < 2 || held.take(id, message)
     }
 
     /// The release commits before PUBCOMP, or a reused id would pass for a duplicate after a crash.
     pub fn release(&mut self, id: u16, held: &mut Held) {
-        held.set(id, false);
+        held.release(id);
         Wire::ack(&mut self.unsealed, Ack::Complete, id);
     }
 

@@ -9,7 +9,7 @@ use super::subscriptions::{Filters, Phase, Subscriptions};
 use super::wire::{Ack, Limits, Packet, Protocol, Wire};
 use crate::error::{Error, Result, bail};
 use crate::message::{Delivery, Message};
-use crate::store::Ticket;
+use crate::store::{Ticket, held};
 
 /// How often a replay's QoS 0 messages are confirmed by a ping.
 const CONFIRM: Duration = Duration::from_millis(100);
@@ -21,7 +21,7 @@ pub enum Output {
     /// A second copy, a QoS 2 resend or our own echo.
     Repeated,
     Published(Message),
-    Held(String),
+    Held(held::Changes),
     Subscriptions(Filters),
 }
 
@@ -43,14 +43,14 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(qos: u8, known: Filters, held: &str, first_id: u16, now: Instant) -> Self {
+    pub fn new(qos: u8, known: Filters, held: held::Held, first_id: u16, now: Instant) -> Self {
         Self {
             wire: Wire::new(Limits::new(Protocol::V5)),
             outbox: Outbox::new(first_id),
             subscriptions: Subscriptions::new(qos, known),
             inbox: Inbox::default(),
             leaving: false,
-            held: Held::parse(held),
+            held: Held::new(held),
             echoes: Echoes::default(),
             overlapping: false,
             pings: 0,
@@ -82,7 +82,7 @@ impl Session {
 
     /// The broker's session is gone, and with it all that we kept of it.
     pub fn forget(&mut self, sink: Sink) {
-        sink(Output::Held(String::new()));
+        self.held.clear();
         sink(Output::Subscriptions(Filters::new()));
     }
 
@@ -157,7 +157,7 @@ impl Session {
 
     /// Hands over the state that must commit with the rows.
     pub fn save(&mut self, sink: Sink) {
-        self.held.take_change().into_iter().for_each(|held| sink(Output::Held(held)));
+        self.held.take_changes().into_iter().for_each(|held| sink(Output::Held(held)));
         self.subscriptions
             .take_change()
             .into_iter()
@@ -196,7 +196,7 @@ mod tests {
     const PUBREC_7: &[u8] = &[0x50, 2, 0, 7];
     const PUBCOMP_7: &[u8] = &[0x70, 2, 0, 7];
 
-    fn session(held: &str, resumed: bool) -> Session {
+    fn session(held: held::Held, resumed: bool) -> Session {
         let mut session = Session::new(2, Filters::new(), held, 1, Instant::now());
         session.connected(resumed, Limits::new(Protocol::V5), Instant::now());
         session.subscriptions.phase = Phase::Live;
@@ -204,8 +204,8 @@ mod tests {
         session
     }
 
-    fn publish(dup: bool) -> Packet {
-        let message = Message { topic: "a".into(), qos: 2, dup, ..Message::default() };
+    fn publish(topic: &str) -> Packet {
+        let message = Message { topic: topic.into(), qos: 2, ..Message::default() };
         Packet::Publish { message, id: 7, alias: None, subscription: 0 }
     }
 
@@ -224,26 +224,27 @@ mod tests {
 
     #[test]
     fn each_qos_2_answer_waits_for_its_commit() {
-        let session = &mut session("", false);
+        let session = &mut session([].into(), false);
         assert!(
-            matches!(&feed(session, publish(false), 1)[..], [Output::Arrived(..), Output::Held(ids)] if ids == "7-7")
+            matches!(&feed(session, publish("a"), 1)[..], [Output::Arrived(..), Output::Held(ids)] if ids[&7].is_some())
         );
         assert_eq!((sent(session, 0), sent(session, 1)), (vec![], PUBREC_7.to_vec()));
-        assert_eq!(feed(session, Packet::Ack(Ack::Release, 7, None), 2), [Output::Held(String::new())]);
+        assert_eq!(feed(session, Packet::Ack(Ack::Release, 7, None), 2), [Output::Held([(7, None)].into())]);
         assert_eq!((sent(session, 1), sent(session, 2)), (vec![], PUBCOMP_7.to_vec()));
     }
 
     #[test]
     fn a_resend_after_a_restart_is_recognised_unless_the_session_was_lost() {
-        assert_eq!(feed(&mut session("5-9", true), publish(true), 1), [Output::Repeated]);
-        assert!(matches!(feed(&mut session("5-9", false), publish(true), 1)[0], Output::Arrived(..)));
-        assert!(matches!(feed(&mut session("5-9", true), publish(false), 1)[0], Output::Arrived(..)));
+        let held = || [(7, crc32fast::hash(b"a"))].into();
+        assert_eq!(feed(&mut session(held(), true), publish("a"), 1)[0], Output::Repeated);
+        assert!(matches!(feed(&mut session(held(), false), publish("a"), 1)[0], Output::Arrived(..)));
+        assert!(matches!(feed(&mut session(held(), true), publish("other"), 1)[0], Output::Arrived(..)));
     }
 
     #[test]
     fn no_acknowledgement_outlives_its_connection() {
-        let session = &mut session("", false);
-        feed(session, publish(false), 1);
+        let session = &mut session([].into(), false);
+        feed(session, publish("a"), 1);
         session.disconnected(&crate::error::error!(ConnectError, "cut"), false);
         session.connected(true, Limits::new(Protocol::V5), Instant::now());
         assert_eq!(sent(session, 1), Vec::<u8>::new());
@@ -251,8 +252,8 @@ mod tests {
 
     #[test]
     fn pings_go_on_while_nothing_commits() {
-        let (session, start) = (&mut session("", false), Instant::now());
-        feed(session, publish(false), 1);
+        let (session, start) = (&mut session([].into(), false), Instant::now());
+        feed(session, publish("a"), 1);
         for seconds in 1..=20 {
             session.tick(start + Duration::from_secs(seconds), Duration::from_secs(10));
         }

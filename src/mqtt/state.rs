@@ -52,10 +52,15 @@ impl State {
                         intake.counts.received += 1;
                         return intake.counts.duplicates += 1;
                     }
-                    Output::Held(ids) => return note(queue.as_deref_mut(), "held", session_key, ids),
+                    Output::Held(changes) => {
+                        let kept = queue.as_deref_mut().zip(session_key.as_ref());
+                        return kept.map_or((), |(queue, key)| queue.hold(format!("held/{key}"), changes));
+                    }
                     Output::Subscriptions(known) => {
+                        let kept = queue.as_deref_mut().zip(session_key.as_ref());
                         let known = serde_json::to_string(&known).unwrap_or_default();
-                        return note(queue.as_deref_mut(), "subscriptions", session_key, known);
+                        return kept
+                            .map_or((), |(queue, key)| queue.note(format!("subscriptions/{key}"), known));
                     }
                 };
                 let record = Record { message, time, delivery, direction, ..Record::default() };
@@ -81,12 +86,6 @@ impl State {
 
     pub fn check_running(&self) -> Result<()> {
         self.ended.clone().map_or(Ok(()), Err)
-    }
-}
-
-fn note(queue: Option<&mut crate::store::Queue>, kind: &str, session_key: &Option<String>, value: String) {
-    if let (Some(queue), Some(key)) = (queue, session_key) {
-        queue.note(format!("{kind}/{key}"), value);
     }
 }
 

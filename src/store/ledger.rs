@@ -52,6 +52,7 @@ pub struct Transaction<'a> {
     pub connection: &'a Connection,
     pub(super) tally: &'a mut Tally,
     engine: &'a Engine,
+    saved_notes: &'a BTreeMap<String, String>,
     catalog: Catalog,
     edited: bool,
     notes: BTreeMap<String, String>,
@@ -105,6 +106,7 @@ impl Ledger {
             connection: &self.connection,
             tally: &mut self.tally,
             engine,
+            saved_notes: &self.notes,
             catalog: Catalog::clone(&self.catalog),
             edited: false,
             notes: BTreeMap::new(),
@@ -166,6 +168,10 @@ impl Transaction<'_> {
     pub fn edit(&mut self) -> &mut Catalog {
         self.edited = true;
         &mut self.catalog
+    }
+
+    pub fn saved_note(&self, key: &str) -> Option<&str> {
+        self.saved_notes.get(key).map(String::as_str)
     }
 
     pub fn note(&mut self, key: String, value: String) {

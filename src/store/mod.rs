@@ -5,6 +5,7 @@ mod catalog;
 mod claim;
 mod engine;
 mod file_lock;
+pub mod held;
 mod ledger;
 mod owner;
 mod queue;

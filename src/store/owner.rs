@@ -283,9 +283,8 @@ impl Owner {
         self.stopping.store(true, Ordering::SeqCst);
         drop(self.queue.lock());
         self.queued.notify_one();
-        if let Some(writer) = self.writer.lock().take() {
-            writer.join().ok();
-        }
+        let Some(writer) = self.writer.lock().take() else { return Ok(()) };
+        writer.join().ok();
         let failure = self.progress.borrow().failure.clone().filter(|failure| failure.kind != Kind::Closed);
         let outcome = failure.map_or(Ok(()), Err).and_then(|()| {
             self.transact(&Cancel::default(), |transaction| {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::ledger::{Event, Transaction};
-use super::retained;
+use super::{held, retained};
 use crate::columns::Builder;
 use crate::error::Result;
 use crate::message::{Delivery, Record};
@@ -31,6 +31,7 @@ pub(super) struct Group {
     snapshots: Vec<retained::Snapshot>,
     events: Vec<Event>,
     notes: BTreeMap<String, String>,
+    held: BTreeMap<String, held::Changes>,
 }
 
 impl Queue {
@@ -46,7 +47,8 @@ impl Queue {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.group.runs.is_empty() && self.group.events.is_empty() && self.group.notes.is_empty()
+        let Group { runs, events, notes, held, .. } = &self.group;
+        runs.is_empty() && events.is_empty() && notes.is_empty() && held.is_empty()
     }
 
     pub fn is_full(&self) -> bool {
@@ -78,6 +80,10 @@ impl Queue {
         self.group.notes.insert(key, value);
     }
 
+    pub fn hold(&mut self, key: String, changes: held::Changes) {
+        self.group.held.entry(key).or_default().extend(changes);
+    }
+
     pub fn event(&mut self, event: Event) {
         self.group.events.push(event);
     }
@@ -95,6 +101,7 @@ impl Group {
             }
         }
         self.notes.into_iter().for_each(|(key, value)| transaction.note(key, value));
+        self.held.into_iter().try_for_each(|(key, changes)| held::apply(transaction, key, changes))?;
         transaction.add_events(&self.events)
     }
 }

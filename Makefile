@@ -1,0 +1,60 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := Cargo.toml Cargo.lock $(shell find src -name '*.rs')
+
+# One interpreter for every cargo command, or each would rebuild PyO3.
+export PYO3_PYTHON := $(abspath $(BIN)/python)
+export VIRTUAL_ENV := $(abspath .venv)
+
+.PHONY: setup demo test lint soak spark test-duckdb test-dist bench
+.NOTPARALLEL:
+
+setup: .venv/built
+
+demo: setup
+	$(BIN)/mqttstash demo
+
+test: lint
+	cargo test --release --locked
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: .venv/built .venv/group-lint .venv/group-test
+	cargo fmt --check
+	cargo clippy --release --locked --all-targets --features python -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest mqttstash --mypy-config-file pyproject.toml
+
+# The fault tests at full length.
+soak: .venv/built .venv/group-test
+	$(BIN)/pytest -m soak --soak -s --timeout 3600
+
+# Needs Java.
+spark: .venv/built .venv/group-test .venv/group-spark
+	$(BIN)/pytest tests/spark --timeout 900
+
+# The suite on the oldest duckdb wheel that we allow, and then on the newest.
+test-duckdb: .venv/built .venv/group-test
+	$(BIN)/pip install -q duckdb==1.5.6
+	$(BIN)/pytest; status=$$?; $(BIN)/pip install -q --upgrade 'duckdb<2.1' && exit $$status
+	$(BIN)/pytest
+
+# The wheel, the sdist and a git install, each in a clean environment.
+test-dist: .venv/group-build
+	sh tests/distributions.sh
+
+bench: .venv/built .venv/group-test .venv/group-bench
+	$(BIN)/python benches/run.py $(BENCH_ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q --upgrade 'pip>=25.1'
+
+.venv/group-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q --group $*
+	touch $@
+
+.venv/built: $(SOURCES) .venv/group-build
+	$(BIN)/maturin develop --release
+	touch $@

@@ -1,0 +1,106 @@
+import contextlib
+from pathlib import Path
+
+import pytest
+
+import mqttstash as ms
+from support.foreign import Paho
+from support.mosquitto import Mosquitto, find_program
+from support.processes import Process
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-mosquitto", action="store_true", help="fail instead of skipping without it")
+    parser.addoption("--soak", action="store_true", help="run the fault tests at full length")
+
+
+@pytest.fixture
+def rounds(request):
+    return 200 if request.config.getoption("soak") else 8
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def program(request):
+    def find(name):
+        if (path := find_program(name)) is None:
+            stop = pytest.fail if request.config.getoption("require_mosquitto") else pytest.skip
+            stop(f"{name} is not installed (apt install mosquitto mosquitto-clients)")
+        return path
+
+    return find
+
+
+@pytest.fixture
+def start_mosquitto(program, cleanup):
+    executable = program("mosquitto")
+    return lambda *lines, **files: cleanup.enter_context(Mosquitto(executable, lines, files))
+
+
+@pytest.fixture
+def mosquitto(start_mosquitto):
+    return start_mosquitto()
+
+
+@pytest.fixture
+def paho(cleanup):
+    return lambda broker, protocol="5", **options: cleanup.enter_context(Paho(broker.port, protocol, **options))
+
+
+@pytest.fixture
+def spawn(cleanup):
+    return lambda *arguments, **options: cleanup.enter_context(Process(*arguments, **options))
+
+
+@pytest.fixture(params=["5", "3.1.1"])
+def protocol(request):
+    return request.param
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "plant.duckdb"
+
+
+@pytest.fixture
+def store():
+    with ms.Store() as store:
+        yield store
+
+
+@pytest.fixture
+def file_store(path):
+    with ms.Store(path) as store:
+        yield store
+
+
+@pytest.fixture
+def stash(store):
+    return store.stash("all")
+
+
+@pytest.fixture
+def broker(stash):
+    with ms.Broker(store=stash.store, rules=[ms.Rule("#", stash=stash)]) as broker:
+        yield broker
+
+
+@pytest.fixture
+def sample():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the captures in ../shared/data are not here")
+    return SHARED_DATA.joinpath
+
+
+@pytest.fixture
+def hfp(sample):
+    """Real traffic, as (topic, payload)."""
+    lines = [line.partition(b" ")[2] for line in sample("hfp-5000.txt").read_bytes().splitlines()]
+    return [(line[: line.index(b' {"')].decode(), line[line.index(b' {"') + 1 :]) for line in lines]
