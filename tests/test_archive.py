@@ -110,4 +110,4 @@ def test_kills_neither_lose_nor_double_a_row(spawn, path, folder, rounds):
         store["all"].archive(folder)
         assert sorted(ms.Archive(folder).read()["seq"]) == list(range(1, len(store["all"]) + 1))
         files = str(folder).replace("[", "[[]") + "/*/*/*"
-        assert duckdb.execute("SELECT count(*) FROM read_parquet(?)", [files]).fetchone() == (len(store["all"]),)
+        assert duckdb.execute("SELECT count(*) FROM read_parquet(?)", [files]).fetchall() == [(len(store["all"]),)]

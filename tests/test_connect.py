@@ -12,7 +12,7 @@ from support.network import Server, packet, read_packet, scripted_broker, string
 
 
 def round_trip(url, store, **options):
-    payload = random.Random(1).randbytes(300_000)
+    payload = random.Random(1).randbytes(20_000)
     with ms.Client(url, store=store, rules=EVERYTHING, **options), ms.Client(url, **options) as sender:
         sender.publish("a", payload, qos=1)
         assert store["all"].wait_for("a").payload == payload

@@ -24,7 +24,7 @@ def test_each_library_takes_a_result_more_than_once(stash):
         assert table["payload"].to_pylist() == payloads
     for frame in (result.to_pandas(), pandas.DataFrame(result), polars.DataFrame(result)):
         assert list(frame["payload"]) == payloads
-    assert duckdb.sql("SELECT count(*), max(seq) FROM result").fetchone() == (6000, 6000)
+    assert duckdb.sql("SELECT count(*), max(seq) FROM result").fetchall() == [(6000, 6000)]
     assert str(pyarrow.table(stash.read("none")).schema.field("time").type) == "timestamp[us, tz=UTC]"
 
 

@@ -55,12 +55,18 @@ class Follow:
         while True:
             selection = self._reader._json(accepted=True, after=self._looked_through)
             patience = min(deadline - time.monotonic(), _IDLE_SECONDS)
-            table, self._looked_through = yield self._stash.store._core.next_page(
+            table, looked_through = yield self._stash.store._core.next_page(
                 self._stash.name, selection, self._forgiven, patience
             )
-            if table:
-                return Messages(table, store=self._stash.store)
-            self._handed_out = self._looked_through
+            page = Messages(table, store=self._stash.store)
+            if page and self._handed_out < self._forgiven:
+                # A cursor that starts among deleted messages must not count them as missed later.
+                self._handed_out = page[0].seq - 1
+                yield from self._save()
+            self._looked_through = looked_through
+            if page:
+                return page
+            self._handed_out = looked_through
             yield from self._save()
             if time.monotonic() >= deadline:
                 return None

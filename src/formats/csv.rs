@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::Cell as Counter;
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
 
 use arrow_array::RecordBatch;
 use arrow_schema::DataType;
@@ -120,12 +120,16 @@ impl<R: Read> Read for Bounded<'_, R> {
 
 /// `input` starts at the header, after `skipped` lines, or without `has_header` is a file of `mqtt-recorder`.
 pub fn read(
-    input: impl Read,
+    mut input: impl BufRead,
     separator: u8,
     skipped: usize,
     has_header: bool,
     importer: &mut Importer,
 ) -> Result<()> {
+    // The reader takes the second byte of a Windows line end only with the next record.
+    let uncounted = usize::from(
+        input.fill_buf()?.split(|byte| *byte == b'\n').next().is_some_and(|line| line.ends_with(b"\r")),
+    );
     let (unparsed, end) = (Counter::new(0), format!("\n{END}"));
     let mut reader = reader(Bounded(input.chain(end.as_bytes()), &unparsed), separator);
     let (mut record, mut line) = (StringRecord::new(), skipped + 1);
@@ -139,7 +143,7 @@ pub fn read(
         });
         // The reader dates a record from before the line ends that it skips, so count back from its end.
         let inner: usize = record.iter().map(|cell| cell.matches('\n').count()).sum();
-        let from_end = (skipped + reader.position().line() as usize).saturating_sub(inner + 1);
+        let from_end = (skipped + uncounted + reader.position().line() as usize).saturating_sub(inner + 1);
         line = record.position().map_or(line, |position| skipped + position.line() as usize).max(from_end);
         let at_line = |error: Error| error.context(format_args!("line {line}"));
         unparsed.set(0);

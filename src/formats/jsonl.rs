@@ -75,8 +75,16 @@ fn fill<'a>(row: &mut Row<'a>, object: &'a str, widened: bool, importer: &mut Im
             fill(row, value.get(), widened, importer)?;
             continue;
         }
-        if column.is_some_and(|column| row.get(column).is_some()) {
-            bail!(InvalidInput, "{} is given twice", crate::error::quoted(&name));
+        if let Some(column) = column.filter(|column| row.get(*column).is_some()) {
+            // Our own exports put unpacked fields, such as `ts`, after the stored columns.
+            if name != column.name() && row.get(Column::Verdict).is_some() {
+                continue;
+            }
+            let (name, ours) = (crate::error::quoted(&name), column.name());
+            bail!(
+                InvalidInput,
+                "both {name} and another member could be the {ours}; pass columns={{'{ours}': {name}}}"
+            );
         }
         let text = json::text(value).map_err(invalid)?;
         let cell = match (column, value.get()) {

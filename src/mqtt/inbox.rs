@@ -1,4 +1,4 @@
-//! The receiving half of a session: acknowledgements that wait for commits, and what QoS 2 must remember.
+//! The receiving half of a session: acknowledgements that wait for commits, and topic aliases.
 
 use std::collections::VecDeque;
 
@@ -6,45 +6,11 @@ use bytes::{Bytes, BytesMut};
 use bytestring::ByteString;
 use foldhash::HashMap;
 
+use super::resends::Resends;
 use super::wire::{Ack, TOPIC_ALIASES, Wire};
 use crate::error::{Result, bail};
 use crate::message::Message;
-use crate::store::{Ticket, held};
-
-/// The QoS 2 packet ids whose messages are stashed and not yet released.
-pub struct Held {
-    checksums: held::Held,
-    changes: held::Changes,
-}
-
-impl Held {
-    pub fn new(checksums: held::Held) -> Self {
-        Self { checksums, changes: held::Changes::new() }
-    }
-
-    /// Says whether the message is new. The DUP flag cannot tell: Mosquitto forgets it over a restart.
-    /// Nor can the id alone: a broker that is restored from an older state uses held ids again.
-    fn take(&mut self, id: u16, message: &Message) -> bool {
-        let mut checksum = crc32fast::Hasher::new();
-        checksum.update(message.topic.as_bytes());
-        checksum.update(&message.payload);
-        let checksum = checksum.finalize();
-        self.changes.insert(id, Some(checksum));
-        self.checksums.insert(id, checksum) != Some(checksum)
-    }
-
-    fn release(&mut self, id: u16) {
-        self.changes.extend(self.checksums.remove(&id).map(|_| (id, None)));
-    }
-
-    pub fn clear(&mut self) {
-        self.changes.extend(std::mem::take(&mut self.checksums).into_keys().map(|id| (id, None)));
-    }
-
-    pub fn take_changes(&mut self) -> Option<held::Changes> {
-        Some(std::mem::take(&mut self.changes)).filter(|changes| !changes.is_empty())
-    }
-}
+use crate::store::Ticket;
 
 /// What belongs to one connection. No acknowledgement outlives it.
 #[derive(Default)]
@@ -75,18 +41,18 @@ impl Inbox {
     }
 
     /// Queues the acknowledgement, and says whether the message is new.
-    pub fn accept(&mut self, message: &Message, id: u16, held: &mut Held) -> bool {
+    pub fn accept(&mut self, message: &Message, id: u16, resends: &mut Resends) -> bool {
         match message.qos {
             0 => {}
             1 => Wire::ack(&mut self.unsealed, Ack::Acknowledge, id),
             _ => Wire::ack(&mut self.unsealed, Ack::Receive, id),
         }
-        message.qos < 2 || held.take(id, message)
+        message.qos == 0 || resends.is_new(id, message)
     }
 
     /// The release commits before PUBCOMP, or a reused id would pass for a duplicate after a crash.
-    pub fn release(&mut self, id: u16, held: &mut Held) {
-        held.release(id);
+    pub fn release(&mut self, id: u16, resends: &mut Resends) {
+        resends.release(id);
         Wire::ack(&mut self.unsealed, Ack::Complete, id);
     }
 

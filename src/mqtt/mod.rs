@@ -7,6 +7,7 @@ mod driver;
 mod echo;
 mod inbox;
 mod outbox;
+mod resends;
 mod session;
 mod state;
 mod subscriptions;

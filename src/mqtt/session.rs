@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use super::echo::Echoes;
-use super::inbox::{Held, Inbox};
+use super::inbox::Inbox;
 use super::outbox::{Outbox, Step};
+use super::resends::Resends;
 use super::subscriptions::{Filters, Phase, Subscriptions};
 use super::wire::{Ack, Limits, Packet, Protocol, Wire};
 use crate::error::{Error, Result, bail};
@@ -34,7 +35,7 @@ pub struct Session {
     pub inbox: Inbox,
     /// Unacknowledged messages are left to the broker, for the next session.
     pub leaving: bool,
-    held: Held,
+    resends: Resends,
     echoes: Echoes,
     overlapping: bool,
     pings: u64,
@@ -50,7 +51,7 @@ impl Session {
             subscriptions: Subscriptions::new(qos, known),
             inbox: Inbox::default(),
             leaving: false,
-            held: Held::new(held),
+            resends: Resends::new(held),
             echoes: Echoes::default(),
             overlapping: false,
             pings: 0,
@@ -66,7 +67,7 @@ impl Session {
     pub fn connected(&mut self, resumed: bool, limits: Limits, now: Instant) {
         (self.wire, self.pinged_at) = (Wire::new(limits), now);
         if !resumed {
-            self.held.clear();
+            self.resends.clear();
         }
         self.subscriptions.connected(resumed);
         self.overlapping = self.subscriptions.has_identifiers();
@@ -82,7 +83,7 @@ impl Session {
 
     /// The broker's session is gone, and with it all that we kept of it.
     pub fn forget(&mut self, sink: Sink) {
-        self.held.clear();
+        self.resends.clear();
         sink(Output::Subscriptions(Filters::new()));
     }
 
@@ -104,14 +105,14 @@ impl Session {
             Packet::Publish { mut message, id, alias, subscription } => {
                 self.inbox.resolve_alias(&mut message, alias)?;
                 let delivery = self.subscriptions.classify(&message, self.wire.limits.protocol);
-                let is_new = self.inbox.accept(&message, id, &mut self.held)
+                let is_new = self.inbox.accept(&message, id, &mut self.resends)
                     && !(self.overlapping && self.inbox.is_second_copy(&message, subscription))
                     && (delivery == Delivery::Retained || !self.echoes.cancel(&message));
                 sink(if is_new { Output::Arrived(message, delivery) } else { Output::Repeated });
             }
             Packet::Ack(Ack::Release, id, _) => {
                 self.subscriptions.count_release();
-                self.inbox.release(id, &mut self.held);
+                self.inbox.release(id, &mut self.resends);
             }
             Packet::Ack(ack, id, refusal) => {
                 self.outbox.answer(ack, id, refusal, &mut self.wire, &mut |step| match step {
@@ -157,7 +158,7 @@ impl Session {
 
     /// Hands over the state that must commit with the rows.
     pub fn save(&mut self, sink: Sink) {
-        self.held.take_changes().into_iter().for_each(|held| sink(Output::Held(held)));
+        self.resends.take_changes().into_iter().for_each(|held| sink(Output::Held(held)));
         self.subscriptions
             .take_change()
             .into_iter()

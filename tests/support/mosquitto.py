@@ -31,7 +31,8 @@ class Mosquitto:
         base = [
             f"user {getpass.getuser()}",
             f"allow_anonymous {'false' if 'passwords' in files else 'true'}",
-            "max_queued_messages 0",
+            # Without a queue limit, Mosquitto 2.0.11 hangs up after each publish that its ACL refuses.
+            f"max_queued_messages {1000 if 'acl' in files else 0}",
             "set_tcp_nodelay true",
             f"persistence_location {folder}/",
             f"listener {self.port} 127.0.0.1",

@@ -1,0 +1,63 @@
+"""Running a measurement several times beside its peers, and printing the ratios."""
+
+import contextlib
+import multiprocessing
+import statistics
+import tempfile
+from pathlib import Path
+
+CONTEXT = multiprocessing.get_context("spawn")
+
+
+@contextlib.contextmanager
+def process(function, *arguments):
+    """Runs `function(pipe, *arguments)` in another process, and yields our end of the pipe."""
+    ours, theirs = CONTEXT.Pipe()
+    child = CONTEXT.Process(target=function, args=[theirs, *arguments])
+    child.start()
+    theirs.close()
+    try:
+        yield ours
+    finally:
+        child.kill()
+        child.join()
+
+
+def _reply(pipe, function, arguments):
+    pipe.send(function(*arguments))
+
+
+def apart(function, *arguments):
+    """Calls a function in a fresh process."""
+    with process(_reply, function, arguments) as pipe:
+        return pipe.recv()
+
+
+@contextlib.contextmanager
+def folder():
+    """On the checkout's disk, because /tmp may be memory."""
+    with tempfile.TemporaryDirectory(dir=Path(__file__).parents[1] / "target") as name:
+        yield Path(name)
+
+
+class Report:
+    def __init__(self, runs):
+        self.runs, self.rows = runs, []
+
+    def medians(self, *contenders):
+        """Takes turns, so that a slow moment of the machine hits all alike."""
+        rounds = [[contender() for contender in contenders] for _ in range(self.runs)]
+        return [statistics.median(results) for results in zip(*rounds, strict=True)]
+
+    def line(self, work, ours, peer="", ratio="", target="", met=None):
+        verdict = {None: "", True: "met", False: "**missed**"}[met]
+        print(f"| {work} | {ours} | {peer} | {ratio} | {target} | {verdict} |", flush=True)
+
+    def rates(self, work, ours, peer_name, peer, at_least=None):
+        self.rows.append((work, ours, peer_name, peer))
+        target, met = (f"≥ {at_least} ×", ours / peer >= at_least) if at_least else ("", None)
+        self.line(work, f"{rounded(ours)}/s", f"{peer_name}: {rounded(peer)}/s", f"{ours / peer:.2f} ×", target, met)
+
+
+def rounded(number):
+    return f"{float(f'{number:.3g}'):,.0f}"

@@ -1,0 +1,52 @@
+"""`make bench`: prints the table of `docs/performance.md`. Nothing else should run meanwhile."""
+
+import argparse
+
+import reading
+import recording
+import timing
+from harness import Report
+
+PARTS = {
+    "record": recording.from_a_packet_source,
+    "conditions": recording.under_other_conditions,
+    "mosquitto": recording.through_mosquitto,
+    "broker": recording.in_the_embedded_broker,
+    "replay": timing.replay,
+    "latency": timing.latency,
+    "read": reading.reads,
+    "plot": reading.plot,
+    "memory": reading.memory,
+    "disk": reading.disk,
+    "rest": timing.at_rest,
+}
+
+
+def draw(rows, path):
+    from matplotlib import pyplot, ticker
+
+    figure, axes = pyplot.subplots(1, 2, figsize=(9, 2), sharex=True, sharey=True, layout="constrained")
+    for qos, ax in enumerate(axes):
+        found = [row for row in rows if row[0] == f"Record, QoS {qos}"]
+        names, rates = [*(row[2].replace("`", "") for row in found), "mqttstash"], [*(row[3] for row in found), found[0][1]]
+        bars = ax.barh(names, rates, color=["#9aa5b1", "#9aa5b1", "#1f77b4"])
+        ax.bar_label(bars, [f"{rate / 1000:,.0f}k" for rate in rates], padding=3)
+        ax.set_title(f"Messages recorded per second, QoS {qos}", loc="left", fontsize="medium")
+        ax.xaxis.set_major_locator(ticker.NullLocator())
+        ax.margins(x=0.15)
+        ax.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(path, dpi=110)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"by default all of {', '.join(PARTS)}")
+    parser.add_argument("--runs", type=int, default=5, help="how many runs each median is taken of")
+    parser.add_argument("--chart", help="draw the recording rates into this file")
+    arguments = parser.parse_args()
+    report = Report(arguments.runs)
+    print("| Work | mqttstash | Peer | Ratio | Target | |\n|---|---|---|---|---|---|")
+    for part in arguments.parts or PARTS:
+        PARTS[part](report)
+    if arguments.chart:
+        draw(report.rows, arguments.chart)
