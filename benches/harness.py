@@ -56,7 +56,9 @@ class Report:
     def rates(self, work, ours, peer_name, peer, at_least=None):
         self.rows.append((work, ours, peer_name, peer))
         target, met = (f"≥ {at_least} ×", ours / peer >= at_least) if at_least else ("", None)
-        self.line(work, f"{rounded(ours)}/s", f"{peer_name}: {rounded(peer)}/s", f"{ours / peer:.2f} ×", target, met)
+        self.line(
+            work, f"{rounded(ours)}/s", f"{peer_name}: {rounded(peer)}/s", f"{ours / peer:.2f} ×", target, met
+        )
 
 
 def rounded(number):

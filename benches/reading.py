@@ -39,11 +39,15 @@ def _fill(place, count):
     topics, payloads = (pyarrow.array(column) for column in zip(*block, strict=True))
     with ms.Store(place / "a.duckdb") as store, contextlib.closing(sqlite(place / "a.db")) as database:
         for first in range(0, count, len(block)):
-            millis = range(int(START.timestamp() * 1000) + first, int(START.timestamp() * 1000) + first + len(block))
+            millis = range(
+                int(START.timestamp() * 1000) + first, int(START.timestamp() * 1000) + first + len(block)
+            )
             times = pyarrow.array(millis, pyarrow.timestamp("ms", "UTC"))
             store.stash("all").append(pyarrow.table({"time": times, "topic": topics, "payload": payloads}))
             with database:
-                database.executemany(INSERT, ((at / 1000, *message, 0, 0) for at, message in zip(millis, block, strict=True)))
+                database.executemany(
+                    INSERT, ((at / 1000, *message, 0, 0) for at, message in zip(millis, block, strict=True))
+                )
 
 
 def _seconds(read, runs):
@@ -67,7 +71,9 @@ def _duckdb(place, name, runs):
 
     plain = duckdb.connect(place / "a.duckdb", read_only=True)
     plain.execute("SET enable_progress_bar = false")
-    return _seconds(lambda: plain.execute(f"FROM messages WHERE stash = 'all' AND {READS[name][1]}").to_arrow_table(), runs)
+    return _seconds(
+        lambda: plain.sql(f"FROM messages WHERE stash = 'all' AND {READS[name][1]}").to_arrow_table(), runs
+    )
 
 
 def _sqlite(place, name):
@@ -82,12 +88,28 @@ def reads(report):
     with folder() as place:
         apart(_fill, place, 10_000_000)
         for name in READS:
-            (ours, rows), (plain, plain_rows) = (apart(reader, place, name, report.runs) for reader in (_ours, _duckdb))
+            (ours, rows), (plain, plain_rows) = (
+                apart(reader, place, name, report.runs) for reader in (_ours, _duckdb)
+            )
             slow, slow_rows = apart(_sqlite, place, name)
             assert rows == plain_rows == slow_rows > 0
             work, took = f"Read {name} of 10 million ({rows:,} rows)", f"{ours * 1000:,.0f} ms"
-            report.line(work, took, f"DuckDB by hand: {plain * 1000:,.0f} ms", f"{ours / plain:.2f} × the time", "≤ 1.2 ×", ours / plain <= 1.2)
-            report.line(work, took, f"SQLite + pandas: {slow * 1000:,.0f} ms", f"{slow / ours:.1f} ×", "≥ 10 ×", slow / ours >= 10)
+            report.line(
+                work,
+                took,
+                f"DuckDB by hand: {plain * 1000:,.0f} ms",
+                f"{ours / plain:.2f} × the time",
+                "≤ 1.2 ×",
+                ours / plain <= 1.2,
+            )
+            report.line(
+                work,
+                took,
+                f"SQLite + pandas: {slow * 1000:,.0f} ms",
+                f"{slow / ours:.1f} ×",
+                "≥ 10 ×",
+                slow / ours >= 10,
+            )
 
 
 def _plot_seconds(place, runs):
@@ -104,7 +126,9 @@ def _plot_seconds(place, runs):
 
 def plot(report):
     with folder() as place:
-        report.line("Plot a JSON field of 10 million messages", f"{apart(_plot_seconds, place, report.runs):.2f} s")
+        report.line(
+            "Plot a JSON field of 10 million messages", f"{apart(_plot_seconds, place, report.runs):.2f} s"
+        )
 
 
 def _peak(work, place, count):
@@ -112,10 +136,17 @@ def _peak(work, place, count):
     with ms.Store(place / "a.duckdb") as store:
         if work == "recording":
             with process(traffic.source, count, 1, {}) as pipe:
-                timed(pipe, ms.Client(f"127.0.0.1:{pipe.recv()}", store=store, rules=RULES, keep_alive=600), count)
+                timed(
+                    pipe,
+                    ms.Client(f"127.0.0.1:{pipe.recv()}", store=store, rules=RULES, keep_alive=600),
+                    count,
+                )
         elif work == "replaying":
             with process(traffic.sink, count, False) as pipe:
-                assert store["all"].replay(f"127.0.0.1:{pipe.recv()}", speed=None, qos=0, progress=False).sent == count
+                assert (
+                    store["all"].replay(f"127.0.0.1:{pipe.recv()}", speed=None, qos=0, progress=False).sent
+                    == count
+                )
         elif work == "streaming":
             assert sum(map(len, ms.Reader(store["all"]).batches())) == count
         elif work == "exporting":
@@ -130,14 +161,26 @@ def memory(report):
         for work in ("recording", "replaying", "streaming", "exporting", "importing"):
             few, many = apart(_peak, work, small, 2_000_000), apart(_peak, work, large, 20_000_000)
             met = max(few, many) < 400 and many <= 1.2 * few
-            report.line(f"Peak memory {work} 20 million", f"{many:.0f} MB", f"2 million: {few:.0f} MB", f"{many / few:.2f} ×", "< 400 MB, ≤ 1.2 ×", met)
+            report.line(
+                f"Peak memory {work} 20 million",
+                f"{many:.0f} MB",
+                f"2 million: {few:.0f} MB",
+                f"{many / few:.2f} ×",
+                "< 400 MB, ≤ 1.2 ×",
+                met,
+            )
 
 
 def _like_hfp(count):
     """The capture over and over, with other digits each time, so that nothing compresses by mere repetition."""
     chance, lines = random.Random(1), [line.partition(b" ")[2] for line in HFP.read_bytes().splitlines()]
     varying = re.compile(rb'("(?:spd|lat|long|acc)":-?\d+\.\d*)\d\d|("(?:hdg|dl|odo|tsi)":-?\d*)\d\d')
-    lines = [varying.sub(lambda found: (found[1] or found[2]) + b"%02d" % chance.randrange(100), lines[number % 5000]) for number in range(count)]
+    lines = [
+        varying.sub(
+            lambda found: (found[1] or found[2]) + b"%02d" % chance.randrange(100), lines[number % 5000]
+        )
+        for number in range(count)
+    ]
     return [(line[: line.index(b' {"')].decode(), line[line.index(b' {"') + 1 :]) for line in lines]
 
 
@@ -157,4 +200,11 @@ def disk(report):
     cases += [("public transport traffic", _like_hfp(500_000), 1000)] if HFP.exists() else []
     for name, messages, per_commit in cases:
         ours, peer = _sizes(messages, per_commit)
-        report.line(f"Disk for {name}", f"{ours:.0f} B a message", f"SQLite: {peer:.0f} B", f"{ours / peer:.2f} ×", "≤ 0.5 ×", ours <= peer / 2)
+        report.line(
+            f"Disk for {name}",
+            f"{ours:.0f} B a message",
+            f"SQLite: {peer:.0f} B",
+            f"{ours / peer:.2f} ×",
+            "≤ 0.5 ×",
+            ours <= peer / 2,
+        )

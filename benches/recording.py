@@ -42,14 +42,22 @@ def timed(pipe, connection, count):
 
 
 def ours(count, qos, rules=RULES, meanwhile=contextlib.nullcontext, **shape):
-    with folder() as place, process(traffic.source, count, qos, shape) as pipe, ms.Store(place / "a.duckdb") as store:
+    with (
+        folder() as place,
+        process(traffic.source, count, qos, shape) as pipe,
+        ms.Store(place / "a.duckdb") as store,
+    ):
         client = ms.Client(f"127.0.0.1:{pipe.recv()}", store=store, rules=rules, keep_alive=600)
         with meanwhile():
             return timed(pipe, client, count)
 
 
 def paho_and_sqlite(count, qos):
-    with folder() as place, process(traffic.source, count, qos, {}) as pipe, contextlib.closing(sqlite(place / "a.db")) as database:
+    with (
+        folder() as place,
+        process(traffic.source, count, qos, {}) as pipe,
+        contextlib.closing(sqlite(place / "a.db")) as database,
+    ):
         client, rows, stored = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, protocol=mqtt.MQTTv5), [], 0
 
         def on_message(_, __, message):
@@ -75,7 +83,11 @@ def paho_and_sqlite(count, qos):
 
 
 def mosquitto_sub(count, qos):
-    with folder() as place, process(traffic.source, count, qos, {}) as pipe, (place / "out").open("wb") as file:
+    with (
+        folder() as place,
+        process(traffic.source, count, qos, {}) as pipe,
+        (place / "out").open("wb") as file,
+    ):
         options = f"-h 127.0.0.1 -p {pipe.recv()} -V mqttv5 -k 600 -q {qos} -t plant/# -C {count} -v".split()
         with subprocess.Popen([find_program("mosquitto_sub"), *options], stdout=file) as subscriber:
             pipe.recv()
@@ -87,7 +99,11 @@ def mosquitto_sub(count, qos):
 
 def from_a_packet_source(report):
     for qos in (0, 1):
-        rates = report.medians(lambda qos=qos: ours(2_000_000, qos), lambda qos=qos: paho_and_sqlite(100_000, qos), lambda qos=qos: mosquitto_sub(300_000, qos))
+        rates = report.medians(
+            lambda qos=qos: ours(2_000_000, qos),
+            lambda qos=qos: paho_and_sqlite(100_000, qos),
+            lambda qos=qos: mosquitto_sub(300_000, qos),
+        )
         report.rates(f"Record, QoS {qos}", rates[0], "paho + SQLite", rates[1], 20)
         report.rates(f"Record, QoS {qos}", rates[0], "`mosquitto_sub` to a file", rates[2], 3)
 
@@ -121,7 +137,11 @@ def under_other_conditions(report):
 
 
 def _ours_through(broker, count, qos, protocol):
-    with folder() as place, ms.Store(place / "a.duckdb") as store, process(traffic.publishers, broker.port, count, qos) as pipe:
+    with (
+        folder() as place,
+        ms.Store(place / "a.duckdb") as store,
+        process(traffic.publishers, broker.port, count, qos) as pipe,
+    ):
         client = ms.Client(broker.url, store=store, rules=RULES, protocol=protocol)
         pipe.recv()
         rate = timed(pipe, client, count)
@@ -132,14 +152,22 @@ def _ours_through(broker, count, qos, protocol):
 def _storing_nothing(broker, count, qos, protocol):
     """Only counts and acknowledges, and does next to no work per message."""
     v5 = protocol == "5"
-    with socket.create_connection(("127.0.0.1", broker.port)) as connection, process(traffic.publishers, broker.port, count, qos) as pipe:
+    with (
+        socket.create_connection(("127.0.0.1", broker.port)) as connection,
+        process(traffic.publishers, broker.port, count, qos) as pipe,
+    ):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        connection.sendall(traffic.packet(0x10, b"\0\4MQTT" + (b"\5\2\0\0\3\x21\xff\xff" if v5 else b"\4\2\0\0") + b"\0\1s"))
+        connection.sendall(
+            traffic.packet(0x10, b"\0\4MQTT" + (b"\5\2\0\0\3\x21\xff\xff" if v5 else b"\4\2\0\0") + b"\0\1s")
+        )
         connection.sendall(traffic.packet(0x82, b"\0\1" + b"\0" * v5 + b"\0\7plant/#" + bytes([qos])))
         for _ in range(2):
             traffic.read_packet(connection)
         # Mosquitto numbers its packets in order.
-        acks, seen = b"".join(b"\x40\2" + (number % traffic.BLOCK + 1).to_bytes(2) for number in range(count)), 0
+        acks, seen = (
+            b"".join(b"\x40\2" + (number % traffic.BLOCK + 1).to_bytes(2) for number in range(count)),
+            0,
+        )
         pipe.recv()
         started, tail = time.perf_counter(), b""
         pipe.send("go")
@@ -153,11 +181,25 @@ def _storing_nothing(broker, count, qos, protocol):
 
 
 def through_mosquitto(report):
-    with Mosquitto(find_program("mosquitto"), [], {}) as broker:
-        for protocol, qos, count, at_least in [("5", 0, 300_000, 0.9), ("5", 1, 200_000, 0.9), ("3.1.1", 1, 30_000, None)]:
+    # Without any queue limit, Mosquitto 2.0.11 would ignore its window of 20 too.
+    with Mosquitto(find_program("mosquitto"), ["max_queued_messages 1000000"], {}) as broker:
+        for protocol, qos, count, at_least in [
+            ("5", 0, 300_000, 0.9),
+            ("5", 1, 200_000, 0.9),
+            ("3.1.1", 1, 30_000, None),
+        ]:
             setting = (broker, count, qos, protocol)
-            rate, peer = report.medians(lambda setting=setting: _ours_through(*setting), lambda setting=setting: _storing_nothing(*setting))
-            report.rates(f"Record through Mosquitto, MQTT {protocol}, QoS {qos}, none lost", rate, "storing nothing", peer, at_least)
+            rate, peer = report.medians(
+                lambda setting=setting: _ours_through(*setting),
+                lambda setting=setting: _storing_nothing(*setting),
+            )
+            report.rates(
+                f"Record through Mosquitto, MQTT {protocol}, QoS {qos}, none lost",
+                rate,
+                "storing nothing",
+                peer,
+                at_least,
+            )
 
 
 def _embedded(count, qos, clients):

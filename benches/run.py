@@ -28,7 +28,10 @@ def draw(rows, path):
     figure, axes = pyplot.subplots(1, 2, figsize=(9, 2), sharex=True, sharey=True, layout="constrained")
     for qos, ax in enumerate(axes):
         found = [row for row in rows if row[0] == f"Record, QoS {qos}"]
-        names, rates = [*(row[2].replace("`", "") for row in found), "mqttstash"], [*(row[3] for row in found), found[0][1]]
+        names, rates = (
+            [*(row[2].replace("`", "") for row in found), "mqttstash"],
+            [*(row[3] for row in found), found[0][1]],
+        )
         bars = ax.barh(names, rates, color=["#9aa5b1", "#9aa5b1", "#1f77b4"])
         ax.bar_label(bars, [f"{rate / 1000:,.0f}k" for rate in rates], padding=3)
         ax.set_title(f"Messages recorded per second, QoS {qos}", loc="left", fontsize="medium")

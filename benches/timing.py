@@ -22,7 +22,10 @@ def _tape(store, count):
     start, stash = datetime(2026, 12, 1, tzinfo=UTC), store.stash("all")
     block = traffic.messages(min(count, 50_000))
     for first in range(0, count, len(block)):
-        stash.append({"topic": topic, "payload": payload, "time": start + timedelta(milliseconds=first + number)} for number, (topic, payload) in enumerate(block))
+        stash.append(
+            {"topic": topic, "payload": payload, "time": start + timedelta(milliseconds=first + number)}
+            for number, (topic, payload) in enumerate(block)
+        )
     return stash
 
 
@@ -60,26 +63,46 @@ def replay(report):
     with folder() as place, ms.Store(place / "a.duckdb") as store:
         stash = _tape(store, 2_000_000)
         with (place / "tape.csv").open("w", newline="") as file:
-            csv.writer(file).writerows((topic, payload.decode(), 0, False, number / 1000, 0.001 * bool(number)) for number, (topic, payload) in enumerate(traffic.messages(PACED)))
+            csv.writer(file).writerows(
+                (topic, payload.decode(), 0, False, number / 1000, 0.001 * bool(number))
+                for number, (topic, payload) in enumerate(traffic.messages(PACED))
+            )
 
         def recorder(port):
             options = f"--host 127.0.0.1 --port {port} --mode replay --file {place / 'tape.csv'}".split()
-            subprocess.run([Path(sys.executable).with_name("mqtt-recorder"), *options], check=True, capture_output=True)
+            subprocess.run(
+                [Path(sys.executable).with_name("mqtt-recorder"), *options], check=True, capture_output=True
+            )
 
         contenders = [lambda port: stash.replay(f"127.0.0.1:{port}", limit=PACED, progress=False), recorder]
         runs = [[_lateness(play) for play in contenders] for _ in range(report.runs)]
-        for index, (work, limit) in enumerate([("the last one's lateness", 5), ("99% are late by less than", 1)]):
+        for index, (work, limit) in enumerate(
+            [("the last one's lateness", 5), ("99% are late by less than", 1)]
+        ):
             ours, peer = (statistics.median(run[who][index] for run in runs) for who in (0, 1))
-            report.line(f"Replay 10,000 messages 1 ms apart: {work}", f"{ours:.2f} ms", f"`mqtt-recorder`: {peer:,.0f} ms", "", f"< {limit} ms", ours < limit)
+            report.line(
+                f"Replay 10,000 messages 1 ms apart: {work}",
+                f"{ours:.2f} ms",
+                f"`mqtt-recorder`: {peer:,.0f} ms",
+                "",
+                f"< {limit} ms",
+                ours < limit,
+            )
         ours, peer = report.medians(
-            lambda: _flat_out(2_000_000, lambda port: stash.replay(f"127.0.0.1:{port}", speed=None, progress=False)),
+            lambda: _flat_out(
+                2_000_000, lambda port: stash.replay(f"127.0.0.1:{port}", speed=None, progress=False)
+            ),
             lambda: _flat_out(50_000, lambda port: _paho_loop(port, 50_000)),
         )
         report.rates("Replay flat out", ours, "a paho loop", peer, 15)
 
 
 def _wait_latency():
-    with folder() as place, process(traffic.source, 5000, 1, {}, 1000) as pipe, ms.Store(place / "a.duckdb") as store:
+    with (
+        folder() as place,
+        process(traffic.source, 5000, 1, {}, 1000) as pipe,
+        ms.Store(place / "a.duckdb") as store,
+    ):
         client, taken = ms.Client(f"127.0.0.1:{pipe.recv()}", store=store, rules=RULES, keep_alive=600), []
         stash = store["all"]
         pipe.send("go")
@@ -92,7 +115,9 @@ def _wait_latency():
 
 def latency(report):
     [p99] = report.medians(_wait_latency)
-    report.line("Arrival to `wait_for` returning at 1,000 a second, 99%", f"{p99:.1f} ms", "", "", "< 10 ms", p99 < 10)
+    report.line(
+        "Arrival to `wait_for` returning at 1,000 a second, 99%", f"{p99:.1f} ms", "", "", "< 10 ms", p99 < 10
+    )
 
 
 def _import_seconds(module):
@@ -109,13 +134,19 @@ def at_rest(report):
         share = 100 * (time.process_time() - before) / 20
     report.line("An idle recorder with retention", f"{share:.2f}% CPU", "", "", "< 0.5%", share < 0.5)
     ours, peer = report.medians(lambda: _import_seconds("mqttstash"), lambda: _import_seconds("duckdb"))
-    report.line("`import mqttstash`", f"{ours * 1000:.0f} ms", f"`import duckdb`: {peer * 1000:.0f} ms", "", "< 50 ms more", ours - peer < 0.05)
+    report.line(
+        "`import mqttstash`",
+        f"{ours * 1000:.0f} ms",
+        f"`import duckdb`: {peer * 1000:.0f} ms",
+        "",
+        "< 50 ms more",
+        ours - peer < 0.05,
+    )
 
     def fixtures():
         started = time.perf_counter()
-        with ms.Store() as store:
-            with ms.Client(ms.Broker(store=store, rules=RULES).url):
-                return 1000 * (time.perf_counter() - started)
+        with ms.Store() as store, ms.Client(ms.Broker(store=store, rules=RULES).url):
+            return 1000 * (time.perf_counter() - started)
 
     [ready] = report.medians(fixtures)
     report.line("The pytest fixtures are ready in", f"{ready:.0f} ms", "", "", "< 50 ms", ready < 50)

@@ -11,7 +11,9 @@ BLOCK = 65_535
 
 
 def topic(number):
-    return f"plant/line{number // 100 % 10}/machine{number % 100}/reading" + (f"/{number // 1000}" if number >= 1000 else "")
+    return f"plant/line{number // 100 % 10}/machine{number % 100}/reading" + (
+        f"/{number // 1000}" if number >= 1000 else ""
+    )
 
 
 @functools.cache
@@ -23,7 +25,11 @@ def messages(count=BLOCK, topics=1000, size=100):
         level = levels[sensor] = levels.get(sensor, chance.uniform(20, 90)) + chance.gauss(0, 0.3)
         status = "alarm" if chance.random() < 0.001 else "ok"
         head = f'{{"ts":{1_798_718_400_000 + number * 7},"temp":{level:.2f},"bar":{chance.uniform(1, 6):.3f},"rpm":{chance.randrange(900, 3000)},"status":"{status}","unit":"'
-        filler = "degC".ljust(size - len(head) - 2, "_") if size <= 100 else chance.randbytes((size - len(head) - 2) // 2).hex()
+        filler = (
+            "degC".ljust(size - len(head) - 2, "_")
+            if size <= 100
+            else chance.randbytes((size - len(head) - 2) // 2).hex()
+        )
         made.append((topic(sensor), f'{head}{filler}"}}'.encode()))
     return made
 
@@ -40,7 +46,12 @@ def publish_packets(count, qos, version=5, **shape):
     made = []
     for number, (name, payload) in enumerate(messages(count, **shape)):
         identifier = (number % BLOCK + 1).to_bytes(2) if qos else b""
-        made.append(packet(0x30 | qos << 1, len(name).to_bytes(2) + name.encode() + identifier + b"\0" * (version == 5) + payload))
+        made.append(
+            packet(
+                0x30 | qos << 1,
+                len(name).to_bytes(2) + name.encode() + identifier + b"\0" * (version == 5) + payload,
+            )
+        )
     return made
 
 
@@ -68,7 +79,9 @@ def answer(connection, pipe=None):
             return
         first, body = read_packet(connection)
         if first == 0x82:
-            connection.sendall(packet(0x90, body[:2] + b"\0" + body[-1:].translate(bytes(n & 3 for n in range(256)))))
+            connection.sendall(
+                packet(0x90, body[:2] + b"\0" + body[-1:].translate(bytes(n & 3 for n in range(256))))
+            )
             if pipe:
                 pipe.send("subscribed")
         elif first == 0xC0:
@@ -80,7 +93,10 @@ def answer(connection, pipe=None):
 def pour(connection, packets, count, window, per_second=None):
     """Sends `count` packets with at most `window` unacknowledged, and waits for the rest of the answers."""
     step = 1 if per_second or len(packets[0]) > 10_000 else min(1000, window or 1000)
-    pieces = [(b"".join(packets[at : at + step]), len(packets[at : at + step])) for at in range(0, len(packets), step)]
+    pieces = [
+        (b"".join(packets[at : at + step]), len(packets[at : at + step]))
+        for at in range(0, len(packets), step)
+    ]
     sent = answered = turn = 0
     started = time.monotonic()
     while sent < count or (window and answered < 4 * count):
@@ -120,7 +136,12 @@ def publishers(pipe, port, count, qos, clients=1):
         connection = socket.create_connection(("127.0.0.1", port))
         connection.sendall(packet(0x10, b"\0\4MQTT\4\2\0\0\0\4" + b"p%03d" % number))
         read_packet(connection)
-        threads.append((threading.Thread(target=pour, args=[connection, packets, count // clients, qos and 2000]), connection))
+        threads.append(
+            (
+                threading.Thread(target=pour, args=[connection, packets, count // clients, qos and 2000]),
+                connection,
+            )
+        )
     pipe.send("connected")
     pipe.recv()
     for thread, _ in threads:
@@ -138,11 +159,12 @@ def sink(pipe, count, timed):
     arrivals, seen, tail = [], 0, b""
     while data := connection.recv(1 << 20):
         now, data = time.perf_counter(), tail + data
-        # Every payload ends alike, and none holds the bytes of a ping.
-        found = data.count(b'"}')
-        connection.sendall(b"\xd0\0" * (data.count(b'"}\xc0\0') + data.startswith(b"\xc0\0")))
-        tail = data[data.rfind(b'"') :] if data.endswith((b'"', b'"}\xc0')) else b""
-        seen += found - (tail[:2] == b'"}')
+        # Every payload ends alike, and no message holds the bytes of a ping.
+        found, tail = data.count(b'"}'), data[-1:]
+        connection.sendall(b"\xd0\0" * data.count(b"\xc0\0"))
+        seen += found
         arrivals += [now] * found if timed else [now] * bool(found)
         if found and seen >= count:
             pipe.send(arrivals)
+    # mqtt-recorder may leave before its last messages have.
+    pipe.send(arrivals)

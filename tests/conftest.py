@@ -51,7 +51,9 @@ def mosquitto(start_mosquitto):
 
 @pytest.fixture
 def paho(cleanup):
-    return lambda broker, protocol="5", **options: cleanup.enter_context(Paho(broker.port, protocol, **options))
+    return lambda broker, protocol="5", **options: cleanup.enter_context(
+        Paho(broker.port, protocol, **options)
+    )
 
 
 @pytest.fixture

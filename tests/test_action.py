@@ -58,7 +58,9 @@ def test_the_topic(attempt, client, subscriber):
 
 
 def test_the_topic_check(attempt, client, subscriber):
-    cases = [(topic, None) for topic in ("", "/a", "a/+", "a/#", "a\0")] + [(topic, "plant") for topic in ("plantation/x", "plant", "cmd")]
+    cases = [(topic, None) for topic in ("", "/a", "a/+", "a/#", "a\0")] + [
+        (topic, "plant") for topic in ("plantation/x", "plant", "cmd")
+    ]
     for topic, slot in cases:
         failure = attempt(client, settings={"slot": slot}, topic=topic).failure
         assert (failure.message, failure.port) == (f"MqttAction: invalid topic '{topic}'", "topic")
@@ -73,7 +75,14 @@ def test_payloads_that_are_published(attempt, client, subscriber, stash):
     stash.append("a", "ü")
     failure = attempt(client, payload=1).failure
     raw = ["ü", "ü".encode(), bytearray("ü".encode()), memoryview("ü".encode()), stash.read()[0]]
-    for payload in [*raw, types.MappingProxyType({"a": numpy.int8(1)}), [1, None], (1,), failure, stash.read()]:
+    for payload in [
+        *raw,
+        types.MappingProxyType({"a": numpy.int8(1)}),
+        [1, None],
+        (1,),
+        failure,
+        stash.read(),
+    ]:
         assert attempt(client, payload=payload).status == "published"
     payloads = [payload for _, payload in subscriber.drained()]
     *plain, sent_failure, [row] = map(json.loads, payloads[5:])
@@ -88,20 +97,37 @@ def test_payloads_that_are_not(attempt, client, subscriber):
     for inputs in ({}, *({"payload": payload} for payload in wrong)):
         failure = attempt(client, **inputs).failure
         assert (failure.message, failure.port) == ("MqttAction: payload type not publishable", "payload")
-    lenient = [attempt(client, settings={"written_ever": True}, **inputs).status for inputs in ({}, {"payload": None}, {"payload": 1})]
+    lenient = [
+        attempt(client, settings={"written_ever": True}, **inputs).status
+        for inputs in ({}, {"payload": None}, {"payload": 1})
+    ]
     assert (lenient, subscriber.drained()) == (["skipped", "skipped", "failed"], [])
 
 
 def test_the_options(attempt, client, subscriber, caplog):
     valid = {name: value for name, value in PROPERTIES.items() if name != "payload_is_utf8"}
-    invalid = {"retain": "yes", "message_expiry": 2**32, "response_topic": "a/#", "correlation_data": 5, "user_properties": {"k": 1}, "content_type": b"x"}
+    invalid = {
+        "retain": "yes",
+        "message_expiry": 2**32,
+        "response_topic": "a/#",
+        "correlation_data": 5,
+        "user_properties": {"k": 1},
+        "content_type": b"x",
+    }
     assert attempt(client, payload="x", retain=True, **valid).ignored == []
     assert attempt(client, payload="x", **invalid) == ms.Outcome("published", None, list(invalid))
-    assert attempt(client, settings={"retain": True}, payload="x", retain=False, message_expiry=-1).ignored == ["message_expiry"]
+    assert attempt(
+        client, settings={"retain": True}, payload="x", retain=False, message_expiry=-1
+    ).ignored == ["message_expiry"]
     subscriber.received(3)
     first, second, third = subscriber.messages
     assert (properties_of(first) | {"message_expiry": 3600}, properties_of(second)) == (valid, {})
-    assert (first.retain, second.retain, third.retain, "ignored response_topic" in caplog.text) == (True, False, False, True)
+    assert (first.retain, second.retain, third.retain, "ignored response_topic" in caplog.text) == (
+        True,
+        False,
+        False,
+        True,
+    )
 
 
 def test_on_3_1_1_properties_are_ignored(attempt, mosquitto, subscriber):
@@ -112,12 +138,18 @@ def test_on_3_1_1_properties_are_ignored(attempt, mosquitto, subscriber):
 
 def assert_publish_failed(outcome, reason, maybe_delivered=False):
     failure = outcome.failure
-    assert (failure.message, failure.port, failure.maybe_delivered) == ("MqttAction: publish failed", None, maybe_delivered)
+    assert (failure.message, failure.port, failure.maybe_delivered) == (
+        "MqttAction: publish failed",
+        None,
+        maybe_delivered,
+    )
     assert reason in failure.reason
 
 
 def test_a_refusal_and_an_oversized_packet(attempt, start_mosquitto, paho):
-    broker = start_mosquitto("acl_file {acl}", "max_packet_size 300", acl="topic read #\ntopic fence\ntopic big\n")
+    broker = start_mosquitto(
+        "acl_file {acl}", "max_packet_size 300", acl="topic read #\ntopic fence\ntopic big\n"
+    )
     subscriber = paho(broker).subscribe()
     with ms.Client(broker.url) as client:
         assert_publish_failed(attempt(client, payload="x"), "not authorized")

@@ -46,7 +46,11 @@ def test_it_writes_what_is_new_and_reads_like_a_stash(store, folder):
     stash.append([*daily(*range(20, 0, -1)), daily(21, topic="b")[0] | PROPERTIES])
     other.append(daily(5, topic="c"))
     assert [stash.archive(folder), stash.archive(folder), other.archive(folder)] == [21, 0, 1]
-    assert sorted(path.name for path in folder.iterdir()) == ["_mqttstash", "stash=%2E%2E%2Fa%20b", "stash=123"]
+    assert sorted(path.name for path in folder.iterdir()) == [
+        "_mqttstash",
+        "stash=%2E%2E%2Fa%20b",
+        "stash=123",
+    ]
     archive, played = ms.Archive(folder), []
     assert list(archive["../a b"].read()) == sorted(stash.read(), key=lambda row: row.time)
     assert (archive.stashes(), len(archive), archive.topics()["count"]) == (["../a b", "123"], 22, [20, 1, 1])
@@ -110,4 +114,6 @@ def test_kills_neither_lose_nor_double_a_row(spawn, path, folder, rounds):
         store["all"].archive(folder)
         assert sorted(ms.Archive(folder).read()["seq"]) == list(range(1, len(store["all"]) + 1))
         files = str(folder).replace("[", "[[]") + "/*/*/*"
-        assert duckdb.execute("SELECT count(*) FROM read_parquet(?)", [files]).fetchall() == [(len(store["all"]),)]
+        assert duckdb.execute("SELECT count(*) FROM read_parquet(?)", [files]).fetchall() == [
+            (len(store["all"]),)
+        ]

@@ -23,7 +23,9 @@ async def test_the_whole_path(path):
         await asyncio.gather(*(client.publish_async("a", str(number), qos=1) for number in range(2000)))
         assert (await ms.Action(client, "b").run_async("x")).status == "published"
         assert (await waiting).seq == len(await stash.read_async()) == 2001
-        assert [message.text async for message in stash.follow("a", timeout=0)] == [str(number) for number in range(2000)]
+        assert [message.text async for message in stash.follow("a", timeout=0)] == [
+            str(number) for number in range(2000)
+        ]
         assert [len(batch) async for batch in ms.Reader(stash, "b").batches_async()] == [1]
 
         async def handle(message):
@@ -67,7 +69,10 @@ async def test_cancelling_loses_no_message(stash, broker, paho):
 def test_closing_the_loop_with_calls_pending(stash):
     loop = asyncio.new_event_loop()
     loop.set_exception_handler(lambda *_: None)
-    pending = [loop.create_task(stash.wait_for_async(timeout=None)), loop.create_task(stash.store.sql_async(ENDLESS))]
+    pending = [
+        loop.create_task(stash.wait_for_async(timeout=None)),
+        loop.create_task(stash.store.sql_async(ENDLESS)),
+    ]
     loop.run_until_complete(asyncio.wait(pending, timeout=0.05))
     loop.close()
     stash.append("a", "wakes the first")
@@ -78,5 +83,8 @@ def test_closing_the_loop_with_calls_pending(stash):
 
 def test_twins_have_the_signature_and_docs_of_their_methods():
     assert inspect.iscoroutinefunction(ms.Stash.read_async)
-    assert (ms.Stash.read_async.__name__, ms.Stash.read_async.__doc__) == ("read_async", ms.Stash.read.__doc__)
+    assert (ms.Stash.read_async.__name__, ms.Stash.read_async.__doc__) == (
+        "read_async",
+        ms.Stash.read.__doc__,
+    )
     assert inspect.signature(ms.Stash.read).return_annotation == "Messages"

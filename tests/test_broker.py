@@ -14,7 +14,9 @@ NOT_AUTHORIZED = 0x87
 
 @pytest.mark.parametrize("qos", [0, 1, 2])
 def test_it_delivers_in_order_and_stashes(broker, stash, paho, protocol, qos):
-    sent = [(["a/b", "/a//b c", "homie/device/$state"][number % 3], b"%d\0" % number) for number in range(300)]
+    sent = [
+        (["a/b", "/a//b c", "homie/device/$state"][number % 3], b"%d\0" % number) for number in range(300)
+    ]
     subscriber = paho(broker, protocol).subscribe()
     paho(broker, protocol).publish_all(sent, qos)
     assert subscriber.received(300) == pairs(stash.read()) == sent
@@ -52,13 +54,21 @@ def test_an_allow_list_with_three_stashing_rules(store, paho, protocol):
         subscriber, publisher = paho(broker).subscribe(), paho(broker, protocol)
         reasons = [publisher.publish(topic, b"x", retain=True) for topic in ("ok/1", "bad/1")]
         assert reasons == [0, NOT_AUTHORIZED if protocol == "5" else 0]
-        assert {stash.name: stash.read()["topic"] for stash in store} == {"all": ["ok/1", "bad/1"], "accepted": ["ok/1"], "denied": ["bad/1"]}
-        assert subscriber.drained("ok/fence") == paho(broker).subscribe().drained("ok/fence") == [("ok/1", b"x")]
+        assert {stash.name: stash.read()["topic"] for stash in store} == {
+            "all": ["ok/1", "bad/1"],
+            "accepted": ["ok/1"],
+            "denied": ["bad/1"],
+        }
+        assert (
+            subscriber.drained("ok/fence") == paho(broker).subscribe().drained("ok/fence") == [("ok/1", b"x")]
+        )
         assert store["all"].read("+/1")["verdict"] == ["accept", "deny"]
 
 
 def test_wills_go_through_the_rules(store, paho, protocol):
-    with ms.Broker(store=store, rules=[*EVERYTHING, ms.Rule("#", client_id="rogue", action="deny")]) as broker:
+    with ms.Broker(
+        store=store, rules=[*EVERYTHING, ms.Rule("#", client_id="rogue", action="deny")]
+    ) as broker:
         subscriber = paho(broker).subscribe()
         for name in ("rogue", "plc"):
             paho(broker, protocol, client_id=name, will=(f"{name}/$state", b"lost", 1, True)).die()
@@ -77,6 +87,7 @@ def test_retained_messages_are_replaced_and_cleared(broker, paho, protocol):
 
 
 def test_a_persistent_session_keeps_messages(broker, paho, protocol):
+    broker.set_rules([])
     paho(broker, protocol, client_id="away", clean=False).subscribe().__exit__()
     sent = [("a", b"%d" % number) for number in range(1500)]
     paho(broker).publish_all(sent, 1)
@@ -87,7 +98,16 @@ def test_a_persistent_session_keeps_messages(broker, paho, protocol):
 @pytest.mark.parametrize("version", ["mqttv5", "mqttv311"])
 def test_mosquittos_clients(broker, stash, program, spawn, version):
     def tool(name, *arguments):
-        return [program(f"mosquitto_{name}"), "-h", broker.host, "-p", str(broker.port), "-V", version, *arguments]
+        return [
+            program(f"mosquitto_{name}"),
+            "-h",
+            broker.host,
+            "-p",
+            str(broker.port),
+            "-V",
+            version,
+            *arguments,
+        ]
 
     output(tool("pub", "-t", "t/kept", "-m", "r", "-r", "-q", "1"))
     session = tool("sub", "-t", "t/#", "-q", "2", "-c", "-i", "keeper", "-F", "%t %q %p")
@@ -105,7 +125,10 @@ def test_mosquittos_clients(broker, stash, program, spawn, version):
 def test_users_and_passwords(paho, protocol):
     with ms.Broker(users={"ops": "secret"}) as broker:
         logins = [("ops", "secret"), ("ops", "wrong"), ("ops", None), ("other", "secret"), None]
-        assert [paho(broker, protocol, login=login).reason.is_failure for login in logins] == [False, *[True] * 4]
+        assert [paho(broker, protocol, login=login).reason.is_failure for login in logins] == [
+            False,
+            *[True] * 4,
+        ]
 
 
 def test_listening_beyond_loopback_needs_a_decision():
@@ -127,7 +150,11 @@ def test_what_breaks_a_limit_is_counted_and_not_delivered(store, paho):
         old = paho(broker, "3.1.1")
         old.publish("qos", qos=2)
         old.publish("retain", b"x", retain=True)
-        assert [publisher.publish("rate") for publisher in [paho(broker)] * 2 + [paho(broker)]] == [0, 0x97, 0]
+        assert [publisher.publish("rate") for publisher in [paho(broker)] * 2 + [paho(broker)]] == [
+            0,
+            0x97,
+            0,
+        ]
     assert (store["all"].read()["topic"], broker.stats().dropped) == (["rate", "rate"], 3)
     assert sum(store.sql("FROM events WHERE event = 'dropped'")["count"]) == 3
 
@@ -167,7 +194,10 @@ def test_a_client_records_from_it_without_repeating_retained_messages(broker, fi
 def test_a_kill_loses_nothing_that_it_acknowledged(spawn, path, qos):
     server = spawn(command("serve", path, "--port", 0))
     acknowledged = []
-    with ms.Client(server.said("listening on").split()[-1], timeout=1) as client, contextlib.suppress(ms.PublishError):
+    with (
+        ms.Client(server.said("listening on").split()[-1], timeout=1) as client,
+        contextlib.suppress(ms.PublishError),
+    ):
         while True:
             client.publish("n", payload := b"%d" % len(acknowledged), qos=qos)
             acknowledged.append(payload)

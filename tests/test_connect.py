@@ -47,7 +47,11 @@ def test_tls_with_the_systems_authorities(secured, store, tmp_path, monkeypatch)
 def test_a_wrong_authority_or_host_name_is_refused(secured, store, tmp_path):
     port = secured()
     trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
-    for host, ca, cause in [("localhost", None, "UnknownIssuer"), ("localhost", "other.pem", "UnknownIssuer"), ("127.0.0.1", "ca.pem", "not valid for name")]:
+    for host, ca, cause in [
+        ("localhost", None, "UnknownIssuer"),
+        ("localhost", "other.pem", "UnknownIssuer"),
+        ("127.0.0.1", "ca.pem", "not valid for name"),
+    ]:
         with pytest.raises(ms.ConnectError, match=cause):
             ms.Client(f"mqtts://{host}:{port}", tls=ms.Tls(ca=ca and tmp_path / ca))
     round_trip(f"mqtts://127.0.0.1:{port}", store, tls=ms.Tls(verify=False))
@@ -68,7 +72,9 @@ def test_websockets(start_mosquitto, store, protocol):
 
 
 def test_secure_websockets(secured, store, tmp_path):
-    round_trip(f"wss://localhost:{secured('protocol websockets')}/mqtt", store, tls=ms.Tls(ca=tmp_path / "ca.pem"))
+    round_trip(
+        f"wss://localhost:{secured('protocol websockets')}/mqtt", store, tls=ms.Tls(ca=tmp_path / "ca.pem")
+    )
 
 
 def test_ipv6(start_mosquitto, store):
@@ -87,7 +93,9 @@ def test_passwords_work_and_never_show(start_mosquitto, path, protocol, caplog):
     with pytest.raises(ms.ConnectError, match="password") as refused:
         ms.Client(broker.url, username="ops", password="s3cr-wrong", protocol=protocol)
     with ms.Store(path) as store:
-        client = ms.Client(f"mqtt://ops:s3cr%40t@127.0.0.1:{broker.port}", store=store, rules=EVERYTHING, protocol=protocol)
+        client = ms.Client(
+            f"mqtt://ops:s3cr%40t@127.0.0.1:{broker.port}", store=store, rules=EVERYTHING, protocol=protocol
+        )
         stored = [dict(row) for table in ("events", "notes") for row in store.sql(f"FROM {table}")]
         until(lambda: "connected" in caplog.text)
         assert "s3cr" not in f"{refused.value} {client!r} {client._repr_html_()} {stored} {caplog.text}"
@@ -98,7 +106,9 @@ def test_a_closed_port():
         ms.Client(f"127.0.0.1:{free_port()}")
 
 
-@pytest.mark.parametrize("url", ["", "http://127.0.0.1", "mqtt://", "mqtt://127.0.0.1:port", "mqtt://a b", "127.0.0.1:99999"])
+@pytest.mark.parametrize(
+    "url", ["", "http://127.0.0.1", "mqtt://", "mqtt://127.0.0.1:port", "mqtt://a b", "127.0.0.1:99999"]
+)
 def test_a_malformed_url(url):
     with pytest.raises(ValueError, match="invalid broker URL"):
         ms.Client(url)
@@ -111,7 +121,10 @@ def test_a_server_that_is_no_broker_or_is_silent():
 
     with Server(web) as server, pytest.raises(ms.ConnectError, match="not MQTT"):
         ms.Client(server.url)
-    with Server(lambda connection: [read_packet(connection) for _ in range(2)]) as server, pytest.raises(ms.ConnectError, match="no answer"):
+    with (
+        Server(lambda connection: [read_packet(connection) for _ in range(2)]) as server,
+        pytest.raises(ms.ConnectError, match="no answer"),
+    ):
         ms.Client(server.url, timeout=0.2)
 
 
@@ -126,7 +139,9 @@ def test_it_falls_back_to_3_1_1():
         assert client.protocol == "3.1.1"
 
 
-@pytest.mark.parametrize(("granted", "cause"), [(0x87, "refused the subscription to '#': not authorized"), (None, "qos=1")])
+@pytest.mark.parametrize(
+    ("granted", "cause"), [(0x87, "refused the subscription to '#': not authorized"), (None, "qos=1")]
+)
 def test_a_refused_or_ignored_subscription_raises(store, granted, cause):
     with scripted_broker(granted=granted) as server, pytest.raises(ms.ConnectError, match=cause):
         ms.Client(server.url, store=store, rules=EVERYTHING, timeout=0.5)
@@ -142,7 +157,11 @@ def test_topic_aliases_are_resolved(store):
 def test_the_brokers_limits_are_kept(start_mosquitto, store):
     broker = start_mosquitto("max_qos 1", "retain_available false", "max_packet_size 200")
     with ms.Client(broker.url, store=store, rules=EVERYTHING) as client:
-        for options, cause in [({"qos": 2}, "at most QoS 1"), ({"retain": True}, "retained"), ({"payload": bytes(200)}, "too large")]:
+        for options, cause in [
+            ({"qos": 2}, "at most QoS 1"),
+            ({"retain": True}, "retained"),
+            ({"payload": bytes(200)}, "too large"),
+        ]:
             with pytest.raises(ms.PublishError, match=cause):
                 client.publish("a", **options)
         client.publish("a", qos=1)
@@ -152,7 +171,12 @@ def test_the_brokers_limits_are_kept(start_mosquitto, store):
 def test_garbage_from_a_broker_ends_in_a_reconnect_or_an_error(store, capfd):
     chance, good = random.Random(3), packet(0x32, string("a/b") + b"\0\1\x05\x02\0\0\0\x09payload")
     cases = [good[:length] for length in range(1, len(good), 3)]
-    cases += [b"\x30\xff\xff\xff\x7f", b"\x30\xff\xff\xff\xff\x01", packet(0x30, b"\0\x02\xff\xfe\0"), packet(0x30, b"\0\0\0")]
+    cases += [
+        b"\x30\xff\xff\xff\x7f",
+        b"\x30\xff\xff\xff\xff\x01",
+        packet(0x30, b"\0\x02\xff\xfe\0"),
+        packet(0x30, b"\0\0\0"),
+    ]
     cases += [chance.randbytes(chance.randrange(1, 60)) for _ in range(30)]
     cases += [good[:at] + chance.randbytes(1) + good[at + 1 :] for at in range(len(good))]
     for garbage in cases:

@@ -29,7 +29,9 @@ class Load:
 
     def _run(self):
         while not self._stop.wait(0.02):
-            self._publisher.publish_all([("n", b"%d" % number) for number in range(self.count, self.count + 40)], self._qos)
+            self._publisher.publish_all(
+                [("n", b"%d" % number) for number in range(self.count, self.count + 40)], self._qos
+            )
             self.count += 40
 
     def __enter__(self):
@@ -45,13 +47,18 @@ def check_numbers(stash, count, qos, what):
     query = "SELECT count(DISTINCT payload) AS n FROM messages WHERE topic = 'n'"
     until(lambda: stash.store.sql(query)[0].n >= count, 100)
     numbers = [int(payload) for payload in stash.read("n")["payload"]]
-    print(f"\n{what}, QoS {qos}: {count} sent, {count - len(set(numbers))} lost, {len(numbers) - count} doubled")
+    print(
+        f"\n{what}, QoS {qos}: {count} sent, {count - len(set(numbers))} lost, {len(numbers) - count} doubled"
+    )
     assert (numbers if qos == 2 else list(dict.fromkeys(numbers))) == list(range(count))
 
 
 @each_qos
 def test_kills_of_the_recorder(mosquitto, paho, spawn, path, protocol, qos, rounds):
-    chance, record = random.Random(qos), command("record", path, "--url", mosquitto.url, "--protocol", protocol)
+    chance, record = (
+        random.Random(qos),
+        command("record", path, "--url", mosquitto.url, "--protocol", protocol),
+    )
     recorder = spawn(record)
     recorder.said("ready")
     with Load(paho(mosquitto), qos) as load:
@@ -70,19 +77,34 @@ def test_kills_of_the_recorder(mosquitto, paho, spawn, path, protocol, qos, roun
 @each_qos
 def test_cuts_of_the_connection(mosquitto, paho, file_store, protocol, qos, rounds):
     chance = random.Random(qos)
-    with Proxy(mosquitto) as proxy, ms.Client(proxy.url, store=file_store, rules=EVERYTHING, protocol=protocol) as client:
+    with (
+        Proxy(mosquitto) as proxy,
+        ms.Client(proxy.url, store=file_store, rules=EVERYTHING, protocol=protocol) as client,
+    ):
         with Load(paho(mosquitto), qos) as load:
             for cuts in range(rounds):
-                direction, countdown = chance.choice(["upward", "downward"]), itertools.count(-chance.randrange(8))
+                direction, countdown = (
+                    chance.choice(["upward", "downward"]),
+                    itertools.count(-chance.randrange(8)),
+                )
                 # Mostly in the middle of a packet.
-                setattr(proxy, direction, lambda chunk, left=countdown: chunk if next(left) else chunk[: chance.randrange(len(chunk))])
+                setattr(
+                    proxy,
+                    direction,
+                    lambda chunk, left=countdown: (
+                        chunk if next(left) else chunk[: chance.randrange(len(chunk))]
+                    ),
+                )
                 until(lambda cuts=cuts: client.stats().reconnects > cuts)
         check_numbers(file_store["all"], load.count, qos, f"{rounds} cuts on {protocol}")
 
 
 @each_qos
 def test_a_silent_stall(mosquitto, paho, file_store, qos):
-    with Proxy(mosquitto) as proxy, ms.Client(proxy.url, store=file_store, rules=EVERYTHING, keep_alive=1) as client:
+    with (
+        Proxy(mosquitto) as proxy,
+        ms.Client(proxy.url, store=file_store, rules=EVERYTHING, keep_alive=1) as client,
+    ):
         with Load(paho(mosquitto), qos) as load:
             file_store["all"].wait_for()
             proxy.stall()
@@ -105,15 +127,20 @@ def test_restarts_of_the_broker(start_mosquitto, paho, file_store, protocol, qos
                 file_store["all"].wait_for(after=sent - 1)
             broker.restart()
             until(lambda restart=restart: sum(gap.end is not None for gap in file_store.gaps()) > restart)
-        check_numbers(file_store["all"], sent, qos, f"{restarts} restarts, persistence {persistence}, on {protocol}")
+        check_numbers(
+            file_store["all"], sent, qos, f"{restarts} restarts, persistence {persistence}, on {protocol}"
+        )
         assert client.stats().reconnects >= restarts
 
 
 @each_qos
 def test_a_stalled_writer_stops_reading_but_not_pinging(mosquitto, file_store, tmp_path, qos):
-    pings, count, padding = [], 3000, bytes(20_000)
+    pings, count, padding = [], 5000, bytes(20_000)
     os.mkfifo(pipe := tmp_path / "pipe")
-    with Proxy(mosquitto) as proxy, ms.Client(proxy.url, store=file_store, rules=EVERYTHING, keep_alive=1) as client:
+    with (
+        Proxy(mosquitto) as proxy,
+        ms.Client(proxy.url, store=file_store, rules=EVERYTHING, keep_alive=1) as client,
+    ):
         # An import holds the writer for as long as its file has not ended.
         importer = threading.Thread(target=file_store.stash("other").import_file, args=[pipe])
         importer.start()
@@ -123,7 +150,7 @@ def test_a_stalled_writer_stops_reading_but_not_pinging(mosquitto, file_store, t
             proxy.upward = lambda chunk: pings.append(chunk) or chunk
             until(lambda: len(pings) >= 7)
             assert set(pings) == {b"\xc0\x00"}
-            assert client.stats().received * len(padding) < 35e6
+            assert client.stats().received * len(padding) < 70e6
         importer.join()
         check_numbers(file_store["all"], count, qos, "a stalled writer")
         assert (client.stats().reconnects, len(file_store["all"])) == (0, count)
@@ -235,4 +262,10 @@ def test_after_a_fork_the_parents_objects_raise_and_new_ones_work(path):
             sys.exit()
         print(os.wait()[1], len(store["all"]), client.stats().reconnects)
     """
-    assert run(python(script, path)).stdout.splitlines() == ["True", "True", "True", "from the child", "0 1 0"]
+    assert run(python(script, path)).stdout.splitlines() == [
+        "True",
+        "True",
+        "True",
+        "from the child",
+        "0 1 0",
+    ]

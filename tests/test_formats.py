@@ -11,7 +11,26 @@ import pytest
 import mqttstash as ms
 from support import pairs
 
-AWKWARD = ["", "=1+1", "-3.5", "'", "''=", " +x", "@a", 'a,"b"\r\n', "\t", "ü🌡", "\u2028", "\ufeff", "\x1b[2J", "\0", "9A==", "null", "topic", "\\"]
+AWKWARD = [
+    "",
+    "=1+1",
+    "-3.5",
+    "'",
+    "''=",
+    " +x",
+    "@a",
+    'a,"b"\r\n',
+    "\t",
+    "ü🌡",
+    "\u2028",
+    "\ufeff",
+    "\x1b[2J",
+    "\0",
+    "9A==",
+    "null",
+    "topic",
+    "\\",
+]
 NOON = datetime(2026, 12, 31, 12, tzinfo=UTC)
 
 
@@ -47,7 +66,9 @@ def test_arbitrary_messages_round_trip(store, stash, tmp_path, format, count):
     for original, copy in zip(sent, store["copy"].read(), strict=True):
         # CSV cannot tell empty text from none.
         expected = {name: value for name, value in original.items() if value != "" or format != "csv"}
-        assert {name: value for name, value in copy.items() if value is not None and name not in ("stash", "seq")} == expected
+        assert {
+            name: value for name, value in copy.items() if value is not None and name not in ("stash", "seq")
+        } == expected
 
 
 def test_exports_suit_their_readers(stash, tmp_path):
@@ -56,9 +77,15 @@ def test_exports_suit_their_readers(stash, tmp_path):
         stash.export(tmp_path / name, unpack=True)
         assert stash.store.stash(name).import_file(tmp_path / name).messages == 3
     rows = list(csv.DictReader((tmp_path / "out.csv").read_text("utf-8").splitlines()))
-    assert ([row["payload"] for row in rows[:2]], rows[1]["topic"], rows[2]["ts"]) == (["'=1+1", "-3.5"], "'-x", "'@ü")
+    assert ([row["payload"] for row in rows[:2]], rows[1]["topic"], rows[2]["ts"]) == (
+        ["'=1+1", "-3.5"],
+        "'-x",
+        "'@ü",
+    )
     assert json.loads((tmp_path / "out.jsonl").read_bytes().splitlines()[2])["payload"] == '{"ts": "@ü"}'
-    assert pyarrow.parquet.read_metadata(tmp_path / "out.parquet").row_group(0).column(4).compression == "ZSTD"
+    assert (
+        pyarrow.parquet.read_metadata(tmp_path / "out.parquet").row_group(0).column(4).compression == "ZSTD"
+    )
 
 
 def test_a_failed_export_leaves_the_old_file(file_store, path, tmp_path):
@@ -91,7 +118,10 @@ def test_the_json_sample(stash, sample):
         stash.import_file(sample("mosquitto-sub-json.txt"))
     assert stash.import_file(sample("mosquitto-sub-json.txt"), on_truncated="skip").truncated == [6]
     first, *_, last = rows = stash.read()
-    assert (pairs(rows), first.time) == (MOSQUITTO_SAMPLE[:5] + MOSQUITTO_SAMPLE[6:], datetime(2026, 12, 31, 6, 5, 0, 979935, UTC))
+    assert (pairs(rows), first.time) == (
+        MOSQUITTO_SAMPLE[:5] + MOSQUITTO_SAMPLE[6:],
+        datetime(2026, 12, 31, 6, 5, 0, 979935, UTC),
+    )
     assert list(last.values())[16:] == ["text/plain", "r/t", b"abc", 60, True, [("k", "v1"), ("k", "v2")]]
 
 
@@ -105,8 +135,15 @@ def test_the_verbose_sample(stash, sample):
 def test_the_recorder_sample(stash, sample):
     with pytest.raises(ms.InvalidInput, match="payload_encoding"):
         stash.import_file(sample("mqtt-recorder-base64.csv"))
-    assert stash.import_file(sample("mqtt-recorder-base64.csv"), payload_encoding="base64").messages == len(stash) == 175
-    assert (stash.read()[1].payload, stash.read()[1].time) == (b"\xf4", datetime(2025, 6, 17, 8, 2, 52, 3673, UTC))
+    assert (
+        stash.import_file(sample("mqtt-recorder-base64.csv"), payload_encoding="base64").messages
+        == len(stash)
+        == 175
+    )
+    assert (stash.read()[1].payload, stash.read()[1].time) == (
+        b"\xf4",
+        datetime(2025, 6, 17, 8, 2, 52, 3673, UTC),
+    )
 
 
 @pytest.fixture
@@ -135,17 +172,24 @@ def imported(stash, tmp_path):
     ],
 )  # fmt: skip
 def test_each_spelling_gives_the_same_message(imported, content, options):
-    assert [(row.time, row.topic, row.text) for row in imported(content, **options)] == [(NOON, "a/b", "21.5")]
+    assert [(row.time, row.topic, row.text) for row in imported(content, **options)] == [
+        (NOON, "a/b", "21.5")
+    ]
 
 
 def test_newer_user_properties_and_a_binary_payload_from_mosquitto(imported):
-    [row] = imported(b'{"topic":"a","payloadlen":3,"properties":{"user-properties":[{"k":"1"},{"k":"2"}]},"payload":"\\b\xff\xc3"}')
+    [row] = imported(
+        b'{"topic":"a","payloadlen":3,"properties":{"user-properties":[{"k":"1"},{"k":"2"}]},"payload":"\\b\xff\xc3"}'
+    )
     assert (row.payload, row.user_properties) == (b"\b\xff\xc3", [("k", "1"), ("k", "2")])
 
 
 def test_a_long_field_of_many_lines(imported):
     payload = 'a "line",\n' * 20_000
-    assert imported('topic,payload\na,"' + payload.replace('"', '""') + '"\nb,\n')["payload"] == [payload.encode(), b""]
+    assert imported('topic,payload\na,"' + payload.replace('"', '""') + '"\nb,\n')["payload"] == [
+        payload.encode(),
+        b"",
+    ]
 
 
 @pytest.mark.parametrize(

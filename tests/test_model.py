@@ -39,10 +39,16 @@ def text_of(message, field):
 
 def passes(message, field, kind, value):
     text, wanted = text_of(message, field), (value.lower() if field == "direction" else value).encode()
-    return {"contains": wanted in text, "matches": wanted == text, "regex": re.search(wanted, text.replace(b"\xff", b"\n"))}[kind]
+    return {
+        "contains": wanted in text,
+        "matches": wanted == text,
+        "regex": re.search(wanted, text.replace(b"\xff", b"\n")),
+    }[kind]
 
 
-def select(messages, topic, include, exclude, connection, verdict, since, until, after, latest, limit, newest_first):
+def select(
+    messages, topic, include, exclude, connection, verdict, since, until, after, latest, limit, newest_first
+):
     verdict = verdict or ("accept" if latest else "any")
     rows = [
         row
@@ -54,7 +60,11 @@ def select(messages, topic, include, exclude, connection, verdict, since, until,
         and row["seq"] > (after or 0)
     ]
     if latest:
-        rows = [row for row in rows if row["seq"] == max(other["seq"] for other in rows if other["topic"] == row["topic"])]
+        rows = [
+            row
+            for row in rows
+            if row["seq"] == max(other["seq"] for other in rows if other["topic"] == row["topic"])
+        ]
     rows = [row for row in rows if not include or any(passes(row, *filter) for filter in include)]
     rows = [row for row in rows if not any(passes(row, *filter) for filter in exclude)]
     return [row["seq"] for row in rows][:: -1 if newest_first else 1][:limit]
@@ -71,8 +81,14 @@ def test_selections(store, seed):
         return value if chance.random() < 0.25 else None
 
     def filters():
-        kinds = [(chance.choice(list(VALUES)), chance.choice(["contains", "matches", "regex"])) for _ in range(chance.choice([0, 0, 1, 2]))]
-        return [(field, kind, chance.choice(PATTERNS if kind == "regex" else VALUES[field])) for field, kind in kinds]
+        kinds = [
+            (chance.choice(list(VALUES)), chance.choice(["contains", "matches", "regex"]))
+            for _ in range(chance.choice([0, 0, 1, 2]))
+        ]
+        return [
+            (field, kind, chance.choice(PATTERNS if kind == "regex" else VALUES[field]))
+            for field, kind in kinds
+        ]
 
     messages = [
         {
@@ -115,15 +131,26 @@ def test_selections(store, seed):
 def decide(rules, topic, client_id):
     def matches(rule):
         from_publisher = rule.client_id in (None, client_id) and rule.username in (None, client_id.upper())
-        return rule.enabled and topic_matches_sub(rule.topic, topic) and from_publisher and rule.source_ip != "10.0.0.0/8"
+        return (
+            rule.enabled
+            and topic_matches_sub(rule.topic, topic)
+            and from_publisher
+            and rule.source_ip != "10.0.0.0/8"
+        )
 
-    matching, verdict, stashes = [rule for rule in sorted(rules, key=lambda rule: rule.priority) if matches(rule)], "accept", set()
+    matching, verdict, stashes = (
+        [rule for rule in sorted(rules, key=lambda rule: rule.priority) if matches(rule)],
+        "accept",
+        set(),
+    )
     for rule in matching:
         stashes |= {rule.stash} if rule.when is None else set()
         if rule.action != "continue":
             verdict = rule.action
             break
-    stashes |= {rule.stash for rule in matching if rule.when == {"accept": "accepted", "deny": "denied"}[verdict]}
+    stashes |= {
+        rule.stash for rule in matching if rule.when == {"accept": "accepted", "deny": "denied"}[verdict]
+    }
     return {(stash, topic, client_id, verdict) for stash in stashes - {None}}
 
 
@@ -154,6 +181,8 @@ def test_rule_chains(store):
                     expected += decide(rules, topic, client.client_id)
         for client in clients:
             client.close()
-    found = [tuple(row.values()) for row in store.sql("SELECT stash, topic, client_id, verdict FROM messages")]
+    found = [
+        tuple(row.values()) for row in store.sql("SELECT stash, topic, client_id, verdict FROM messages")
+    ]
     assert sorted(found) == sorted(expected)
     assert len(expected) > 500

@@ -31,7 +31,11 @@ def test_each_library_takes_a_result_more_than_once(stash):
 def test_indexing(stash):
     stash.append([("a", json.dumps({"n": number})) for number in range(5000)])
     result = stash.read()
-    assert (result[-1].json(), result[2048].text, result[2047:2050]["seq"]) == ({"n": 4999}, '{"n": 2048}', [2048, 2049, 2050])
+    assert (result[-1].json(), result[2048].text, result[2047:2050]["seq"]) == (
+        {"n": 4999},
+        '{"n": 2048}',
+        [2048, 2049, 2050],
+    )
     assert result[::-2000]["seq"] == [5000, 3000, 1000]
     assert pickle.loads(pickle.dumps(result[0])) == result[0]
     with pytest.raises(IndexError):
@@ -69,7 +73,12 @@ def test_german_timestamps_find_their_message(stash, text, instant):
     moment = datetime.fromisoformat(instant)
     offsets = [timedelta(milliseconds=step) for step in (-3_600_000, -1, 0, 1, 3_600_000)]
     stash.append([{"topic": "a", "payload": "", "time": moment + offset} for offset in offsets])
-    for test in [("matches", text), ("contains", text.strip("[]")), ("matches", moment), ("matches", instant)]:
+    for test in [
+        ("matches", text),
+        ("contains", text.strip("[]")),
+        ("matches", moment),
+        ("matches", instant),
+    ]:
         assert stash.read(include=[("timestamp", *test)], tz=BERLIN)["seq"] == [3]
     assert stash.read(since=text, tz=ZoneInfo(BERLIN))["seq"] == [3, 4, 5]
 
@@ -87,14 +96,23 @@ def test_ranges(stash):
 def test_awkward_values_are_plain_text(store, value):
     stash = store.stash(value)
     stash.append([(f"x/{value}", value), ("x/other", "other"), ("x/binary", b"\xff\0")])
-    for filter in [("payload", "contains", value), ("payload", "matches", value), ("topic", "contains", value), ("topic", "matches", f"x/{value}")]:
+    for filter in [
+        ("payload", "contains", value),
+        ("payload", "matches", value),
+        ("topic", "contains", value),
+        ("topic", "matches", f"x/{value}"),
+    ]:
         assert stash.read(include=filter)["seq"] == [1]
     assert stash.read(f"x/{value}")["stash"] == stash.read(f"+/{value}/#")["stash"] == [value]
 
 
 def test_binary_filters(stash):
     stash.append([("a", b"\xff\xd8 alarm \0"), ("b", "ÿ")])
-    for filter in [("payload", "contains", b"\xff"), ("payload", "regex", b"^\xff.+m"), ("Payload", "REGEX", "al.rm")]:
+    for filter in [
+        ("payload", "contains", b"\xff"),
+        ("payload", "regex", b"^\xff.+m"),
+        ("Payload", "REGEX", "al.rm"),
+    ]:
         assert stash.read(include=[filter])["topic"] == ["a"]
 
 
@@ -102,7 +120,12 @@ def test_latest_comes_before_the_filters_and_skips_what_was_denied(stash):
     stash.append(
         {"topic": topic, "payload": payload, "time": f"2026-01-01T0{hour}:00Z", **more}
         for hour, (topic, payload, more) in enumerate(
-            [("a", "1", {"direction": "published"}), ("b", "1", {"direction": "published"}), ("a", "2", {}), ("b", "9", {"verdict": "deny"})]
+            [
+                ("a", "1", {"direction": "published"}),
+                ("b", "1", {"direction": "published"}),
+                ("a", "2", {}),
+                ("b", "9", {"verdict": "deny"}),
+            ]
         )
     )
     assert stash.read(latest=True)["seq"] == [2, 3]
@@ -118,7 +141,13 @@ def test_on_empty(stash):
 
 
 def test_unpack_and_levels(stash):
-    payloads = ['{"t": 1, "a": {"b": true}, "topic": "x", "id": 12345678901234567890}', '{"t": 2.5, "l": [1]}', "7", b"\xff", ""]
+    payloads = [
+        '{"t": 1, "a": {"b": true}, "topic": "x", "id": 12345678901234567890}',
+        '{"t": 2.5, "l": [1]}',
+        "7",
+        b"\xff",
+        "",
+    ]
     stash.append([("p/1/oven", payload) for payload in payloads[:-1]] + [("p", "")])
     table = stash.read(unpack=True, levels="_/line/qos").to_arrow()
     assert table.select(range(22, table.num_columns)).to_pydict() == {
@@ -141,10 +170,16 @@ def test_unpack_has_limits(stash):
         stash.read(unpack=True)
 
 
-@pytest.mark.parametrize("selection", [{}, {"newest_first": True}, {"limit": 250_001}, {"topic": "t/1"}, {"latest": True}])
+@pytest.mark.parametrize(
+    "selection", [{}, {"newest_first": True}, {"limit": 250_001}, {"topic": "t/1"}, {"latest": True}]
+)
 def test_batches_stream_the_same_rows(file_store, selection):
     stash = file_store.stash("all")
-    stash.append(duckdb.sql("SELECT 't/' || range % 3 AS topic, repeat('x', 100) || range AS payload FROM range(300000)"))
+    stash.append(
+        duckdb.sql(
+            "SELECT 't/' || range % 3 AS topic, repeat('x', 100) || range AS payload FROM range(300000)"
+        )
+    )
     batches = list(ms.Reader(stash, **selection).batches())
     assert [seq for batch in batches for seq in batch["seq"]] == stash.read(**selection)["seq"]
     assert len(batches) > 1 or "latest" in selection
@@ -152,7 +187,9 @@ def test_batches_stream_the_same_rows(file_store, selection):
 
 def test_streamed_batches_share_their_unpacked_columns(stash):
     stash.append([("a", '{"early": 1}')] * 70_000 + [("a", '{"late": 1}')])
-    assert {tuple(batch.column_names[22:]) for batch in ms.Reader(stash, unpack=True).batches()} == {("early", "late")}
+    assert {tuple(batch.column_names[22:]) for batch in ms.Reader(stash, unpack=True).batches()} == {
+        ("early", "late")
+    }
 
 
 @pytest.mark.parametrize(

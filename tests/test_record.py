@@ -24,7 +24,7 @@ def test_real_traffic_is_read_back_in_order_byte_for_byte(mosquitto, paho, file_
 
 def test_awkward_topics_and_payloads(mosquitto, paho, file_store, protocol):
     jpeg = bytes.fromhex("ffd8ffe000104a46494600") + bytes(range(256)) + b"\xff\xd9"
-    topics = ["a b/ c", "it's/\"quoted\"", "100%/_", "🌡️/ü", "/a//b/", "/"]
+    topics = ["a b/ c", 'it\'s/"quoted"', "100%/_", "🌡️/ü", "/a//b/", "/"]
     sent = [("empty", b""), ("jpeg", jpeg), ("nul", b"\0\0a\0"), ("large", bytes(range(250)) * 80_000)]
     sent += [(topic, topic.encode()) for topic in topics]
     with ms.Client(mosquitto.url, store=file_store, rules=EVERYTHING, protocol=protocol):
@@ -67,7 +67,9 @@ def test_publish_carries_every_property(mosquitto, paho):
 
 
 @pytest.mark.parametrize("qos", [0, 1, 2])
-def test_an_own_message_is_stashed_once_and_its_twin_from_elsewhere_too(mosquitto, paho, store, protocol, qos):
+def test_an_own_message_is_stashed_once_and_its_twin_from_elsewhere_too(
+    mosquitto, paho, store, protocol, qos
+):
     with ms.Client(mosquitto.url, store=store, rules=EVERYTHING, protocol=protocol) as client:
         client.publish("a", "same", qos=qos)
         assert len(store["all"]) == 1
@@ -118,7 +120,12 @@ def test_a_retained_message_is_stashed_again_only_when_changed(mosquitto, paho, 
 
 
 @pytest.mark.parametrize("qos", [1, 2])
-def test_the_broker_keeps_messages_until_the_session_is_ended(mosquitto, paho, file_store, protocol, qos):
+def test_the_broker_keeps_messages_until_the_session_is_ended(
+    start_mosquitto, paho, file_store, protocol, qos
+):
+    # Only with a queue limit does Mosquitto keep to its window of 20.
+    mosquitto = start_mosquitto("max_queued_messages 1000")
+
     def recorder():
         return ms.Client(mosquitto.url, store=file_store, rules=EVERYTHING, protocol=protocol)
 
@@ -138,8 +145,12 @@ def test_the_broker_keeps_messages_until_the_session_is_ended(mosquitto, paho, f
 
 
 def test_what_the_rules_no_longer_want_is_unsubscribed(mosquitto, paho, file_store, protocol):
-    ms.Client(mosquitto.url, store=file_store, rules=[ms.Rule("old/#", stash="all")], protocol=protocol).close()
-    with ms.Client(mosquitto.url, store=file_store, rules=[ms.Rule("new/#", stash="all")], protocol=protocol) as client:
+    ms.Client(
+        mosquitto.url, store=file_store, rules=[ms.Rule("old/#", stash="all")], protocol=protocol
+    ).close()
+    with ms.Client(
+        mosquitto.url, store=file_store, rules=[ms.Rule("new/#", stash="all")], protocol=protocol
+    ) as client:
         paho(mosquitto).publish_all([("old/a", b""), ("new/a", b"")], 1)
         file_store["all"].wait_for("new/a")
     assert client.stats().received == 1
@@ -207,7 +218,11 @@ def test_two_clients_under_one_id_do_not_fight_for_ever(mosquitto, protocol):
 
 
 def test_stats_account_for_unmatched_and_denied(mosquitto, paho, store):
-    rules = [ms.Rule("a/b/secret", action="deny"), ms.Rule("a/+/c", stash="all"), ms.Rule("a/b/+", stash="all")]
+    rules = [
+        ms.Rule("a/b/secret", action="deny"),
+        ms.Rule("a/+/c", stash="all"),
+        ms.Rule("a/b/+", stash="all"),
+    ]
     with ms.Client(mosquitto.url, store=store, rules=rules) as client:
         paho(mosquitto).publish_all([("a/x/y", b""), ("a/b/secret", b""), ("a/b/c", b"")], 1)
         with pytest.raises(ms.PublishError, match="denies"):

@@ -18,7 +18,10 @@ def numbered(count, **fields):
 
 
 def hourly(stash, *messages):
-    stash.append({"time": f"2026-01-01T{hour:02}:00Z", "payload": "x", **message} for hour, message in enumerate(messages))
+    stash.append(
+        {"time": f"2026-01-01T{hour:02}:00Z", "payload": "x", **message}
+        for hour, message in enumerate(messages)
+    )
 
 
 def test_real_traffic_arrives_identical_and_in_order(stash, sample, hfp, mosquitto, paho, protocol):
@@ -39,15 +42,23 @@ def test_flags_and_properties_arrive(stash, mosquitto, paho):
     subscriber = paho(mosquitto).subscribe()
     report = ms.Replay(stash, mosquitto.url).run()
     subscriber.received(4)
-    found = [{name: getattr(got, name) for name in ("topic", "payload", "qos", "retain")} | properties_of(got) for got in subscriber.messages]
+    found = [
+        {name: getattr(got, name) for name in ("topic", "payload", "qos", "retain")} | properties_of(got)
+        for got in subscriber.messages
+    ]
     found[3]["message_expiry"] = 3600
     assert (found, report.sent, report.acknowledged) == (sent, 4, 3)
 
 
 def test_mixed_qos_keeps_its_order_within_a_small_window(stash, start_mosquitto, store, protocol):
     broker = start_mosquitto("max_inflight_messages 20")
-    stash.append([message | {"qos": [2, 2, 1, 0][number // 50 % 4]} for number, message in enumerate(numbered(1000))])
-    with ms.Client(broker.url, store=store, rules=[ms.Rule("#", stash="copy")]), ms.Client(broker.url, protocol=protocol) as client:
+    stash.append(
+        [message | {"qos": [2, 2, 1, 0][number // 50 % 4]} for number, message in enumerate(numbered(1000))]
+    )
+    with (
+        ms.Client(broker.url, store=store, rules=[ms.Rule("#", stash="copy")]),
+        ms.Client(broker.url, protocol=protocol) as client,
+    ):
         assert stash.replay(client, speed=None).ok
         store["copy"].wait_for(after=999)
     assert pairs(store["copy"].read()) == pairs(stash.read())
@@ -62,16 +73,30 @@ def test_it_honours_receive_maximum_and_gives_up_on_a_mute_broker(stash):
 
 
 def test_a_filtered_replay_calls_a_function_or_a_task_once_per_message(stash):
-    hourly(stash, {"topic": "a/1"}, {"topic": "b"}, {"topic": "a/2"}, {"topic": "a/denied", "verdict": "deny"})
+    hourly(
+        stash, {"topic": "a/1"}, {"topic": "b"}, {"topic": "a/2"}, {"topic": "a/denied", "verdict": "deny"}
+    )
     for source in (ms.Reader(stash, "a/#"), stash.read("a/#")):
         called, triggered = [], []
         for target in (called.append, ms.Task().branch(triggered.append)):
-            assert ms.Replay(source, target, max_gap=0, loop=2, remap={"a/": "x/", "a/2": "y"}).run().sent == 4
-        assert [message.topic for message in called] == [message.topic for message in triggered] == ["x/1", "y"] * 2
+            assert (
+                ms.Replay(source, target, max_gap=0, loop=2, remap={"a/": "x/", "a/2": "y"}).run().sent == 4
+            )
+        assert (
+            [message.topic for message in called]
+            == [message.topic for message in triggered]
+            == ["x/1", "y"] * 2
+        )
 
 
 def test_prime_sends_the_retained_state_from_before_the_window(stash):
-    hourly(stash, *({"topic": topic, "retain": retain} for topic, retain in [("a", True), ("a", True), ("a", False), ("b", False), ("c", True)]))
+    hourly(
+        stash,
+        *(
+            {"topic": topic, "retain": retain}
+            for topic, retain in [("a", True), ("a", True), ("a", False), ("b", False), ("c", True)]
+        ),
+    )
     for window in ({"since": "2026-01-01T04:00Z"}, {"after": 4}):
         called = []
         stash.replay(called.append, prime=True, **window)
@@ -79,7 +104,10 @@ def test_prime_sends_the_retained_state_from_before_the_window(stash):
 
 
 def test_a_clock_that_stepped_back_neither_reorders_nor_stalls(stash):
-    stash.append({"topic": "a", "payload": "", "time": f"{time}Z"} for time in ["2026-01-01T00:00:00", "2020-01-01T00:00:00", "2020-01-01T00:00:00.01"])
+    stash.append(
+        {"topic": "a", "payload": "", "time": f"{time}Z"}
+        for time in ["2026-01-01T00:00:00", "2020-01-01T00:00:00", "2020-01-01T00:00:00.01"]
+    )
     called = []
     stash.replay(called.append)
     assert [message.seq for message in called] == [1, 2, 3]
@@ -118,7 +146,12 @@ def test_into_the_broker_it_came_from_it_ends_and_keeps_current_values(mosquitto
 
 def test_the_report_and_exit_status_show_what_was_not_delivered(file_store, path, start_mosquitto):
     broker = start_mosquitto("acl_file {acl}", "max_packet_size 500", acl="topic ok\n")
-    topics = [{"topic": "ok", **PROPERTIES}, {"topic": "$SYS/x"}, {"topic": "forbidden"}, {"topic": "ok", "payload": bytes(500)}]
+    topics = [
+        {"topic": "ok", **PROPERTIES},
+        {"topic": "$SYS/x"},
+        {"topic": "forbidden"},
+        {"topic": "ok", "payload": bytes(500)},
+    ]
     file_store.stash("all").append({"payload": "", "qos": 1, **message} for message in topics)
     report = file_store["all"].replay(broker.url)
     assert (report.acknowledged, report.left_out, report.refused, report.ok) == (1, 1, 2, False)
@@ -148,11 +181,16 @@ def test_progress(stash, capsys):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-def test_the_command_names_its_target_and_ctrl_c_says_where_it_stopped(file_store, path, broker, stash, spawn):
+def test_the_command_names_its_target_and_ctrl_c_says_where_it_stopped(
+    file_store, path, broker, stash, spawn
+):
     hourly(file_store.stash("tape"), {"topic": "a"}, {"topic": "b"}, {"topic": "c"})
     dry = run(command("replay", path, "--url", broker.url, "--dry-run"))
     assert (dry.stderr, len(stash)) == (f"would replay 3 messages from stash 'tape' to {broker.url}\n", 0)
     process = spawn(command("replay", path, "--url", broker.url))
     until(lambda: len(stash))
     process.send_signal(signal.SIGINT)
-    assert (process.finish(), process.lines[-1]) == (130, "The replay stopped after seq 1; resume with --after 1.")
+    assert (process.finish(), process.lines[-1]) == (
+        130,
+        "The replay stopped after seq 1; resume with --after 1.",
+    )

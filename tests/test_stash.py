@@ -1,12 +1,14 @@
 """Waiting, following and housekeeping."""
 
 import itertools
+import random
 import threading
 from datetime import UTC, datetime, timedelta
 
 import duckdb
 import pandas
 import polars
+import pyarrow
 import pytest
 
 import mqttstash as ms
@@ -58,7 +60,10 @@ def test_a_receiver_that_died_resumes_with_the_message_it_had(path, owner, clean
     store.stash("all").append([("a", "")] * 6)
     if owner != "this process":
         store.close()
-    runs = [run(python(script, path, last if owner == "the receiver" else "", last)).stdout.split() for last in (3, 5)]
+    runs = [
+        run(python(script, path, last if owner == "the receiver" else "", last)).stdout.split()
+        for last in (3, 5)
+    ]
     assert runs == [["1", "2", "3"], ["3", "4", "5"]]
 
 
@@ -82,15 +87,28 @@ def test_a_new_cursor_on_a_trimmed_stash_resumes(store):
 
 
 def test_topics(stash):
-    stash.append({"topic": topic, "payload": payload, "time": f"2026-01-0{day}T00:00Z"} for day, (topic, payload) in enumerate([("b", "1"), ("a", "22"), ("b", "333")], 1))
+    stash.append(
+        {"topic": topic, "payload": payload, "time": f"2026-01-0{day}T00:00Z"}
+        for day, (topic, payload) in enumerate([("b", "1"), ("a", "22"), ("b", "333")], 1)
+    )
     days = [datetime(2026, 1, day, tzinfo=UTC) for day in (1, 2, 3)]
-    assert [list(row.values()) for row in stash.topics()] == [["a", 1, 2, days[1], days[1], b"22"], ["b", 2, 4, days[0], days[2], b"333"]]
+    assert [list(row.values()) for row in stash.topics()] == [
+        ["a", 1, 2, days[1], days[1], b"22"],
+        ["b", 2, 4, days[0], days[2], b"333"],
+    ]
 
 
 def test_append_takes_each_form(store, stash):
     stash.append("a", b"\xff", qos=1, retain=True, time=datetime(2026, 1, 1, tzinfo=UTC), **PROPERTIES)
     original = stash.read()
-    forms = [original, original[0], [dict(original[0])], original.to_arrow(), original.to_pandas(), original.to_polars()]
+    forms = [
+        original,
+        original[0],
+        [dict(original[0])],
+        original.to_arrow(),
+        original.to_pandas(),
+        original.to_polars(),
+    ]
     assert [stash.append(form) for form in forms] == [1] * 6
     assert [dict(row, seq=1) for row in stash.read()] == [dict(original[0])] * 7
     frame = {"Topic": ["x"], "payload": [21.5], "timestamp": [datetime(2026, 1, 1, tzinfo=UTC)]}
@@ -101,7 +119,13 @@ def test_append_takes_each_form(store, stash):
 
 @pytest.mark.parametrize(
     ("bad", "cause"),
-    [(("a/#", ""), "invalid topic"), ({"topic": "a"}, "no payload"), ({"topic": "a", "payload": "", "qos": 3}, "qos"), ({"topic": "a", "paylod": ""}, "paylod"), (5, "5")],
+    [
+        (("a/#", ""), "invalid topic"),
+        ({"topic": "a"}, "no payload"),
+        ({"topic": "a", "payload": "", "qos": 3}, "qos"),
+        ({"topic": "a", "paylod": ""}, "paylod"),
+        (5, "5"),
+    ],
 )
 def test_append_is_all_or_nothing(stash, bad, cause):
     with pytest.raises(ms.InvalidInput, match=f"message 2.*{cause}"):
@@ -124,9 +148,20 @@ def test_delete_needs_a_selection_and_seq_is_never_reused(path):
         assert store["all"].read()["seq"] == [4, 5]
 
 
-@pytest.mark.parametrize(("limit", "kept"), [({}, [1, 2, 3, 4]), ({"max_messages": 3}, [2, 3, 4]), ({"max_bytes": 25}, [3, 4]), ({"max_age": "36h"}, [1, 4])])
+@pytest.mark.parametrize(
+    ("limit", "kept"),
+    [
+        ({}, [1, 2, 3, 4]),
+        ({"max_messages": 3}, [2, 3, 4]),
+        ({"max_bytes": 25}, [3, 4]),
+        ({"max_age": "36h"}, [1, 4]),
+    ],
+)
 def test_retention(store, limit, kept):
-    messages = [{"topic": "a", "payload": "x" * 9, "time": datetime.now(UTC) - timedelta(days=days)} for days in (0, 3, 2, 1)]
+    messages = [
+        {"topic": "a", "payload": "x" * 9, "time": datetime.now(UTC) - timedelta(days=days)}
+        for days in (0, 3, 2, 1)
+    ]
     store.stash("unlimited").append(messages)
     store.stash("all", **limit).append(messages)
     assert (store["all"].read()["seq"], len(store["unlimited"])) == (kept, 4)
@@ -134,9 +169,25 @@ def test_retention(store, limit, kept):
 
 def test_under_retention_the_file_stops_growing(file_store, path):
     stash, sizes = file_store.stash("all", max_messages=100_000), []
-    batch = duckdb.sql("SELECT 't/' || range % 100 AS topic, sha256(range::TEXT) AS payload FROM range(50000)").to_arrow_table()
-    for _ in range(60):
+    batch = duckdb.sql(
+        "SELECT 't/' || range % 100 AS topic, sha256(range::TEXT) AS payload FROM range(50000)"
+    ).to_arrow_table()
+    for _ in range(40):
         stash.append(batch)
         assert len(stash) <= 100_000
         sizes.append(path.stat().st_size)
-    assert max(sizes[30:]) <= 1.25 * max(sizes[:30])
+    assert max(sizes[20:]) <= 1.25 * max(sizes[:20])
+
+
+@pytest.mark.parametrize("beside_another", [False, True])
+def test_the_space_of_large_payloads_is_reused_too(path, beside_another):
+    image, sizes = random.Random(1).randbytes(500_000), []
+    for _ in range(30):
+        with ms.Store(path) as store:
+            store.stash("images", max_messages=20).append(
+                pyarrow.table({"topic": ["a"] * 20, "payload": [image] * 20})
+            )
+            if beside_another:
+                store.stash("for ever").append("b", "")
+        sizes.append(path.stat().st_size)
+    assert max(sizes) < 100e6

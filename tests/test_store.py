@@ -32,16 +32,24 @@ def test_a_closed_store_is_plain_duckdb(path):
     with ms.Store(path) as store:
         store.stash("all").append("a", "x")
     with duckdb.connect(path) as plain:
-        assert plain.sql("SELECT stash, seq, topic, payload FROM messages").fetchall() == [("all", 1, "a", b"x")]
+        assert plain.sql("SELECT stash, seq, topic, payload FROM messages").fetchall() == [
+            ("all", 1, "a", b"x")
+        ]
     assert list(path.parent.iterdir()) == [path]
 
 
 def test_a_store_of_format_1_opens_whole(path):
-    path.write_bytes(gzip.decompress((Path(__file__).parent / "fixtures" / "format-1.duckdb.gz").read_bytes()))
+    path.write_bytes(
+        gzip.decompress((Path(__file__).parent / "fixtures" / "format-1.duckdb.gz").read_bytes())
+    )
     with ms.Store(path) as store:
         sensors = store["sensors"]
         assert [stash.name for stash in store] == ["empty", "sensors"]
-        assert (sensors.description, sensors.limits, sensors.cursors) == ("Line 1", {"max_messages": 100}, {"worker": 1})
+        assert (sensors.description, sensors.limits, sensors.cursors) == (
+            "Line 1",
+            {"max_messages": 100},
+            {"worker": 1},
+        )
         assert dict(sensors.read()[0]) == PROPERTIES | {
             "stash": "sensors", "seq": 1, "time": datetime(2026, 12, 31, 12, 0, 0, 123456, UTC), "topic": "plant/ü",
             "payload": b"\x00\xff", "qos": 2, "retain": True, "dup": True, "delivery": "backlog",
@@ -156,7 +164,13 @@ def test_a_stash_in_use_cannot_be_dropped(store, stash, broker):
 
 @pytest.mark.parametrize(
     "query",
-    ["DELETE FROM messages", "SELECT 1; DELETE FROM messages", "EXPLAIN ANALYZE DELETE FROM messages", "FROM read_text('pyproject.toml')", "SELEC"],
+    [
+        "DELETE FROM messages",
+        "SELECT 1; DELETE FROM messages",
+        "EXPLAIN ANALYZE DELETE FROM messages",
+        "FROM read_text('pyproject.toml')",
+        "SELEC",
+    ],
 )
 def test_sql_only_reads_the_store(store, stash, query):
     stash.append("a", "x")
@@ -168,7 +182,9 @@ def test_sql_only_reads_the_store(store, stash, query):
 def test_sql_takes_parameters_and_gives_python_values(store):
     given = [None, True, -5, 0.1, "it's", b"\0\xff", datetime(2026, 1, 2, 3, 4, 5, 6, UTC)]
     assert list(store.sql("SELECT ? a, ? b, ? c, ? d, ? e, ? f, ? g", given)[0].values()) == given
-    row = store.sql("SELECT [1, NULL] AS l, {'a': 1} AS s, sum(2) AS h, 1.5 AS d, DATE '2026-01-02' AS day")[0]
+    row = store.sql("SELECT [1, NULL] AS l, {'a': 1} AS s, sum(2) AS h, 1.5 AS d, DATE '2026-01-02' AS day")[
+        0
+    ]
     assert [str(value) for value in row.values()] == ["[1, None]", "{'a': 1}", "2", "1.5", "2026-01-02"]
 
 
@@ -192,7 +208,9 @@ def test_a_reader_carries_on_while_owners_come_and_go(spawn, tmp_path):
     path.parent.mkdir(exist_ok=True)
     with ms.Store(path) as store:
         store.stash("all")
-    follower = spawn(python("for m in ms.Store(sys.argv[1])['all'].follow(cursor='c'): print('got', m.seq)", path))
+    follower = spawn(
+        python("for m in ms.Store(sys.argv[1])['all'].follow(cursor='c'): print('got', m.seq)", path)
+    )
     with ms.Store(path) as notebook:
         for count, killed in enumerate([True, False, True, False], 1):
             owner = spawn(python(OWNER, path))
@@ -217,7 +235,11 @@ def test_a_long_query_yields_to_a_recorder(spawn, path):
 def test_a_frozen_reader_does_not_stall_the_owner(spawn, file_store, path):
     stash = file_store.stash("all")
     stash.append([("a", bytes(1000))] * 20_000)
-    reader = spawn(python("store = ms.Store(sys.argv[1])\nwhile True: print('read', len(store.sql('FROM messages')))", path))
+    reader = spawn(
+        python(
+            "store = ms.Store(sys.argv[1])\nwhile True: print('read', len(store.sql('FROM messages')))", path
+        )
+    )
     reader.said("read 20000")
     reader.send_signal(signal.SIGSTOP)
     # Enough to force checkpoints.

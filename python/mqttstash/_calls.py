@@ -22,6 +22,9 @@ P = ParamSpec("P")
 
 TICK = 0.2
 
+# Keeps these frames out of pytest's tracebacks.
+__tracebackhide__ = True
+
 
 class Ticking(NamedTuple):
     """A long call, and what to do now and then while it runs."""

@@ -9,7 +9,7 @@ from mqttstash._display import CODE, MUTED, escaped, plural
 from mqttstash.message import Message
 from mqttstash.messages import Messages
 
-_MOST_LINES = 1500
+_MOST_LINES = 1000
 _MOST_CHILDREN = 100
 _DEEPEST = 24
 _INDENT = "margin-left:.3em;padding-left:.8em;border-left:1px solid #8884"

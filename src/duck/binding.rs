@@ -41,7 +41,7 @@ pub fn bind(path: &Path) -> Result<()> {
             duckdb_destroy_prepare duckdb_destroy_result duckdb_destroy_scalar_function duckdb_disconnect
             duckdb_error_data_has_error duckdb_error_data_message duckdb_execute_pending
             duckdb_extract_statements duckdb_extract_statements_error duckdb_fetch_chunk duckdb_free
-            duckdb_interrupt duckdb_nparams duckdb_open_ext duckdb_pending_error
+            duckdb_interrupt duckdb_nparams duckdb_open_ext duckdb_pending_error duckdb_pending_prepared
             duckdb_pending_prepared_streaming duckdb_prepare_error duckdb_prepare_extracted_statement
             duckdb_prepared_statement_type duckdb_register_scalar_function duckdb_result_error
             duckdb_result_get_arrow_options duckdb_scalar_function_add_parameter

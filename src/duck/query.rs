@@ -62,11 +62,13 @@ pub struct Query {
     pub params: Vec<Param>,
     /// Stop after the batch that brings the result to this many bytes.
     pub budget: Option<usize>,
+    /// The rows are scattered, so DuckDB should gather them first: a stream of tiny chunks is slow.
+    pub scattered: bool,
 }
 
 impl Query {
     pub fn new(sql: impl Into<String>, params: impl Into<Vec<Param>>) -> Self {
-        Self { sql: sql.into(), params: params.into(), budget: None }
+        Self { sql: sql.into(), params: params.into(), ..Self::default() }
     }
 
     /// Adds a parameter and returns its placeholder.
@@ -125,7 +127,7 @@ impl Connection {
     }
 
     pub fn execute_until(&self, query: &Query, cancel: &Cancel) -> Result<Table> {
-        let run = |flow: Flow| self.run(&self.prepare(query)?, query.budget, cancel, flow);
+        let run = |flow: Flow| self.run(&self.prepare(query)?, query, cancel, flow);
         gather(run).map_err(|error| {
             if error.kind == Kind::QueryError { error.with_kind(Kind::StoreError) } else { error }
         })
@@ -137,13 +139,13 @@ impl Connection {
         // SAFETY: the statement is prepared.
         match unsafe { ffi::duckdb_prepared_statement_type(statement.raw) } {
             ffi::duckdb_statement_type_DUCKDB_STATEMENT_TYPE_SELECT => {
-                self.run(&statement, query.budget, cancel, flow)
+                self.run(&statement, query, cancel, flow)
             }
             // EXPLAIN ANALYZE runs its statement, which could be a DELETE or a SET.
             ffi::duckdb_statement_type_DUCKDB_STATEMENT_TYPE_EXPLAIN
                 if !["analyze", "analyse"].iter().any(|word| query.sql.to_lowercase().contains(word)) =>
             {
-                self.run(&statement, None, cancel, flow)
+                self.run(&statement, query, cancel, flow)
             }
             _ => bail!(QueryError, "sql() only reads; change a stash with its append, delete or import_file"),
         }
@@ -196,14 +198,19 @@ impl Connection {
     fn run(
         &self,
         statement: &Owned<ffi::duckdb_prepared_statement>,
-        budget: Option<usize>,
+        query: &Query,
         cancel: &Cancel,
         flow: Flow,
     ) -> Result<()> {
         let mut pending = Owned::new(null_mut(), ffi::duckdb_destroy_pending);
         // SAFETY: a zeroed result is a valid empty one; arrays own their memory once exported.
         unsafe {
-            if ffi::duckdb_pending_prepared_streaming(statement.raw, &mut pending.raw) != ffi::DuckDBSuccess {
+            let begin = if query.scattered {
+                ffi::duckdb_pending_prepared
+            } else {
+                ffi::duckdb_pending_prepared_streaming
+            };
+            if begin(statement.raw, &mut pending.raw) != ffi::DuckDBSuccess {
                 bail!(QueryError, "{}", text(ffi::duckdb_pending_error(pending.raw)));
             }
             // Only now: starting a query clears an earlier interrupt.
@@ -217,7 +224,7 @@ impl Connection {
             let schema = schema(&mut result.raw, options.raw)?;
             let mut wanted = flow(RecordBatch::new_empty(schema.clone()))?;
             let mut bytes = 0;
-            while wanted && budget.is_none_or(|budget| bytes < budget) {
+            while wanted && query.budget.is_none_or(|budget| bytes < budget) {
                 let chunk = Owned::new(ffi::duckdb_fetch_chunk(result.raw), ffi::duckdb_destroy_data_chunk);
                 if chunk.raw.is_null() {
                     return failure(&mut result.raw, cancel);

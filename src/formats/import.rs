@@ -221,7 +221,7 @@ impl Importer<'_, '_> {
                 continue;
             };
             // Our own exports put unpacked fields, such as `ts`, after the stored columns.
-            if names[first] != column.name() || names[first] == *name {
+            if names[first] != column.name() || normal(names[first]) == normal(name) {
                 let (first, second, ours) = (quoted(names[first]), quoted(name), column.name());
                 bail!(
                     InvalidInput,

@@ -203,7 +203,7 @@ impl Client {
         self.fence().await;
         let swap = |routes, wanted| {
             self.with_state(|state| {
-                (state.intake.reroute(routes), state.step(|session, _| session.subscriptions.want(wanted)))
+                (state.intake.reroute(routes), state.step(|session, _, _| session.subscriptions.want(wanted)))
             })
         };
         let (old_routes, old_wanted) = swap(routes, wanted);
@@ -221,7 +221,7 @@ impl Client {
         }
         let judged: Vec<_> =
             outgoing.map(|outgoing| (state.intake.verdict(&outgoing.message.topic), outgoing)).collect();
-        state.step(|session, sink| {
+        state.step(|session, sink, _| {
             for (verdict, outgoing) in judged {
                 if verdict == Verdict::Accept {
                     session.outbox.push(outgoing);
@@ -297,7 +297,7 @@ impl Client {
             let mut wire = Wire::new(connection.limits);
             wire.goodbye();
             timeout(FENCE, connection.exchange(&wire)).await.ok();
-            state.lock().step(Session::forget);
+            state.lock().step(|session, sink, _| session.forget(sink));
         }
         self.durable()
             .await

@@ -226,7 +226,7 @@ impl<'a> Link<'a> {
         self.resumed = resumed && state.session.subscriptions.knows_any();
         state.intake.flags_kept = limits.protocol == wire::Protocol::V5;
         state.trouble = None;
-        state.step(|session, _| session.connected(resumed, limits, Instant::now()));
+        state.step(|session, _, _| session.connected(resumed, limits, Instant::now()));
     }
 
     /// Does all that needs no socket. Returns whether to read, and when to come back at the latest.
@@ -240,17 +240,19 @@ impl<'a> Link<'a> {
         let durable =
             progress.map_or(Ok(0), |progress| progress.failure.map_or(Ok(progress.durable), Err))?;
         self.note_recording(state);
-        state.step(|session, sink| {
+        let has_room = state.step(|session, sink, has_room| {
             // An error leaves the blame on the broker.
             let before = std::mem::replace(self.blame, Blame::Broker);
-            while let Some(packet) = wire::read(session.wire.limits.protocol, incoming)? {
+            while has_room.get()
+                && let Some(packet) = wire::read(session.wire.limits.protocol, incoming)?
+            {
                 if let Packet::Disconnect { taken_over: true, .. } = packet {
                     *self.blame = Blame::Takeover;
                 }
                 session.receive(packet, sink)?;
             }
             *self.blame = before;
-            Ok::<_, Error>(())
+            Ok::<_, Error>(has_room.get())
         })?;
         state.session.committed(durable)?;
         if state.session.subscriptions.has_step_due() {
@@ -270,8 +272,6 @@ impl<'a> Link<'a> {
                 self.shared.wake.notify_one();
             }
         }
-        let has_room =
-            with_queue(state.intake.owner.as_ref(), |queue| queue.is_none_or(|queue| !queue.is_full()));
         drop(guard);
         self.shared.announce();
         if !has_room {

@@ -1,5 +1,6 @@
 //! What a client's task and its callers share: the session, joined to the store.
 
+use std::cell::Cell;
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -40,10 +41,12 @@ pub struct State {
 
 impl State {
     /// Runs `work` on the session. All that it hands over joins one commit, for which its acknowledgements wait.
-    pub fn step<T>(&mut self, work: impl FnOnce(&mut Session, Sink) -> T) -> T {
+    /// It is also told whether the queue has room.
+    pub fn step<T>(&mut self, work: impl FnOnce(&mut Session, Sink, &Cell<bool>) -> T) -> T {
         let Self { session, intake, session_key, .. } = self;
         with_queue(intake.owner.clone().as_ref(), |mut queue| {
-            let (time, has_room) = (clock::now(), queue.as_ref().is_none_or(|queue| !queue.is_full()));
+            let (time, has_room) =
+                (clock::now(), Cell::new(queue.as_ref().is_none_or(|queue| !queue.is_full())));
             let sink: Sink = &mut |output| {
                 let (message, delivery, direction) = match output {
                     Output::Arrived(message, delivery) => (message, delivery, Direction::Received),
@@ -65,9 +68,10 @@ impl State {
                 };
                 let record = Record { message, time, delivery, direction, ..Record::default() };
                 intake.take(record, Origin::default(), queue.as_deref_mut());
+                has_room.set(queue.as_ref().is_none_or(|queue| !queue.is_full()));
             };
-            let value = work(session, sink);
-            if has_room {
+            let value = work(session, sink, &has_room);
+            if has_room.get() {
                 session.pump(Instant::now(), sink);
             }
             session.save(sink);

@@ -107,7 +107,7 @@ impl Selection {
             let mut condition = Query::new("", [stash.into()]);
             let selected = self.select_from_stash(&mut condition, stash)?;
             condition.sql = format!("stash = $1 AND seq IN (SELECT seq FROM ({selected}))");
-            transaction.delete(stash, &condition, cancel)
+            transaction.discard(stash, &condition, cancel)
         })
     }
 }

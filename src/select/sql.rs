@@ -23,14 +23,17 @@ fn topic_sql(filter: &str, query: &mut Query) -> Result<String> {
     let parent = filter[..wildcard].strip_suffix('/');
     Ok(match (parent, &filter[wildcard..]) {
         (None, "#") => "NOT starts_with(topic, '$')".into(),
-        (None, _) => format!("mqtt_topic_matches(topic, {})", query.bind(filter)),
         (Some(parent), "#") => {
             let [parent, prefix] = [parent, &filter[..wildcard]].map(|text| query.bind(text));
             format!("topic = {parent} OR starts_with(topic, {prefix})")
         }
-        (Some(_), _) => {
-            let [prefix, filter] = [&filter[..wildcard], filter].map(|text| query.bind(text));
-            format!("starts_with(topic, {prefix}) AND mqtt_topic_matches(topic, {filter})")
+        _ => {
+            // DuckDB tests these two once per distinct topic, which spares our function most rows.
+            let suffix = filter.rsplit(['+', '#']).next().unwrap_or_default();
+            let [prefix, suffix, filter] = [&filter[..wildcard], suffix, filter].map(|text| query.bind(text));
+            format!(
+                "starts_with(topic, {prefix}) AND ends_with(topic, {suffix}) AND mqtt_topic_matches(topic, {filter})"
+            )
         }
     })
 }
@@ -104,7 +107,8 @@ impl Selection {
     }
 
     pub fn query(&self, stash: &str, budget: Option<usize>) -> Result<Query> {
-        let mut query = Query { budget, ..Query::default() };
+        let scattered = budget.is_none() && (self.topics.is_some() || !self.include.is_empty());
+        let mut query = Query { budget, scattered, ..Query::default() };
         query.sql = self.select_from_stash(&mut query, stash)?;
         Ok(query)
     }

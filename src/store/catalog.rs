@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::vacuum::Vacuum;
 use crate::clock;
 use crate::error::{Result, bail, error, quoted};
 
@@ -19,6 +20,7 @@ pub struct Catalog {
     pub largest: usize,
     /// The most bytes in a run of rows that DuckDB handles at once.
     pub widest: usize,
+    pub vacuum: Vacuum,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -24,6 +24,7 @@ pub struct Engine {
     open: RwLock<Option<Open>>,
     closing: Cancel,
     memory: Mutex<Memory>,
+    merges: Mutex<Option<usize>>,
 }
 
 /// In the order of closing.
@@ -112,7 +113,13 @@ impl Engine {
 
     fn new(path: Option<&Path>, database: Arc<Database>, lock: Option<FileLock>) -> Self {
         let open = RwLock::new(Some(Open { idle: Mutex::default(), database, _lock: lock }));
-        Self { path: path.map(Into::into), open, closing: Cancel::default(), memory: Mutex::default() }
+        Self {
+            path: path.map(Into::into),
+            open,
+            closing: Cancel::default(),
+            memory: Mutex::default(),
+            merges: Mutex::default(),
+        }
     }
 
     /// A connection that the caller must drop before `close`.
@@ -163,6 +170,17 @@ impl Engine {
                 Err(error) if limit > memory.limit => return Err(error),
                 Err(_) => {}
             }
+        }
+        Ok(())
+    }
+
+    /// How many merges of row groups a checkpoint may do.
+    pub fn allow_merges(&self, merges: usize) -> Result<()> {
+        let mut allowed = self.merges.lock();
+        if allowed.replace(merges) != Some(merges) {
+            self.with_connection(|connection| {
+                connection.execute(&format!("SET max_vacuum_tasks = {merges}"), [])
+            })?;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicro
 use super::catalog::Catalog;
 use super::engine::Engine;
 use super::retention::Size;
-use super::schema;
+use super::{schema, vacuum};
 use crate::cancel::Cancel;
 use crate::columns::{self, SCHEMA};
 use crate::duck::{CHUNK_ROWS, Connection, Query};
@@ -74,6 +74,7 @@ impl Ledger {
             .map_err(|cause| crate::error::error!(StoreError, "the store's catalog is damaged: {cause}"))?;
         let mut catalog = Catalog { store_id, ..saved.unwrap_or_default() };
         engine.fit_memory(catalog.widest)?;
+        engine.allow_merges(catalog.vacuum.merges())?;
         if catalog.owner.take().is_some() {
             recover(&connection, &mut catalog)?;
         }
@@ -99,6 +100,23 @@ impl Ledger {
             self.tally.sizes.clear();
         }
         outcome
+    }
+
+    /// Frees the space of deleted rows, if that is held back and worth it.
+    pub fn clean_up(&mut self, engine: &Engine) -> Result<()> {
+        let file_bytes =
+            engine.path.as_ref().and_then(|path| path.metadata().ok()).map_or(0, |found| found.len());
+        if self.catalog.vacuum.is_clean_up_due(file_bytes) {
+            self.transact(engine, |transaction| {
+                transaction.edit().vacuum.cleaned_up();
+                Ok(())
+            })?;
+            engine.allow_merges(vacuum::ALL_MERGES)?;
+            // A long query may be in the way. That costs only space, until the next clean-up.
+            self.connection.execute("CHECKPOINT", []).ok();
+            engine.allow_merges(self.catalog.vacuum.merges())?;
+        }
+        Ok(())
     }
 
     fn attempt<T>(&mut self, engine: &Engine, work: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {
@@ -189,8 +207,7 @@ impl Transaction<'_> {
             arrow_array::builder::StringBuilder::with_capacity(rows.num_rows(), rows.num_rows() * 8);
         let mut seqs = Vec::with_capacity(rows.num_rows());
         let mut sizes = columns::content_sizes(rows);
-        let before = (self.catalog.largest, self.catalog.widest);
-        let (mut largest, mut widest) = before;
+        let (mut largest, mut widest) = (0, 0);
         for (name, count) in runs {
             let stash = match self.catalog.stashes.get_mut(name) {
                 Some(stash) => stash,
@@ -211,15 +228,23 @@ impl Transaction<'_> {
                 *size = Size { messages: size.messages + count as i64, bytes: size.bytes + bytes as i64 };
             }
         }
-        if (largest, widest) != before {
-            // Rounded up, so that the catalog is rarely saved for this.
-            let catalog = self.edit();
-            (catalog.largest, catalog.widest) = (largest.next_power_of_two(), widest.next_power_of_two());
-            self.engine.fit_memory(self.catalog.widest)?;
-        }
+        self.fit_to(rows.num_rows(), largest, widest)?;
         let mut all: Vec<ArrayRef> = vec![Arc::new(names.finish()), Arc::new(Int64Array::from(seqs))];
         all.extend_from_slice(rows.columns());
         self.connection.append("messages", &RecordBatch::try_new(SCHEMA.clone(), all)?)
+    }
+
+    /// Tunes DuckDB to the size of the rows that are about to be appended.
+    fn fit_to(&mut self, rows: usize, largest: usize, widest: usize) -> Result<()> {
+        let catalog = &mut self.catalog;
+        let before = (catalog.largest, catalog.widest, catalog.vacuum.merges());
+        // Rounded up, so that the catalog is rarely saved for this.
+        catalog.largest = catalog.largest.max(largest.next_power_of_two());
+        catalog.widest = catalog.widest.max(widest.next_power_of_two());
+        catalog.vacuum.appended(rows, widest);
+        self.edited |= before != (catalog.largest, catalog.widest, catalog.vacuum.merges());
+        self.engine.fit_memory(catalog.widest)?;
+        self.engine.allow_merges(catalog.vacuum.merges())
     }
 
     /// Deletes the rows of `stash` that meet `condition`, and says how many.
@@ -230,6 +255,13 @@ impl Transaction<'_> {
         let query =
             Query::new(format!("DELETE FROM messages WHERE {}", condition.sql), condition.params.clone());
         Ok(self.connection.execute_until(&query, cancel)?.integer().unwrap_or(0))
+    }
+
+    /// `delete`, at a user's request.
+    pub fn discard(&mut self, stash: &str, condition: &Query, cancel: &Cancel) -> Result<i64> {
+        let count = self.delete(stash, condition, cancel)?;
+        self.catalog.vacuum.wasted(count as u64 * self.catalog.largest as u64);
+        Ok(count)
     }
 
     pub fn add_events(&mut self, events: &[Event]) -> Result<()> {

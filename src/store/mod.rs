@@ -13,6 +13,7 @@ mod retained;
 mod retention;
 mod schema;
 mod share;
+mod vacuum;
 mod visit;
 
 use std::collections::BTreeMap;
@@ -141,7 +142,7 @@ impl Store {
                     quoted(name)
                 );
             }
-            transaction.delete(name, &Query::new("stash = $1", [name.into()]), cancel)?;
+            transaction.discard(name, &Query::new("stash = $1", [name.into()]), cancel)?;
             transaction.edit().stashes.remove(name);
             Ok(())
         })

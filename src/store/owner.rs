@@ -13,7 +13,7 @@ use super::catalog::{Catalog, StashSettings};
 use super::engine::{Engine, closed};
 use super::ledger::{Event, Ledger, Transaction};
 use super::queue::{Queue, Ticket};
-use super::retention;
+use super::{retention, vacuum};
 use crate::cancel::{Cancel, STEP};
 use crate::clock;
 use crate::error::{Error, Kind, Result, error};
@@ -54,6 +54,7 @@ impl Owner {
         ledger.transact(&engine, |transaction| {
             let catalog = transaction.edit();
             catalog.owner = Some(std::process::id());
+            catalog.vacuum.wasted(vacuum::WASTE_PER_OWNER);
             let killed = catalog.alive.iter().map(|(connection, &time)| Event {
                 time,
                 connection: connection.clone(),
@@ -125,6 +126,7 @@ impl Owner {
             if Instant::now() >= tidy_at {
                 tidy_at = Instant::now() + RETENTION;
                 self.tidy(&never)?;
+                self.clean_up()?;
                 self.engine.fit_memory(self.catalog().widest)?;
             }
             if Instant::now() >= beat_at && !self.catalog().alive.is_empty() {
@@ -135,6 +137,10 @@ impl Owner {
                 })?;
             }
         }
+    }
+
+    fn clean_up(&self) -> Result<()> {
+        self.ledger.lock().as_mut().map_or(Ok(()), |ledger| ledger.clean_up(&self.engine))
     }
 
     pub(super) fn tidy(&self, cancel: &Cancel) -> Result<()> {
@@ -290,7 +296,8 @@ impl Owner {
             self.transact(&Cancel::default(), |transaction| {
                 transaction.edit().owner = None;
                 retention::apply(transaction)
-            })
+            })?;
+            self.clean_up()
         });
         self.ledger.lock().take();
         self.engine.close();

@@ -13,7 +13,9 @@ use crate::message::{Delivery, Record};
 pub type Ticket = u64;
 
 /// Connections stop reading their sockets while this much waits.
-const MOST_BYTES: usize = 16 << 20;
+const MOST_BYTES: usize = 32 << 20;
+/// Or this many rows: one of DuckDB's row groups, which it compresses once and keeps out of its log.
+const MOST_ROWS: usize = 122_880;
 
 #[derive(Default)]
 pub struct Queue {
@@ -52,12 +54,12 @@ impl Queue {
     }
 
     pub fn is_full(&self) -> bool {
-        self.group.rows.bytes >= MOST_BYTES
+        self.group.rows.bytes >= MOST_BYTES || self.group.rows.len() >= MOST_ROWS
     }
 
     /// Worth committing without waiting for more.
     pub(super) fn is_ripe(&self) -> bool {
-        self.urgent || self.group.rows.bytes >= MOST_BYTES / 4
+        self.urgent || self.group.rows.bytes >= MOST_BYTES / 8
     }
 
     pub fn push(&mut self, stash: &Arc<str>, connection: &str, record: &Record) {

@@ -52,6 +52,10 @@ fn trim(transaction: &mut Transaction, name: &str, condition: Query) -> Result<(
         let left =
             size.map(|size| Size { messages: size.messages - gone.messages, bytes: size.bytes - gone.bytes });
         transaction.tally.sizes.extend(left.map(|left| (name.to_owned(), left)));
+        // A stash that is alone empties whole row groups, which are freed without merging.
+        if transaction.catalog().stashes.len() > 1 {
+            transaction.edit().vacuum.wasted(gone.bytes as u64);
+        }
         let stash = transaction.edit().stash_mut(name)?;
         stash.trimmed = stash.trimmed.max(last);
     }

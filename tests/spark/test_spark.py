@@ -21,4 +21,6 @@ READ = """
 def test_spark_finds_each_message_once(mosquitto, spawn, tmp_path):
     archive = fill_archive(mosquitto, spawn, tmp_path, 300_000)
     printed = output(python(READ, archive), env={"SPARK_LOCAL_IP": "127.0.0.1"}, cwd=tmp_path)
-    assert json.loads(printed.splitlines()[-1]) == [["line 1/ü", 300_000, 300_000, 0, 299_999, "timestamp", "date"]]
+    assert json.loads(printed.splitlines()[-1]) == [
+        ["line 1/ü", 300_000, 300_000, 0, 299_999, "timestamp", "date"]
+    ]

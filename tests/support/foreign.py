@@ -23,7 +23,11 @@ _NAMES = {
 
 
 def properties_of(message):
-    return {ours: getattr(message.properties, theirs) for ours, theirs in _NAMES.items() if hasattr(message.properties, theirs)}
+    return {
+        ours: getattr(message.properties, theirs)
+        for ours, theirs in _NAMES.items()
+        if hasattr(message.properties, theirs)
+    }
 
 
 class Paho:
@@ -47,7 +51,9 @@ class Paho:
             client.username_pw_set(*login)
         properties = Properties(PacketTypes.CONNECT)
         properties.SessionExpiryInterval = 0 if clean else 600
-        client.connect("127.0.0.1", port, **({"clean_start": clean, "properties": properties} if self.is_v5 else {}))
+        client.connect(
+            "127.0.0.1", port, **({"clean_start": clean, "properties": properties} if self.is_v5 else {})
+        )
         client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         client.loop_start()
         self.flags, self.reason = self._answers.get(timeout=10)

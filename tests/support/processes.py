@@ -10,7 +10,12 @@ from support import until
 
 
 def python(script, *arguments):
-    return [sys.executable, "-c", "import sys\nimport mqttstash as ms\n" + textwrap.dedent(script), *map(str, arguments)]
+    return [
+        sys.executable,
+        "-c",
+        "import sys\nimport mqttstash as ms\n" + textwrap.dedent(script),
+        *map(str, arguments),
+    ]
 
 
 def command(*arguments):
@@ -19,7 +24,9 @@ def command(*arguments):
 
 def run(arguments, env=None, **options):
     environment = os.environ | (env or {})
-    return subprocess.run(arguments, capture_output=True, encoding="utf-8", timeout=100, env=environment, **options)
+    return subprocess.run(
+        arguments, capture_output=True, encoding="utf-8", timeout=100, env=environment, **options
+    )
 
 
 def output(arguments, **options):
@@ -36,7 +43,9 @@ class Process(subprocess.Popen):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         super().__init__(arguments, encoding="utf-8", env=environment, **pipes)
         self.lines = []
-        self._collector = threading.Thread(target=lambda: [self.lines.append(line.rstrip("\n")) for line in self.stdout])
+        self._collector = threading.Thread(
+            target=lambda: [self.lines.append(line.rstrip("\n")) for line in self.stdout]
+        )
         self._collector.start()
 
     def said(self, text):

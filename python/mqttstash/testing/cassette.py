@@ -21,6 +21,8 @@ from mqttstash.stash import Stash
 from mqttstash.store import Store
 from mqttstash.testing.external import ExternalBroker
 
+__tracebackhide__ = True
+
 Line: TypeAlias = dict[str, Any]
 Redact: TypeAlias = Callable[[Line], Line | None]
 

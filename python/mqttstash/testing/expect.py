@@ -18,6 +18,8 @@ from mqttstash.message import Message
 from mqttstash.selection import Filters
 from mqttstash.stash import Stash
 
+__tracebackhide__ = True
+
 
 def _holds(actual: Any, wanted: Any) -> bool:
     """Whether `actual` has at least what `wanted` has. `True` is not `1`."""
