@@ -1,10 +1,14 @@
 """Running a measurement several times beside its peers, and printing the ratios."""
 
 import contextlib
+import logging
 import multiprocessing
 import statistics
 import tempfile
 from pathlib import Path
+
+# Each source hangs up on its recorder at the end.
+logging.getLogger("mqttstash").setLevel(logging.ERROR)
 
 CONTEXT = multiprocessing.get_context("spawn")
 

@@ -3,7 +3,6 @@
 import contextlib
 import random
 import re
-import resource
 import sqlite3
 import statistics
 import time
@@ -153,7 +152,8 @@ def _peak(work, place, count):
             assert store["all"].export(place / "a.parquet", progress=False) == count
         else:
             assert store.stash("copy").import_file(place / "a.parquet", progress=False).messages == count
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+    # Not getrusage, whose figure a process inherits from its parent.
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
 
 
 def memory(report):
@@ -196,7 +196,7 @@ def _sizes(messages, per_commit):
 
 
 def disk(report):
-    cases = [("a trickle of one message a commit", traffic.messages(50_000), 1)]
+    cases = [("a trickle of one message a commit", traffic.messages(25_000), 1)]
     cases += [("public transport traffic", _like_hfp(500_000), 1000)] if HFP.exists() else []
     for name, messages, per_commit in cases:
         ours, peer = _sizes(messages, per_commit)

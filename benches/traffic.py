@@ -156,12 +156,12 @@ def sink(pipe, count, timed):
         connection = listener.accept()[0]
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     connection.sendall(b"\x20\x03\0\0\0" if read_packet(connection)[1][6] == 5 else b"\x20\x02\0\0")
-    arrivals, seen, tail = [], 0, b""
+    arrivals, seen = [], 0
     while data := connection.recv(1 << 20):
-        now, data = time.perf_counter(), tail + data
-        # Every payload ends alike, and no message holds the bytes of a ping.
-        found, tail = data.count(b'"}'), data[-1:]
-        connection.sendall(b"\xd0\0" * data.count(b"\xc0\0"))
+        # Every message has one closing brace, and none has the first byte of a ping.
+        now, found = time.perf_counter(), data.count(b"}")
+        if b"\xc0" in data:
+            connection.sendall(b"\xd0\0" * data.count(b"\xc0"))
         seen += found
         arrivals += [now] * found if timed else [now] * bool(found)
         if found and seen >= count:

@@ -257,10 +257,13 @@ pub fn records(batch: &RecordBatch) -> Result<impl Iterator<Item = Result<Stored
     let payloads = batch.column(PAYLOAD).as_binary::<i32>();
     let topic_bytes = Bytes::from(topics.values().clone());
     let payload_bytes = Bytes::from(payloads.values().clone());
+    let any_in = |columns: &[ArrayRef]| columns.iter().any(|column| column.null_count() < column.len());
+    let (has_publishers, has_properties) =
+        (any_in(&batch.columns()[12..16]), any_in(&batch.columns()[16..22]));
     Ok((0..batch.num_rows()).map(move |index| {
         let row = Row { batch, index };
         let shared = |column| row.text(column).map(ByteString::from);
-        let properties = Properties {
+        let properties = || Properties {
             content_type: row.text(16).map(str::to_owned),
             response_topic: row.text(17).map(str::to_owned),
             correlation_data: row.bytes(18).map(Bytes::copy_from_slice),
@@ -268,27 +271,30 @@ pub fn records(batch: &RecordBatch) -> Result<impl Iterator<Item = Result<Stored
             payload_is_utf8: row.flag(20),
             user_properties: row.pairs(21).unwrap_or_default(),
         };
-        let publisher = Publisher {
+        let publisher = || Publisher {
             client_id: shared(12),
             username: shared(13),
             ip: shared(14),
             port: row.number::<UInt16Type>(15),
         };
-        let topic = topic_bytes.slice_ref(row.text(TOPIC).unwrap_or_default().as_bytes());
+        let topic = topic_bytes.slice_ref(topics.value(index).as_bytes());
         let record = Record {
             message: Message {
                 topic: ByteString::try_from(topic).unwrap_or_default(),
-                payload: payload_bytes.slice_ref(row.bytes(PAYLOAD).unwrap_or_default()),
+                payload: payload_bytes.slice_ref(payloads.value(index)),
                 qos: row.number::<UInt8Type>(5).unwrap_or_default(),
                 retain: row.flag(6).unwrap_or_default(),
                 dup: row.flag(7).unwrap_or_default(),
-                properties: properties.boxed(),
+                properties: has_properties.then(properties).and_then(Properties::boxed),
             },
             time: row.number::<TimestampMicrosecondType>(2).unwrap_or_default(),
             delivery: row.text(8).map_or(Ok(Delivery::default()), Delivery::parse)?,
             direction: row.text(9).map_or(Ok(Direction::default()), Direction::parse)?,
             verdict: row.text(11).map_or(Ok(Verdict::default()), Verdict::parse)?,
-            publisher: (publisher != Publisher::default()).then(|| Arc::new(publisher)),
+            publisher: has_publishers
+                .then(publisher)
+                .filter(|known| *known != Publisher::default())
+                .map(Arc::new),
         };
         let connection = row.text(10).unwrap_or_default();
         Ok(Stored { seq: row.integer(SEQ).unwrap_or_default(), connection, record })

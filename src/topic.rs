@@ -10,7 +10,9 @@ pub fn string_fault(text: &str) -> Option<&'static str> {
         |c: char| c.is_control() || matches!(c as u32, 0xFDD0..=0xFDEF) || c as u32 & 0xFFFE == 0xFFFE;
     if text.len() > LONGEST {
         Some("it is longer than 65,535 bytes")
-    } else if !text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && text.chars().any(forbidden) {
+    } else if text.bytes().fold(false, |odd, byte| odd | !(b' '..=b'~').contains(&byte))
+        && text.chars().any(forbidden)
+    {
         Some("it holds NUL or another control character")
     } else {
         None

@@ -166,6 +166,12 @@ def test_an_oversized_packet_is_counted(store, paho, protocol):
         assert len(store["all"]) == 0
 
 
+def test_a_packet_that_it_cannot_read_is_counted(broker):
+    with ms.Client(broker.url) as client, pytest.raises(ms.PublishError):
+        client.publish("a", qos=1, message_expiry=0)
+    until(lambda: broker.stats().dropped == 1)
+
+
 def test_set_rules_takes_effect_at_once(broker, paho):
     publisher = paho(broker)
     broker.set_rules([ms.Rule("#", source_ip="127.0.0.0/8", action="deny")])

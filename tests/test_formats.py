@@ -212,6 +212,7 @@ def test_a_long_field_of_many_lines(imported):
         ("topic,value\na,1\n", "no columns named topic and payload"),
         ('{"topic": "a", "payload": ""}\n{"topic": "a", "pay', "line 2: it is not one JSON object"),
         ('[{"topic": "a", "payload": ""}]', "JSON array"),
+        ("1798718400 0 0 31 a\r1798718401 0 0 32 b\r", "carriage return"),
         (b"PAR1 and nothing else", "Parquet"),
     ],
 )

@@ -82,8 +82,8 @@ def escaped(value: object, width: int = 120) -> str:
 
 def html_table(title: str, names: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     def data(value: object) -> str:
-        style = CODE if isinstance(value, bytes) else "white-space:nowrap" if len(cell(value)) < 40 else ""
-        return f'<td style="{_CELL};{style}">{escaped(value)}</td>'
+        fit = "white-space:nowrap" if len(cell(value)) < 45 else "min-width:24em"
+        return f'<td style="{_CELL};{CODE if isinstance(value, bytes) else ""};{fit}">{escaped(value)}</td>'
 
     head = "".join(f'<th style="{_CELL}">{escaped(name)}</th>' for name in names)
     body = "".join(f"<tr>{''.join(map(data, row))}</tr>" for row in rows)

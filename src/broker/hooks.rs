@@ -259,9 +259,15 @@ impl Gate {
                 self.subscriptions
                     .send_modify(|all| all.retain(|(client_id, _)| *client_id != session.id.client_id));
             }
-            Parameter::ClientDisconnected(_, reason) if reason.to_string().contains("Max size exceeded") => {
-                self.refuse("the packet is over max_packet_size");
-            }
+            Parameter::ClientDisconnected(_, reason) => match reason.to_string().to_lowercase() {
+                text if text.contains("max size exceeded") => {
+                    self.refuse("the packet is over max_packet_size")
+                }
+                text if text.contains("malformed") => {
+                    self.refuse("the packet is malformed, or its message expiry is 0")
+                }
+                _ => {}
+            },
             // Our own refusals are counted already.
             Parameter::MessageDropped(.., Reason::PublishResult(_)) => {}
             Parameter::MessageDropped(.., publish, reason) if publish.target_clientid.is_none() => {

@@ -161,6 +161,8 @@ impl Importer<'_, '_> {
         let text = lines::without_bom(start).trim_ascii_start();
         let first_lines =
             || text.split(|byte| *byte == b'\n').take(5).map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+        let is_message =
+            |line: &[u8]| line.starts_with(b"{\"") && memchr::memmem::find(line, b"\"topic\":").is_some();
         let starts_with_topic = |line| {
             let word = mosquitto::split_time(line).1.split(|byte| *byte == b' ').next().unwrap_or_default();
             word.len() < line.len()
@@ -171,7 +173,8 @@ impl Importer<'_, '_> {
             Format::Parquet
         } else if start.starts_with(&[0xFF, 0xFE]) || start.starts_with(&[0xFE, 0xFF]) {
             bail!(InvalidInput, "it is UTF-16; save the file as UTF-8")
-        } else if text.starts_with(b"{") {
+        } else if text.starts_with(b"{") || (first_lines().any(is_message) && self.options.topics.is_empty())
+        {
             Format::Jsonl
         } else if text.starts_with(b"[") && text[1..].trim_ascii_start().starts_with(b"{") {
             bail!(InvalidInput, "it is one JSON array; write one object a line, as `jq -c '.[]'` does")
@@ -183,8 +186,6 @@ impl Importer<'_, '_> {
             Format::MosquittoHex
         } else if first_lines().take(1).any(starts_with_topic) || !self.options.topics.is_empty() {
             Format::MosquittoVerbose
-        } else if first_lines().any(|line| line.starts_with(b"{")) {
-            Format::Jsonl
         } else {
             return Err(no_header().context("its format is not recognised"));
         })

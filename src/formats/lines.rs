@@ -21,6 +21,12 @@ pub fn for_each(mut input: impl BufRead, mut each: impl FnMut(usize, &[u8]) -> R
             LONGEST => bail!(InvalidInput, "line {number} is longer than 400 MiB"),
             _ => {}
         }
+        if number == 1 && !line.ends_with(b"\n") && line.trim_ascii_end().contains(&b'\r') {
+            bail!(
+                InvalidInput,
+                "its lines end in a bare carriage return; save it with Unix or Windows line ends"
+            );
+        }
         // In a Unix file, a carriage return is part of the payload.
         let ending: &[u8] = if *windows.get_or_insert(line.ends_with(b"\r\n")) { b"\r\n" } else { b"\n" };
         let content = line.strip_suffix(ending).or(line.strip_suffix(b"\n")).unwrap_or(&line);

@@ -73,7 +73,7 @@ impl Adapter {
         if limits.protocol == Protocol::V3 && message.properties.take().is_some() {
             changes.push("properties dropped: MQTT 3.1.1 has none");
         }
-        if message.topic.split('/').next() == Some("$SYS") {
+        if message.topic == "$SYS" || message.topic.starts_with("$SYS/") {
             return Err("$SYS topics belong to the broker");
         }
         message

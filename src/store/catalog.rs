@@ -9,6 +9,7 @@ use crate::clock;
 use crate::error::{Result, bail, error, quoted};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Catalog {
     pub store_id: String,
     pub stashes: BTreeMap<String, StashInfo>,
@@ -24,6 +25,7 @@ pub struct Catalog {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct StashInfo {
     /// Tells a stash from an earlier one of its name.
     pub id: String,
