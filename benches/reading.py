@@ -196,7 +196,7 @@ def _sizes(messages, per_commit):
 
 
 def disk(report):
-    cases = [("a trickle of one message a commit", traffic.messages(25_000), 1)]
+    cases = [("a trickle of one message a commit", traffic.messages(50_000), 1)]
     cases += [("public transport traffic", _like_hfp(500_000), 1000)] if HFP.exists() else []
     for name, messages, per_commit in cases:
         ours, peer = _sizes(messages, per_commit)

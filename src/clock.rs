@@ -19,7 +19,9 @@ pub fn now() -> i64 {
 
 /// The named zone, or the machine's own.
 pub fn zone(name: Option<&str>) -> Result<TimeZone> {
-    let Some(name) = name.filter(|name| !name.is_empty()) else { return Ok(TimeZone::system()) };
+    let Some(name) = name.filter(|name| !name.is_empty() && *name != "local") else {
+        return Ok(TimeZone::system());
+    };
     TimeZone::get(name).or_else(|_| jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name)).map_err(
         |_| error!(InvalidInput, "unknown time zone {}; use a name such as 'Europe/Berlin'", quoted(name)),
     )

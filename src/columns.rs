@@ -1,20 +1,18 @@
-//! Records as the Arrow columns of `messages`, and back.
+//! Records as the Arrow columns of `messages`, and query results.
 
 use std::sync::{Arc, LazyLock};
 
 use arrow_array::builder::{BinaryBuilder, ListBuilder, StringBuilder, StructBuilder};
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Int64Type, TimestampMicrosecondType, UInt8Type, UInt16Type, UInt32Type};
+use arrow_array::types::Int64Type;
 use arrow_array::{
     Array, ArrayRef, BinaryArray, BooleanArray, RecordBatch, StringArray, TimestampMicrosecondArray,
     UInt8Array, UInt16Array, UInt32Array, new_null_array,
 };
 use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
-use bytes::Bytes;
-use bytestring::ByteString;
 
-use crate::error::{Result, bail};
-use crate::message::{Delivery, Direction, Message, Properties, Publisher, Record, Verdict};
+use crate::error::Result;
+use crate::message::{Properties, Publisher, Record};
 
 /// Query results: Arrow batches under one schema.
 #[derive(Clone, Debug)]
@@ -69,28 +67,10 @@ impl<'a> Row<'a> {
     pub fn bytes(self, column: usize) -> Option<&'a [u8]> {
         Some(self.cell(column)?.as_binary_opt::<i32>()?.value(self.index))
     }
-
-    fn flag(self, column: usize) -> Option<bool> {
-        Some(self.cell(column)?.as_boolean_opt()?.value(self.index))
-    }
-
-    fn number<T: arrow_array::ArrowPrimitiveType>(self, column: usize) -> Option<T::Native> {
-        Some(self.cell(column)?.as_primitive_opt::<T>()?.value(self.index))
-    }
-
-    fn pairs(self, column: usize) -> Option<Vec<(String, String)>> {
-        let pairs = self.cell(column)?.as_list_opt::<i32>()?.value(self.index);
-        let pairs = pairs.as_struct_opt()?;
-        let texts = |index| pairs.column(index).as_string_opt::<i32>();
-        let owned = |text: Option<&str>| text.unwrap_or_default().to_owned();
-        Some(texts(0)?.iter().zip(texts(1)?).map(|(key, value)| (owned(key), owned(value))).collect())
-    }
 }
 
-pub const SEQ: usize = 1;
 pub const TOPIC: usize = 3;
 pub const PAYLOAD: usize = 4;
-pub const VERDICT: usize = 11;
 
 fn pair_fields() -> Fields {
     ["key", "value"].map(|name| Field::new(name, DataType::Utf8, true)).into_iter().collect()
@@ -236,72 +216,7 @@ fn property_columns(all: &[Option<Box<Properties>>]) -> Vec<ArrayRef> {
     ]
 }
 
-/// A record with its place in a stash.
-pub struct Stored<'a> {
-    pub seq: i64,
-    pub connection: &'a str,
-    pub record: Record,
-}
-
-/// The records of a batch that starts with the columns of `messages`. Nulls read as defaults.
-pub fn records(batch: &RecordBatch) -> Result<impl Iterator<Item = Result<Stored<'_>>>> {
-    let same = |(found, wanted): (&Arc<Field>, &Arc<Field>)| {
-        found.name() == wanted.name() && found.data_type().equals_datatype(wanted.data_type())
-    };
-    let fields = batch.schema_ref().fields();
-    if fields.len() < SCHEMA.fields().len() || !fields.iter().zip(SCHEMA.fields()).all(same) {
-        bail!(InvalidInput, "this result lacks the columns of `messages`; select them all, with *");
-    }
-    // Topics and payloads are slices of the batch's buffers, not copies.
-    let topics = batch.column(TOPIC).as_string::<i32>();
-    let payloads = batch.column(PAYLOAD).as_binary::<i32>();
-    let topic_bytes = Bytes::from(topics.values().clone());
-    let payload_bytes = Bytes::from(payloads.values().clone());
-    let any_in = |columns: &[ArrayRef]| columns.iter().any(|column| column.null_count() < column.len());
-    let (has_publishers, has_properties) =
-        (any_in(&batch.columns()[12..16]), any_in(&batch.columns()[16..22]));
-    Ok((0..batch.num_rows()).map(move |index| {
-        let row = Row { batch, index };
-        let shared = |column| row.text(column).map(ByteString::from);
-        let properties = || Properties {
-            content_type: row.text(16).map(str::to_owned),
-            response_topic: row.text(17).map(str::to_owned),
-            correlation_data: row.bytes(18).map(Bytes::copy_from_slice),
-            message_expiry: row.number::<UInt32Type>(19),
-            payload_is_utf8: row.flag(20),
-            user_properties: row.pairs(21).unwrap_or_default(),
-        };
-        let publisher = || Publisher {
-            client_id: shared(12),
-            username: shared(13),
-            ip: shared(14),
-            port: row.number::<UInt16Type>(15),
-        };
-        let topic = topic_bytes.slice_ref(topics.value(index).as_bytes());
-        let record = Record {
-            message: Message {
-                topic: ByteString::try_from(topic).unwrap_or_default(),
-                payload: payload_bytes.slice_ref(payloads.value(index)),
-                qos: row.number::<UInt8Type>(5).unwrap_or_default(),
-                retain: row.flag(6).unwrap_or_default(),
-                dup: row.flag(7).unwrap_or_default(),
-                properties: has_properties.then(properties).and_then(Properties::boxed),
-            },
-            time: row.number::<TimestampMicrosecondType>(2).unwrap_or_default(),
-            delivery: row.text(8).map_or(Ok(Delivery::default()), Delivery::parse)?,
-            direction: row.text(9).map_or(Ok(Direction::default()), Direction::parse)?,
-            verdict: row.text(11).map_or(Ok(Verdict::default()), Verdict::parse)?,
-            publisher: has_publishers
-                .then(publisher)
-                .filter(|known| *known != Publisher::default())
-                .map(Arc::new),
-        };
-        let connection = row.text(10).unwrap_or_default();
-        Ok(Stored { seq: row.integer(SEQ).unwrap_or_default(), connection, record })
-    }))
-}
-
 /// The `seq` of a batch's last row.
 pub fn last_seq(batch: &RecordBatch) -> Option<i64> {
-    Row { batch, index: batch.num_rows().checked_sub(1)? }.integer(SEQ)
+    batch.column_by_name("seq")?.as_primitive_opt::<Int64Type>()?.values().last().copied()
 }

@@ -170,6 +170,10 @@ impl Chain {
     }
 
     pub fn decide(&self, topic: &str, origin: Origin, decision: &mut Decision) {
+        if self.steps.is_empty() {
+            decision.verdict = Verdict::Accept;
+            return decision.stashes.clear();
+        }
         self.find(topic, origin, decision);
         let Decision { verdict, stashes, matched, .. } = decision;
         matched.retain(|&index| {

@@ -12,7 +12,7 @@ import pyarrow
 import pytest
 
 import mqttstash as ms
-from support import PROPERTIES, pairs
+from support import PROPERTIES, pairs, until
 from support.processes import python, run
 
 
@@ -191,3 +191,10 @@ def test_the_space_of_large_payloads_is_reused_too(path, beside_another):
                 store.stash("for ever").append("b", "")
         sizes.append(path.stat().st_size)
     assert max(sizes) < 100e6
+
+
+def test_an_age_is_fixed_when_following_begins(stash):
+    follow = stash.follow(since="1ms", timeout=0)
+    stash.append("a", "x")
+    until(lambda: not stash.read(since="1ms"))
+    assert [message.text for message in follow] == ["x"]

@@ -32,6 +32,10 @@ class Follow:
         )
         self._page: Iterator[Message] = iter(())
         self._begun = False
+        # An age counts from now, however long the following takes.
+        given = reader._selection
+        bounds = {name: _values.instant(name, given[name], given["tz"]) for name in ("since", "until")}
+        given |= {name: _values.moment(name, bound) for name, bound in bounds.items()}
         self._handed_out = self._looked_through = self._forgiven = 0
         self._saved: int | None = None
 

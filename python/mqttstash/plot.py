@@ -102,7 +102,7 @@ def _draw_values(ax: Axes, extremes: Messages, label: str) -> None:
 def _draw_time_axis(ax: Axes, tz: str | None, start: datetime) -> None:
     dates = optional_module("matplotlib.dates")
     zone: Any = optional_module("dateutil.tz").tzlocal()
-    if tz:
+    if tz and tz != "local":
         zone = datetime.fromisoformat(f"2000-01-01T00:00{tz}").tzinfo if tz[0] in "+-" else ZoneInfo(tz)
     locator = dates.AutoDateLocator(tz=zone)
     ax.xaxis.set_major_locator(locator)

@@ -174,10 +174,11 @@ fn row<'a>(header: &StringRecord, columns: &[Option<Column>], record: &'a String
         );
     }
     let is_ours = columns.contains(&Some(Column::PayloadEncoding));
+    // Spaces around a value are padding only where the header is padded too.
+    let is_padded = header.iter().any(|name| name != name.trim());
     let mut row = Row::default();
     for ((name, column), mut cell) in header.iter().zip(columns).zip(record) {
-        // Spaces around a value are padding only where the header is padded too.
-        if header.iter().any(|name| name != name.trim()) {
+        if is_padded {
             cell = cell.trim_matches(' ');
             if cell.starts_with('"') {
                 bail!(InvalidInput, "a space stands between the separator and a quote; remove it");

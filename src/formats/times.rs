@@ -42,7 +42,7 @@ pub fn looks_like_a_time(cell: &Cell) -> bool {
 
 impl Times {
     pub fn new(tz: Option<&str>, format: Option<String>) -> Result<Self> {
-        let zone = tz.map(|name| clock::zone(Some(name).filter(|name| *name != "local"))).transpose()?;
+        let zone = tz.map(|name| clock::zone(Some(name))).transpose()?;
         Ok(Self { zone, format })
     }
 

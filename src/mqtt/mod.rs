@@ -6,6 +6,7 @@ mod connect;
 mod driver;
 mod echo;
 mod inbox;
+mod link;
 mod outbox;
 mod resends;
 mod session;

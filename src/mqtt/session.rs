@@ -100,7 +100,9 @@ impl Session {
 
     pub fn receive(&mut self, packet: Packet, sink: Sink) -> Result<()> {
         match packet {
-            Packet::Publish { message, .. } if self.leaving && message.qos > 0 => {}
+            Packet::Publish { mut message, alias, .. } if self.leaving && message.qos > 0 => {
+                self.inbox.resolve_alias(&mut message, alias)?;
+            }
             Packet::Ack(Ack::Release, ..) if self.leaving => {}
             Packet::Publish { mut message, id, alias, subscription } => {
                 self.inbox.resolve_alias(&mut message, alias)?;

@@ -33,6 +33,10 @@ impl Adapter {
         Self { options, target, is_target: BTreeMap::new() }
     }
 
+    pub fn is_for_a_broker(&self) -> bool {
+        self.target.is_some()
+    }
+
     fn is_origin(&mut self, connection: &str) -> bool {
         let Some((_, address, name)) = &self.target else { return false };
         if let Some(known) = self.is_target.get(connection) {

@@ -5,11 +5,12 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use arrow_array::RecordBatch;
 
 use super::adapt::Adapter;
+use super::rows;
 use crate::cancel::Cancel;
-use crate::columns::{self, Table};
+use crate::columns::Table;
 use crate::duck::Flow;
 use crate::error::Result;
-use crate::message::{Message, Verdict};
+use crate::message::Message;
 use crate::runtime::spawn_thread;
 use crate::select::{Selection, Source};
 
@@ -58,9 +59,11 @@ impl Material {
         ))
     }
 
-    fn scan(&self, cancel: &Cancel, flow: Flow) -> Result<()> {
+    fn scan(&self, without: &'static [&'static str], cancel: &Cancel, flow: Flow) -> Result<()> {
         match self {
-            Self::Selected(source, selection) => source.scan(selection, cancel, flow),
+            Self::Selected(source, selection) => {
+                source.scan(&Selection { without, ..*selection.clone() }, cancel, flow)
+            }
             Self::Rows(table) => table
                 .batches
                 .iter()
@@ -74,13 +77,12 @@ impl Material {
     pub fn count(&self, denied_too: bool, cancel: &Cancel) -> Result<i64> {
         match self {
             Self::Selected(source, selection) => source.count(selection, cancel),
-            Self::Rows(table) => {
-                table.batches.first().map(columns::records).transpose()?;
-                Ok(table
-                    .rows()
-                    .filter(|row| denied_too || row.text(columns::VERDICT) != Some(Verdict::Deny.as_str()))
-                    .count() as i64)
-            }
+            Self::Rows(table) if denied_too => Ok(table.len() as i64),
+            Self::Rows(table) => table
+                .batches
+                .iter()
+                .map(|batch| Ok(rows::read(batch)?.filter(|row| !row.denied).count() as i64))
+                .sum(),
         }
     }
 }
@@ -117,21 +119,21 @@ fn pass(
     cancel: &Cancel,
 ) -> Result<bool> {
     let (mut any, mut wanted) = (false, true);
-    material.scan(cancel, &mut |batch| {
+    let without: &[&str] = if adapter.is_for_a_broker() { &rows::NOT_SENT } else { &[] };
+    material.scan(without, cancel, &mut |batch| {
         let mut items = std::collections::VecDeque::with_capacity(batch.num_rows());
-        for (row, stored) in columns::records(&batch)?.enumerate() {
-            let columns::Stored { seq, connection, mut record, .. } = stored?;
-            if denied_too || record.verdict == Verdict::Accept {
-                let (fate, time) =
-                    (adapter.adapt(&mut record.message, connection), timed.then_some(record.time));
-                items.push_back(Item {
-                    row,
-                    seq: if timed { seq } else { 0 },
-                    time,
-                    message: record.message,
-                    fate,
-                });
-            }
+        for (row, stored) in
+            rows::read(&batch)?.enumerate().filter(|(_, stored)| denied_too || !stored.denied)
+        {
+            let rows::Stored { seq, time, connection, mut message, .. } = stored;
+            let fate = adapter.adapt(&mut message, connection);
+            items.push_back(Item {
+                row,
+                seq: if timed { seq } else { 0 },
+                time: timed.then_some(time),
+                message,
+                fate,
+            });
         }
         any |= items.iter().any(|item| item.fate.is_ok());
         wanted = items.is_empty() || sender.send(Ok(Chunk { batch, items })).is_ok();

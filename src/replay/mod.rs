@@ -3,6 +3,7 @@
 mod adapt;
 mod feed;
 mod report;
+mod rows;
 mod schedule;
 
 use std::sync::Arc;

@@ -37,6 +37,9 @@ pub struct Selection {
     pub tz: Option<String>,
     pub unpack: bool,
     pub levels: Option<String>,
+    /// Stored columns to leave out.
+    #[serde(skip)]
+    pub without: &'static [&'static str],
 }
 
 impl Selection {

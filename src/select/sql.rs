@@ -97,7 +97,12 @@ impl Selection {
             (Order::Time, true) => "ORDER BY time DESC, seq DESC",
         };
         let limit = self.limit.map_or(String::new(), |limit| format!("LIMIT {limit}"));
-        Ok(format!("SELECT * FROM {rows} {order} {limit}"))
+        let without = if self.without.is_empty() {
+            String::new()
+        } else {
+            format!("EXCLUDE ({})", self.without.join(", "))
+        };
+        Ok(format!("SELECT * {without} FROM {rows} {order} {limit}"))
     }
 
     /// The selected rows of one stash.

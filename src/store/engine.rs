@@ -13,8 +13,11 @@ use crate::cancel::Cancel;
 use crate::duck::{Connection, Database, Flow, Query};
 use crate::error::{Error, Result, error};
 
-/// DuckDB's memory while recording and streaming. Without a limit it grows with the file.
-const STEADY_MEMORY: usize = 128 << 20;
+/// DuckDB's memory while streaming, and more for recording. Without a limit it grows with the file.
+const STREAMING_MEMORY: usize = 32 << 20;
+const WRITING_MEMORY: usize = 64 << 20;
+/// Each of its threads pins a block of every column.
+const MEMORY_PER_CORE: usize = 16 << 20;
 /// Added while whole results are asked for, so that a large sort or join cannot starve the writer.
 const QUERY_MEMORY: usize = 2 << 30;
 const QUERY_MEMORY_KEPT: Duration = Duration::from_secs(10);
@@ -36,6 +39,7 @@ struct Open {
 
 #[derive(Default)]
 struct Memory {
+    steady: usize,
     limit: usize,
     widest: usize,
     queries: usize,
@@ -80,7 +84,7 @@ pub fn create(path: &Path, cancel: &Cancel) -> Result<()> {
 
 impl Engine {
     pub fn in_memory() -> Result<Self> {
-        let engine = Self::new(None, open_database(None, true)?, None);
+        let engine = Self::new(None, true, open_database(None, true)?, None);
         schema::create(&engine.connect()?)?;
         Ok(engine)
     }
@@ -96,7 +100,7 @@ impl Engine {
             }
         };
         lock.as_ref().map(|lock| lock.take_over(path)).transpose()?;
-        Ok(Some(Self::new(Some(path), database, lock)))
+        Ok(Some(Self::new(Some(path), writable, database, lock)))
     }
 
     /// Waits for visiting readers to leave, which they do on seeing the claim.
@@ -111,13 +115,15 @@ impl Engine {
         Err(claim::busy(path))
     }
 
-    fn new(path: Option<&Path>, database: Arc<Database>, lock: Option<FileLock>) -> Self {
+    fn new(path: Option<&Path>, writable: bool, database: Arc<Database>, lock: Option<FileLock>) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let steady = STREAMING_MEMORY + cores * MEMORY_PER_CORE + usize::from(writable) * WRITING_MEMORY;
         let open = RwLock::new(Some(Open { idle: Mutex::default(), database, _lock: lock }));
         Self {
             path: path.map(Into::into),
             open,
             closing: Cancel::default(),
-            memory: Mutex::default(),
+            memory: Mutex::new(Memory { steady, ..Memory::default() }),
             merges: Mutex::default(),
         }
     }
@@ -159,7 +165,7 @@ impl Engine {
         change(&mut memory);
         let querying =
             memory.queries > 0 || memory.last_query.is_some_and(|at| at.elapsed() < QUERY_MEMORY_KEPT);
-        let limit = (STEADY_MEMORY + 6 * memory.widest + usize::from(querying) * QUERY_MEMORY) >> 24 << 24;
+        let limit = (memory.steady + 6 * memory.widest + usize::from(querying) * QUERY_MEMORY) >> 24 << 24;
         if self.path.is_some() && limit != memory.limit {
             let set = self.with_connection(|connection| {
                 connection.execute(&format!("SET memory_limit = '{limit}B'"), [])

@@ -102,7 +102,7 @@ impl Owner {
     }
 
     fn write_until_stopped(&self) -> Result<()> {
-        let never = Cancel::default();
+        let (never, mut tidied) = (Cancel::default(), 0);
         let (mut tidy_at, mut beat_at) = (Instant::now(), Instant::now() + HEARTBEAT);
         loop {
             let mut queue = self.queue.lock();
@@ -124,7 +124,9 @@ impl Owner {
                 drop(queue);
             }
             if Instant::now() >= tidy_at {
-                tidy_at = Instant::now() + RETENTION;
+                // With nothing coming in, only ages pass, and a read applies them anyway.
+                let is_idle = std::mem::replace(&mut tidied, self.committed()) == self.committed();
+                tidy_at = Instant::now() + if is_idle { HEARTBEAT / 2 } else { RETENTION };
                 self.tidy(&never)?;
                 self.clean_up()?;
                 self.engine.fit_memory(self.catalog().widest)?;
