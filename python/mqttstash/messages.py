@@ -16,9 +16,9 @@ from mqttstash.errors import NotFound
 from mqttstash.message import Message
 
 if TYPE_CHECKING:
-    import pandas
-    import polars
-    import pyarrow
+    from pandas import DataFrame as PandasFrame
+    from polars import DataFrame as PolarsFrame
+    from pyarrow import Table as ArrowTable
 
     from mqttstash.store import Store
 
@@ -96,14 +96,14 @@ class Messages:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self._table.arrow_stream()
 
-    def to_arrow(self) -> pyarrow.Table:
+    def to_arrow(self) -> ArrowTable:
         return optional_module("pyarrow").table(self)
 
-    def to_pandas(self) -> pandas.DataFrame:
+    def to_pandas(self) -> PandasFrame:
         optional_module("pandas")
         return self.to_arrow().to_pandas()
 
-    def to_polars(self) -> polars.DataFrame:
+    def to_polars(self) -> PolarsFrame:
         return optional_module("polars").DataFrame(self)
 
     @blocking
