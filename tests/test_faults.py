@@ -63,8 +63,10 @@ def test_kills_of_the_recorder(mosquitto, paho, spawn, path, protocol, qos, roun
     recorder.said("ready")
     with Load(paho(mosquitto), qos) as load:
         for _ in range(rounds):
-            # The random moment of the kill: while starting, catching up or recording.
-            time.sleep(chance.uniform(0, 0.6))
+            # The random moment of the kill: mostly while catching up or recording, at times while starting.
+            if chance.random() < 0.8:
+                recorder.said("connected to")
+            time.sleep(chance.uniform(0, 0.3))
             assert recorder.poll() is None, recorder.lines
             recorder.end()
             with ms.Store(path, read_only=True) as store:
