@@ -16,10 +16,6 @@ from mqttstash.errors import NotFound
 from mqttstash.message import Message
 
 if TYPE_CHECKING:
-    from pandas import DataFrame as PandasFrame
-    from polars import DataFrame as PolarsFrame
-    from pyarrow import Table as ArrowTable
-
     from mqttstash.store import Store
 
 _STORED = tuple(Message.__annotations__)
@@ -96,14 +92,17 @@ class Messages:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self._table.arrow_stream()
 
-    def to_arrow(self) -> ArrowTable:
+    def to_arrow(self) -> Any:
+        """A `pyarrow.Table` on the same memory."""
         return optional_module("pyarrow").table(self)
 
-    def to_pandas(self) -> PandasFrame:
+    def to_pandas(self) -> Any:
+        """A `pandas.DataFrame`. Needs pyarrow too."""
         optional_module("pandas")
         return self.to_arrow().to_pandas()
 
-    def to_polars(self) -> PolarsFrame:
+    def to_polars(self) -> Any:
+        """A `polars.DataFrame`."""
         return optional_module("polars").DataFrame(self)
 
     @blocking
