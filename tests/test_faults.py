@@ -194,8 +194,11 @@ def test_a_kill_shows_as_a_gap(mosquitto, paho, spawn, path):
         recorder.end()
         dead = datetime.now(UTC)
         [lasting] = store.gaps(at=dead)
-        spawn(record).said("ready")
+        resumed = spawn(record)
+        resumed.said("ready")
         [over] = store.gaps(at=dead)
+        resumed.end()
+        assert [(gap.cause, gap.end) for gap in store.gaps()] == [("killed", over.end), ("killed", None)]
     assert (lasting.cause, lasting.start, lasting.end) == ("killed", last, None)
     assert (over.cause, over.start, over.end > dead, over.kept) == ("killed", last, True, True)
 

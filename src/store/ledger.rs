@@ -59,6 +59,11 @@ pub struct Transaction<'a> {
 }
 
 impl Ledger {
+    /// Folds in the log that a killed owner left, so that it is not replayed at every opening.
+    pub fn checkpoint(&self) -> Result<()> {
+        self.connection.execute("CHECKPOINT", []).map(drop)
+    }
+
     pub fn load(engine: &Engine) -> Result<Self> {
         let connection = engine.connect()?;
         let store_id = schema::identify(&connection, engine.path.as_deref().unwrap_or(Path::new("memory")))?;
@@ -280,7 +285,7 @@ impl Transaction<'_> {
         ];
         for event in events {
             match event.event {
-                "connected" => self.edit().alive.insert(event.connection.clone(), event.time),
+                "connected" | "resumed" => self.edit().alive.insert(event.connection.clone(), event.time),
                 "disconnected" | "killed" => self.edit().alive.remove(&event.connection),
                 _ => None,
             };

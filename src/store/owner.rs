@@ -51,6 +51,8 @@ pub struct Owner {
 impl Owner {
     pub(super) fn start(engine: Engine) -> Result<Arc<Self>> {
         let mut ledger = Ledger::load(&engine)?;
+        // On a full disk this fails, and so will the first commit, with the better message.
+        ledger.checkpoint().ok();
         ledger.transact(&engine, |transaction| {
             let catalog = transaction.edit();
             catalog.owner = Some(std::process::id());
