@@ -3,15 +3,14 @@
 mod read;
 mod write;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-
 pub use read::Archive;
 pub use write::{archive, forget};
 
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
-
+/// Only ASCII is escaped: Spark takes each escaped byte for a character.
 fn stash_folder(stash: &str) -> String {
-    format!("stash={}", utf8_percent_encode(stash, ESCAPED))
+    let is_plain = |c: char| !c.is_ascii() || c.is_ascii_alphanumeric() || "-_".contains(c);
+    let spell = |c: char| if is_plain(c) { c.to_string() } else { format!("%{:02X}", c as u8) };
+    format!("stash={}", stash.chars().map(spell).collect::<String>())
 }
 
 /// Dates are in UTC, and sort as text.
