@@ -187,3 +187,11 @@ def test_garbage_from_a_broker_ends_in_a_reconnect_or_an_error(store, capfd):
                 until(lambda client=client: client.stats().reconnects)
                 store["all"].wait_for("a/b", after=after, include=[("payload", "matches", "payload")])
     assert "panic" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(("flag", "rows"), [(0, 2), (0x08, 1)])
+def test_a_packet_id_in_use_is_a_new_message_unless_it_is_flagged_as_sent_again(store, flag, rows):
+    body = string("a") + b"\0\7\0same"
+    said = packet(0x34, body) + packet(0x34 | flag, body)
+    with scripted_broker(said) as server, ms.Client(server.url, store=store, rules=EVERYTHING) as client:
+        assert (client.stats().received, len(store["all"])) == (2, rows)

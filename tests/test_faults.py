@@ -76,6 +76,46 @@ def test_kills_of_the_recorder(mosquitto, paho, spawn, path, protocol, qos, roun
         check_numbers(store["messages"], load.count, qos, f"{rounds} kills on {protocol}")
 
 
+LAP = 65_535
+
+
+def publish_backlog(broker, messages):
+    with ms.Store() as store:
+        store.stash("backlog").append(messages)
+        assert store["backlog"].replay(broker.url, speed=None, progress=False).refused == 0
+
+
+def test_a_backlog_of_more_messages_than_packet_ids(mosquitto, file_store):
+    # Messages that share an id are identical, so that nothing but their place tells them apart.
+    sent = [b"%d" % (number % LAP) for number in range(2 * LAP + 100)]
+    ms.Client(mosquitto.url, store=file_store, rules=EVERYTHING).close()
+    publish_backlog(mosquitto, [{"topic": "n", "payload": payload, "qos": 2} for payload in sent])
+    with ms.Client(mosquitto.url, store=file_store, rules=EVERYTHING):
+        file_store["all"].wait_for(after=len(sent) - 1, timeout=100)
+    assert file_store["all"].read()["payload"] == sent
+
+
+@pytest.mark.parametrize("one_in", [1, 7])
+def test_kills_during_such_a_backlog(mosquitto, spawn, path, protocol, one_in, rounds):
+    chance, count = random.Random(one_in), LAP + 1000 * rounds
+    record = command("record", path, "--url", mosquitto.url, "--protocol", protocol)
+    recorder = spawn(record)
+    recorder.said("ready")
+    recorder.end()
+    levels = [2 if chance.randrange(one_in) == 0 else 1 for _ in range(count)]
+    publish_backlog(mosquitto, [{"topic": "n", "payload": b"%d" % n, "qos": q} for n, q in enumerate(levels)])
+    for _ in range(rounds // 4):
+        recorder = spawn(record)
+        recorder.said("connected to")
+        time.sleep(chance.uniform(0, 1.5))
+        recorder.end()
+    spawn(record).said("ready")
+    with ms.Store(path, read_only=True) as store:
+        check_numbers(store["messages"], count, 1, f"a backlog on {protocol} with 1 in {one_in} at QoS 2")
+        exact = store["messages"].read(include=("qos", "matches", "2"))["payload"]
+    assert exact == [b"%d" % number for number, level in enumerate(levels) if level == 2]
+
+
 @each_qos
 def test_cuts_of_the_connection(mosquitto, paho, file_store, protocol, qos, rounds):
     chance = random.Random(qos)

@@ -117,7 +117,8 @@ impl Client {
         {
             let mut state = state.lock();
             let wanted = state.session.subscriptions.want(BTreeSet::new());
-            let (first_id, held) = (Uuid::new_v4().as_u128() as u16, held::parse(held.as_deref()));
+            let (first_id, held) =
+                (Uuid::new_v4().as_u128() as u16, persistent.then(|| held::parse(held.as_deref())));
             state.session =
                 Session::new(dialer.options.qos, known.unwrap_or_default(), held, first_id, Instant::now());
             state.session.subscriptions.want(wanted);

@@ -1,23 +1,22 @@
-//! The receiving half of a session: acknowledgements that wait for commits, and topic aliases.
+//! The receiving half of a connection: topic aliases, and which messages are new.
 
-use std::collections::VecDeque;
-
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use bytestring::ByteString;
 use foldhash::HashMap;
 
+use super::answers::Answers;
 use super::resends::Resends;
-use super::wire::{Ack, TOPIC_ALIASES, Wire};
+use super::wire::{TOPIC_ALIASES, Wire};
 use crate::error::{Result, bail};
 use crate::message::Message;
-use crate::store::Ticket;
 
 /// What belongs to one connection. No acknowledgement outlives it.
 #[derive(Default)]
 pub struct Inbox {
-    unsealed: BytesMut,
-    /// With whether the subscriptions take their next step once these have left.
-    waiting: VecDeque<(Ticket, BytesMut, bool)>,
+    pub answers: Answers,
+    /// The broker has more in flight than its packet ids can tell apart, as Mosquitto does up to 2.0.12.
+    /// The rest stays with it, until a new connection fetches it.
+    pub overrun: bool,
     aliases: HashMap<u16, ByteString>,
     last_copy: Option<(usize, ByteString, Bytes)>,
 }
@@ -40,20 +39,31 @@ impl Inbox {
         Ok(())
     }
 
-    /// Queues the acknowledgement, and says whether the message is new.
-    pub fn accept(&mut self, message: &Message, id: u16, resends: &mut Resends) -> bool {
-        match message.qos {
-            0 => {}
-            1 => Wire::ack(&mut self.unsealed, Ack::Acknowledge, id),
-            _ => Wire::ack(&mut self.unsealed, Ack::Receive, id),
+    /// Queues the acknowledgement, and says whether the message is new. `None` leaves it with the broker.
+    /// Only a persistent session has `resends`, and can leave a message.
+    pub fn accept(
+        &mut self,
+        message: &Message,
+        id: u16,
+        resends: Option<&mut Resends>,
+        wire: &mut Wire,
+    ) -> Option<bool> {
+        if message.qos == 0 {
+            return Some(true);
         }
-        message.qos == 0 || resends.is_new(id, message)
-    }
-
-    /// The release commits before PUBCOMP, or a reused id would pass for a duplicate after a crash.
-    pub fn release(&mut self, id: u16, resends: &mut Resends) {
-        resends.release(id);
-        Wire::ack(&mut self.unsealed, Ack::Complete, id);
+        if message.qos == 2 && !self.overrun {
+            let (in_use, lapped) = (self.answers.is_in_use(id), self.answers.is_lapped());
+            let is_held = |resends: &&mut Resends| !lapped && resends.holds(id, message);
+            if in_use && message.dup && resends.as_ref().is_none_or(is_held) {
+                self.answers.repeat(id, wire);
+                return Some(false);
+            }
+            self.overrun = resends.is_some() && (in_use || lapped);
+        }
+        (!self.overrun).then(|| {
+            self.answers.take(message.qos, id);
+            resends.is_none_or(|resends| resends.is_new(id, message))
+        })
     }
 
     /// While old and new subscriptions overlap, a broker sends a copy for each, one after the other.
@@ -68,29 +78,5 @@ impl Inbox {
 
     pub fn forget_last_copy(&mut self) {
         self.last_copy = None;
-    }
-
-    /// Makes the acknowledgements since the last seal wait for `ticket`. Says whether there were any.
-    pub fn seal(&mut self, ticket: Ticket, then_step: bool) -> bool {
-        let any = then_step || !self.unsealed.is_empty();
-        if any {
-            self.waiting.push_back((ticket, self.unsealed.split(), then_step));
-        }
-        any
-    }
-
-    /// Sends what is durable, up to a step of the subscriptions. Says whether one is due.
-    pub fn send_durable(&mut self, durable: Ticket, wire: &mut Wire) -> bool {
-        while let Some((_, acks, then_step)) = self.waiting.pop_front_if(|(ticket, ..)| *ticket <= durable) {
-            wire.bytes.extend_from_slice(&acks);
-            if then_step {
-                return true;
-            }
-        }
-        false
-    }
-
-    pub fn is_idle(&self) -> bool {
-        self.waiting.is_empty()
     }
 }

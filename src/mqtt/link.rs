@@ -152,7 +152,7 @@ impl<'a> Link<'a> {
             *self.blame = before;
             Ok::<_, Error>(has_room.get())
         })?;
-        state.session.committed(durable)?;
+        state.session.committed(durable, now)?;
         if state.session.subscriptions.has_step_due() {
             self.shared.wake.notify_one();
         }
@@ -201,7 +201,7 @@ impl<'a> Link<'a> {
         let session = &mut state.session;
         session.leaving = state.session_key.is_some();
         let leave_by = *self.leave_by.get_or_insert(now + FAREWELL);
-        let is_idle = session.outbox.is_idle() && (session.inbox.is_idle() || !session.leaving);
+        let is_idle = session.outbox.is_idle() && (session.inbox.answers.is_idle() || !session.leaving);
         if !self.said_goodbye && (is_idle || now >= leave_by) {
             session.outbox.cut(&closed(), true);
             session.wire.goodbye();

@@ -1,6 +1,7 @@
 //! The MQTT client. rumqttc speaks the wire; the session state is ours, because it commits with the rows.
 
 mod address;
+mod answers;
 mod client;
 mod connect;
 mod driver;

@@ -22,6 +22,13 @@ pub struct Resends {
     reuses_ids: bool,
 }
 
+fn checksum(message: &Message) -> u32 {
+    let mut checksum = crc32fast::Hasher::new();
+    checksum.update(message.topic.as_bytes());
+    checksum.update(&message.payload);
+    checksum.finalize()
+}
+
 impl Resends {
     pub fn new(held: held::Held) -> Self {
         Self { held, ..Self::default() }
@@ -38,12 +45,13 @@ impl Resends {
         is_new
     }
 
+    pub fn holds(&self, id: u16, message: &Message) -> bool {
+        self.held.get(&id) == Some(&checksum(message))
+    }
+
     /// The id alone cannot tell: a broker that is restored from an older state uses held ids again.
     fn hold(&mut self, id: u16, message: &Message) -> bool {
-        let mut checksum = crc32fast::Hasher::new();
-        checksum.update(message.topic.as_bytes());
-        checksum.update(&message.payload);
-        let checksum = checksum.finalize();
+        let checksum = checksum(message);
         let age = usize::from(self.last_id.unwrap_or(id).wrapping_sub(id));
         let is_recent = message.dup && !self.reuses_ids && self.rise >= COUNTING && age < 1 << 15;
         let was_released = self.released.remove(&id) == Some(checksum) && is_recent;

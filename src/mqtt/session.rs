@@ -35,7 +35,10 @@ pub struct Session {
     pub inbox: Inbox,
     /// Unacknowledged messages are left to the broker, for the next session.
     pub leaving: bool,
-    resends: Resends,
+    /// Only a persistent session is sent anything again.
+    resends: Option<Resends>,
+    /// The ping after the last answer on an overrun connection.
+    last_ping: Option<u64>,
     echoes: Echoes,
     overlapping: bool,
     pings: u64,
@@ -44,14 +47,15 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(qos: u8, known: Filters, held: held::Held, first_id: u16, now: Instant) -> Self {
+    pub fn new(qos: u8, known: Filters, held: Option<held::Held>, first_id: u16, now: Instant) -> Self {
         Self {
             wire: Wire::new(Limits::new(Protocol::V5)),
             outbox: Outbox::new(first_id),
             subscriptions: Subscriptions::new(qos, known),
             inbox: Inbox::default(),
             leaving: false,
-            resends: Resends::new(held),
+            resends: held.map(Resends::new),
+            last_ping: None,
             echoes: Echoes::default(),
             overlapping: false,
             pings: 0,
@@ -67,7 +71,7 @@ impl Session {
     pub fn connected(&mut self, resumed: bool, limits: Limits, now: Instant) {
         (self.wire, self.pinged_at) = (Wire::new(limits), now);
         if !resumed {
-            self.resends.clear();
+            self.resends.iter_mut().for_each(Resends::clear);
         }
         self.subscriptions.connected(resumed);
         self.overlapping = self.subscriptions.has_identifiers();
@@ -75,7 +79,7 @@ impl Session {
 
     pub fn disconnected(&mut self, cause: &Error, for_good: bool) {
         self.wire.bytes.clear();
-        self.inbox = Inbox::default();
+        (self.inbox, self.last_ping) = (Inbox::default(), None);
         self.pongs = self.pings;
         self.outbox.cut(cause, for_good);
         self.subscriptions.disconnected();
@@ -83,7 +87,7 @@ impl Session {
 
     /// The broker's session is gone, and with it all that we kept of it.
     pub fn forget(&mut self, sink: Sink) {
-        self.resends.clear();
+        self.resends.iter_mut().for_each(Resends::clear);
         sink(Output::Subscriptions(Filters::new()));
     }
 
@@ -103,18 +107,24 @@ impl Session {
             Packet::Publish { mut message, alias, .. } if self.leaving && message.qos > 0 => {
                 self.inbox.resolve_alias(&mut message, alias)?;
             }
-            Packet::Ack(Ack::Release, ..) if self.leaving => {}
+            Packet::Ack(Ack::Release, ..) if self.leaving && self.inbox.answers.has_answered_all() => {}
             Packet::Publish { mut message, id, alias, subscription } => {
                 self.inbox.resolve_alias(&mut message, alias)?;
+                let Some(is_first) = self.inbox.accept(&message, id, self.resends.as_mut(), &mut self.wire)
+                else {
+                    return Ok(());
+                };
                 let delivery = self.subscriptions.classify(&message, self.wire.limits.protocol);
-                let is_new = self.inbox.accept(&message, id, &mut self.resends)
+                let is_new = is_first
                     && !(self.overlapping && self.inbox.is_second_copy(&message, subscription))
                     && (delivery == Delivery::Retained || !self.echoes.cancel(&message));
                 sink(if is_new { Output::Arrived(message, delivery) } else { Output::Repeated });
             }
             Packet::Ack(Ack::Release, id, _) => {
                 self.subscriptions.count_release();
-                self.inbox.release(id, &mut self.resends);
+                // The release commits before PUBCOMP, or a reused id would pass for a duplicate after a crash.
+                self.resends.iter_mut().for_each(|resends| resends.release(id));
+                self.inbox.answers.release(id);
             }
             Packet::Ack(ack, id, refusal) => {
                 self.outbox.answer(ack, id, refusal, &mut self.wire, &mut |step| match step {
@@ -132,6 +142,7 @@ impl Session {
             Packet::Pong => {
                 self.pongs = self.pings.min(self.pongs + 1);
                 self.outbox.confirm(self.pongs);
+                self.inbox.answers.pong(self.pongs == self.pings);
                 self.subscriptions.pong(self.pongs);
             }
             Packet::Disconnect { reason, .. } => bail!(ConnectError, "the broker disconnected: {reason}"),
@@ -160,7 +171,7 @@ impl Session {
 
     /// Hands over the state that must commit with the rows.
     pub fn save(&mut self, sink: Sink) {
-        self.resends.take_changes().into_iter().for_each(|held| sink(Output::Held(held)));
+        self.resends.iter_mut().filter_map(Resends::take_changes).for_each(|held| sink(Output::Held(held)));
         self.subscriptions
             .take_change()
             .into_iter()
@@ -169,12 +180,22 @@ impl Session {
 
     /// Makes all that was received since the last seal wait for `ticket`. Says whether anything does.
     pub fn seal(&mut self, ticket: Ticket) -> bool {
-        self.inbox.seal(ticket, self.subscriptions.take_step_due())
+        self.inbox.answers.seal(ticket, self.subscriptions.take_step_due())
     }
 
-    pub fn committed(&mut self, durable: Ticket) -> Result<()> {
-        while !self.subscriptions.holds_acks() && self.inbox.send_durable(durable, &mut self.wire) {
+    pub fn committed(&mut self, durable: Ticket, now: Instant) -> Result<()> {
+        while !self.subscriptions.holds_acks() && self.inbox.answers.send_durable(durable, &mut self.wire) {
             self.subscriptions.step(&mut self.wire, &mut self.pings)?;
+        }
+        if self.inbox.overrun && self.inbox.answers.has_finished_all() {
+            match self.last_ping {
+                None => self.last_ping = Some(self.ping(now)),
+                Some(ping) if self.has_answered(ping) => bail!(
+                    ConnectError,
+                    "the broker has more messages in flight than packet ids; a new connection fetches the rest"
+                ),
+                Some(_) => {}
+            }
         }
         Ok(())
     }
@@ -200,7 +221,7 @@ mod tests {
     const PUBCOMP_7: &[u8] = &[0x70, 2, 0, 7];
 
     fn session(held: held::Held, resumed: bool) -> Session {
-        let mut session = Session::new(2, Filters::new(), held, 1, Instant::now());
+        let mut session = Session::new(2, Filters::new(), Some(held), 1, Instant::now());
         session.connected(resumed, Limits::new(Protocol::V5), Instant::now());
         session.subscriptions.phase = Phase::Live;
         session.subscriptions.take_step_due();
@@ -221,7 +242,7 @@ mod tests {
     }
 
     fn sent(session: &mut Session, durable: Ticket) -> Vec<u8> {
-        session.committed(durable).unwrap();
+        session.committed(durable, Instant::now()).unwrap();
         session.wire.bytes.split().to_vec()
     }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 
-use super::wire::{Protocol, Wire};
+use super::wire::{Protocol, RECEIVE_MAXIMUM, Wire};
 use crate::error::{Result, bail, quoted};
 use crate::message::{Delivery, Message};
 use crate::topic;
@@ -232,7 +232,8 @@ impl Subscriptions {
         match self.phase {
             Phase::Backlog { count, previous }
                 if count >= SMALLEST_WINDOW
-                    && previous.is_none_or(|previous| previous == count)
+                    && previous
+                        .is_none_or(|previous| previous == count || count >= RECEIVE_MAXIMUM.into())
                     && self.is_known() =>
             {
                 (self.phase, self.step_due) = (Phase::Backlog { count: 0, previous: Some(count) }, true);

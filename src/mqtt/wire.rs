@@ -13,6 +13,8 @@ use crate::message::{Message, Properties};
 
 /// The most that the protocol's length field can say.
 const LARGEST_PACKET: usize = 268_435_460;
+/// Short of a lap of the packet ids, so that ids in use are never due again.
+pub const RECEIVE_MAXIMUM: u16 = 61_440;
 pub const TOPIC_ALIASES: u16 = 1024;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -286,7 +288,7 @@ impl Wire {
             // No Maximum Packet Size: a broker discards what exceeds it, and nobody would count that.
             let properties = Some(v5::ConnectProperties {
                 session_expiry_interval: hello.session_expiry,
-                receive_maximum: Some(u16::MAX),
+                receive_maximum: Some(RECEIVE_MAXIMUM),
                 topic_alias_max: Some(TOPIC_ALIASES),
                 ..v5::ConnectProperties::new()
             });
