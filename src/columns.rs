@@ -71,6 +71,7 @@ impl<'a> Row<'a> {
 
 pub const TOPIC: usize = 3;
 pub const PAYLOAD: usize = 4;
+pub const FIRST_NULLABLE: usize = 12;
 
 fn pair_fields() -> Fields {
     ["key", "value"].map(|name| Field::new(name, DataType::Utf8, true)).into_iter().collect()
@@ -216,7 +217,11 @@ fn property_columns(all: &[Option<Box<Properties>>]) -> Vec<ArrayRef> {
     ]
 }
 
-/// The `seq` of a batch's last row.
+pub fn seqs(batch: &RecordBatch) -> &[i64] {
+    let column = batch.column_by_name("seq").and_then(|column| column.as_primitive_opt::<Int64Type>());
+    column.map_or(&[], |column| column.values())
+}
+
 pub fn last_seq(batch: &RecordBatch) -> Option<i64> {
-    batch.column_by_name("seq")?.as_primitive_opt::<Int64Type>()?.values().last().copied()
+    seqs(batch).last().copied()
 }

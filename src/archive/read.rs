@@ -142,5 +142,5 @@ fn select(parts: &[Part], selection: &Selection, query: &mut Query) -> Result<St
             "SELECT {stash}::VARCHAR, {columns} FROM read_parquet([{files}], hive_partitioning = false)"
         ));
     }
-    selection.select(query, &format!("({})", tables.join(" UNION ALL ")), Order::Time)
+    selection.select(query, &format!("({})", tables.join(" UNION ALL ")), "true", Order::Time)
 }

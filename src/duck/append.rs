@@ -1,46 +1,96 @@
-//! The Arrow appender.
+//! Appending Arrow rows: one prepared INSERT reads them from a table function.
+//!
+//! DuckDB's own appender copies every row once more, and plans its INSERT anew at each commit.
 
-use std::ptr::{null, null_mut};
+use std::cell::RefCell;
+use std::ffi::c_void;
+use std::sync::Arc;
 
-use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema};
-use arrow_array::{Array, RecordBatch, StructArray};
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
 use libduckdb_sys as ffi;
+use parking_lot::Mutex;
 
-use super::{Connection, Owned, c_string, check};
-use crate::error::Result;
+use super::{Connection, Owned, c_string, guarded, vector};
+use crate::error::{Result, bail, error};
 
 /// DuckDB's vector size.
 pub const CHUNK_ROWS: usize = 2048;
 
-unsafe fn destroy_appender(appender: *mut ffi::duckdb_appender) {
-    unsafe { ffi::duckdb_appender_destroy(appender) };
-}
+/// The rows that a connection is appending, and how many of them DuckDB has taken.
+pub(super) type Feed = Arc<Mutex<Option<(RecordBatch, usize)>>>;
+
+/// A feed, and the columns that a statement expects of it.
+type Binding = (Feed, SchemaRef);
+
+// Set only while we append, so that the function is of no use to anyone's SQL.
+thread_local!(static APPENDING: RefCell<Option<Binding>> = const { RefCell::new(None) });
 
 impl Connection {
-    /// Appends within the open transaction. DuckDB reads text and payloads in place.
-    pub fn append(&self, table: &str, batch: &RecordBatch) -> Result<()> {
-        let (connection, table) = (self.handle.raw, c_string(table)?);
-        let mut schema = FFI_ArrowSchema::try_from(batch.schema_ref().as_ref())?;
-        let mut types = Owned::new(null_mut(), ffi::duckdb_destroy_arrow_converted_schema);
-        let mut appender = Owned::new(null_mut(), destroy_appender);
-        // SAFETY: DuckDB takes over each exported array and releases it with its chunk.
-        unsafe {
-            let created = ffi::duckdb_appender_create(connection, null(), table.as_ptr(), &mut appender.raw);
-            let outcome = |state| match state {
-                ffi::DuckDBSuccess => Ok(()),
-                _ => check(ffi::duckdb_appender_error_data(appender.raw)),
-            };
-            outcome(created)?;
-            check(ffi::duckdb_schema_from_arrow(connection, (&raw mut schema).cast(), &mut types.raw))?;
-            for start in (0..batch.num_rows()).step_by(CHUNK_ROWS) {
-                let rows = StructArray::from(batch.slice(start, CHUNK_ROWS.min(batch.num_rows() - start)));
-                let mut array = FFI_ArrowArray::new(&rows.to_data());
-                let mut chunk = Owned::new(null_mut(), ffi::duckdb_destroy_data_chunk);
-                let array = (&raw mut array).cast();
-                check(ffi::duckdb_data_chunk_from_arrow(connection, array, types.raw, &mut chunk.raw))?;
-                outcome(ffi::duckdb_append_data_chunk(appender.raw, chunk.raw))?;
-            }
-            outcome(ffi::duckdb_appender_close(appender.raw))
+    /// Appends within the open transaction.
+    pub fn append(&self, table: &str, rows: &RecordBatch) -> Result<()> {
+        *self.feed.lock() = Some((rows.clone(), 0));
+        APPENDING.set(Some((self.feed.clone(), rows.schema())));
+        let outcome = self.repeat(&format!("INSERT INTO {table} FROM mqttstash_appending()"));
+        APPENDING.take();
+        self.feed.lock().take();
+        outcome
+    }
+}
+
+pub fn register(connection: &Connection) -> Result<()> {
+    // SAFETY: DuckDB copies the definition.
+    unsafe {
+        let function = Owned::new(ffi::duckdb_create_table_function(), ffi::duckdb_destroy_table_function);
+        ffi::duckdb_table_function_set_name(function.raw, c"mqttstash_appending".as_ptr());
+        ffi::duckdb_table_function_set_bind(function.raw, Some(bind));
+        ffi::duckdb_table_function_set_init(function.raw, Some(init));
+        ffi::duckdb_table_function_set_function(function.raw, Some(scan));
+        if ffi::duckdb_register_table_function(connection.handle.raw, function.raw) != ffi::DuckDBSuccess {
+            bail!(StoreError, "DuckDB refused the function mqttstash_appending");
         }
+    }
+    Ok(())
+}
+
+unsafe extern "C" fn bind(info: ffi::duckdb_bind_info) {
+    unsafe extern "C" fn release(binding: *mut c_void) {
+        drop(unsafe { Box::from_raw(binding.cast::<Binding>()) });
+    }
+    // SAFETY: DuckDB copies names and types, and releases the binding once.
+    unsafe {
+        guarded(info, ffi::duckdb_bind_set_error, || {
+            let binding = APPENDING.with_borrow(Clone::clone);
+            let binding = binding.ok_or_else(|| error!(QueryError, "mqttstash_appending is internal"))?;
+            for field in binding.1.fields() {
+                let (name, kind) = (c_string(field.name())?, vector::logical_type(field.data_type())?);
+                ffi::duckdb_bind_add_result_column(info, name.as_ptr(), kind.raw);
+            }
+            ffi::duckdb_bind_set_bind_data(info, Box::into_raw(Box::new(binding)).cast(), Some(release));
+            Ok(())
+        });
+    }
+}
+
+/// One thread scans by default, which keeps the rows in order.
+unsafe extern "C" fn init(_: ffi::duckdb_init_info) {}
+
+unsafe extern "C" fn scan(info: ffi::duckdb_function_info, chunk: ffi::duckdb_data_chunk) {
+    // SAFETY: the chunk has the bound types, and the feed keeps the rows until the statement has ended.
+    unsafe {
+        guarded(info, ffi::duckdb_function_set_error, || {
+            let (feed, schema) = &*ffi::duckdb_function_get_bind_data(info).cast::<Binding>();
+            let mut feed = feed.lock();
+            let Some((rows, taken)) = feed.as_mut().filter(|(rows, _)| rows.schema_ref() == schema) else {
+                bail!(InternalError, "the rows to append do not have the table's columns");
+            };
+            let range = *taken..rows.num_rows().min(*taken + CHUNK_ROWS);
+            for (index, column) in (0..).zip(rows.columns()).filter(|_| !range.is_empty()) {
+                vector::fill(ffi::duckdb_data_chunk_get_vector(chunk, index), column, range.clone())?;
+            }
+            ffi::duckdb_data_chunk_set_size(chunk, range.len() as _);
+            *taken = range.end;
+            Ok(())
+        });
     }
 }

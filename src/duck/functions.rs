@@ -1,15 +1,14 @@
 //! SQL functions that treat text and binary payloads alike. DuckDB's own throw on invalid UTF-8.
 
 use std::cell::RefCell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::slice;
 
 use libduckdb_sys as ffi;
 use memchr::memmem::Finder;
 use regex::bytes::Regex;
 
-use super::{Connection, Owned, c_string};
-use crate::error::{Result, bail, error};
+use super::vector::bytes;
+use super::{Connection, Owned, c_string, guarded};
+use crate::error::{Result, bail};
 use crate::{clock, topic};
 
 const BLOB: ffi::DUCKDB_TYPE = ffi::DUCKDB_TYPE_DUCKDB_TYPE_BLOB;
@@ -61,14 +60,7 @@ unsafe extern "C" fn invoke(
     // SAFETY: the extra info is the `Body` that `register` put there, with the types it expects.
     unsafe {
         let body: Body = std::mem::transmute(ffi::duckdb_scalar_function_get_extra_info(info));
-        let outcome = catch_unwind(AssertUnwindSafe(|| body(&Call { input, output })));
-        if let Err(error) = outcome.unwrap_or_else(|_| Err(error!(InternalError, "a SQL function panicked")))
-        {
-            ffi::duckdb_scalar_function_set_error(
-                info,
-                c_string(&error.message).unwrap_or_default().as_ptr(),
-            );
-        }
+        guarded(info, ffi::duckdb_scalar_function_set_error, || body(&Call { input, output }));
     }
 }
 
@@ -76,15 +68,6 @@ unsafe extern "C" fn invoke(
 struct Call {
     input: ffi::duckdb_data_chunk,
     output: ffi::duckdb_vector,
-}
-
-unsafe fn bytes(string: &ffi::duckdb_string_t) -> &[u8] {
-    unsafe {
-        let length = string.value.inlined.length as usize;
-        let start =
-            if length <= 12 { string.value.inlined.inlined.as_ptr() } else { string.value.pointer.ptr };
-        slice::from_raw_parts(start.cast(), length)
-    }
 }
 
 impl Call {

@@ -2,10 +2,14 @@
 
 mod append;
 mod binding;
+mod collect;
 mod functions;
 mod query;
+mod vector;
 
+use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -52,6 +56,8 @@ impl Database {
         let database = Arc::new(Self(database));
         let connection = database.connect()?;
         functions::register(&connection)?;
+        append::register(&connection)?;
+        collect::register(&connection)?;
         connection.execute("SET GLOBAL TimeZone = 'UTC'", [])?;
         Ok(database)
     }
@@ -62,7 +68,12 @@ impl Database {
         if unsafe { ffi::duckdb_connect(self.0, &mut raw.raw) } != ffi::DuckDBSuccess {
             bail!(StoreError, "cannot connect to DuckDB");
         }
-        Ok(Connection { handle: raw, _database: self.clone() })
+        Ok(Connection {
+            prepared: RefCell::default(),
+            feed: Default::default(),
+            handle: raw,
+            _database: self.clone(),
+        })
     }
 }
 
@@ -73,7 +84,11 @@ impl Drop for Database {
     }
 }
 
+/// In the order of closing.
 pub struct Connection {
+    /// Recurring statements by their SQL, the most recent last.
+    prepared: RefCell<Vec<(String, query::Statement)>>,
+    feed: append::Feed,
     handle: Owned<ffi::duckdb_connection>,
     _database: Arc<Database>,
 }
@@ -97,6 +112,18 @@ impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
         // SAFETY: each destructor accepts a null or live handle, and runs once.
         unsafe { (self.destroy)(&mut self.raw) }
+    }
+}
+
+/// Runs a callback of DuckDB's, and hands it the error or the panic.
+unsafe fn guarded<Info>(
+    info: Info,
+    report: unsafe fn(Info, *const c_char),
+    work: impl FnOnce() -> Result<()>,
+) {
+    let outcome = catch_unwind(AssertUnwindSafe(work));
+    if let Err(error) = outcome.unwrap_or_else(|_| Err(error!(InternalError, "a SQL function panicked"))) {
+        unsafe { report(info, c_string(&error.message).unwrap_or_default().as_ptr()) }
     }
 }
 

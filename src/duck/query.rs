@@ -14,6 +14,10 @@ use crate::cancel::Cancel;
 use crate::columns::Table;
 use crate::error::{Kind, Result, bail};
 
+const MOST_PREPARED: usize = 16;
+
+pub(super) type Statement = Owned<ffi::duckdb_prepared_statement>;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Param {
     Null,
@@ -57,13 +61,17 @@ impl<T: Into<Param>> From<Option<T>> for Param {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Query {
     pub sql: String,
     pub params: Vec<Param>,
     /// Stop after the batch that brings the result to this many bytes.
     pub budget: Option<usize>,
-    /// The rows are scattered, so DuckDB should gather them first: a stream of tiny chunks is slow.
-    pub scattered: bool,
+    /// These columns of messages in `seq` order are all that it yields, so `Connection::collect` may run it.
+    #[serde(skip)]
+    pub messages: Option<SchemaRef>,
+    /// Worth keeping prepared, which halves the time of a small query.
+    pub recurring: bool,
 }
 
 impl Query {
@@ -127,35 +135,67 @@ impl Connection {
     }
 
     pub fn execute_until(&self, query: &Query, cancel: &Cancel) -> Result<Table> {
-        let run = |flow: Flow| self.run(&self.prepare(query)?, query, cancel, flow);
+        let run =
+            |flow: Flow| self.with_statement(query, |statement| self.run(statement, query, cancel, flow));
         gather(run).map_err(|error| {
             if error.kind == Kind::QueryError { error.with_kind(Kind::StoreError) } else { error }
         })
     }
 
-    /// Runs a query that anyone may have written: one statement, which only reads.
-    pub fn read(&self, query: &Query, cancel: &Cancel, flow: Flow) -> Result<()> {
-        let statement = self.prepare(query)?;
-        // SAFETY: the statement is prepared.
-        match unsafe { ffi::duckdb_prepared_statement_type(statement.raw) } {
-            ffi::duckdb_statement_type_DUCKDB_STATEMENT_TYPE_SELECT => {
-                self.run(&statement, query, cancel, flow)
-            }
-            // EXPLAIN ANALYZE runs its statement, which could be a DELETE or a SET.
-            ffi::duckdb_statement_type_DUCKDB_STATEMENT_TYPE_EXPLAIN
-                if !["analyze", "analyse"].iter().any(|word| query.sql.to_lowercase().contains(word)) =>
-            {
-                self.run(&statement, query, cancel, flow)
-            }
-            _ => bail!(QueryError, "sql() only reads; change a stash with its append, delete or import_file"),
-        }
+    /// Runs a statement of our own that recurs, and has neither parameters nor a result.
+    pub fn repeat(&self, sql: &str) -> Result<()> {
+        // SAFETY: the statement is prepared, and a zeroed result is a valid empty one.
+        let run = |statement: &Statement| unsafe {
+            let mut result = Owned::new(std::mem::zeroed(), ffi::duckdb_destroy_result);
+            ffi::duckdb_execute_prepared(statement.raw, &mut result.raw);
+            failure(&mut result.raw, &Cancel::default())
+        };
+        let query = Query { recurring: true, ..Query::new(sql, []) };
+        self.with_statement(&query, run).map_err(|error| error.with_kind(Kind::StoreError))
     }
 
-    fn prepare(&self, query: &Query) -> Result<Owned<ffi::duckdb_prepared_statement>> {
+    /// Runs a query that anyone may have written: one statement, which only reads.
+    pub fn read(&self, query: &Query, cancel: &Cancel, flow: Flow) -> Result<()> {
+        // SAFETY: the statement is prepared.
+        self.with_statement(query, |statement| {
+            match unsafe { ffi::duckdb_prepared_statement_type(statement.raw) } {
+                ffi::duckdb_statement_type_DUCKDB_STATEMENT_TYPE_SELECT => {
+                    self.run(statement, query, cancel, flow)
+                }
+                // EXPLAIN ANALYZE runs its statement, which could be a DELETE or a SET.
+                ffi::duckdb_statement_type_DUCKDB_STATEMENT_TYPE_EXPLAIN
+                    if !["analyze", "analyse"].iter().any(|word| query.sql.to_lowercase().contains(word)) =>
+                {
+                    self.run(statement, query, cancel, flow)
+                }
+                _ => bail!(
+                    QueryError,
+                    "sql() only reads; change a stash with its append, delete or import_file"
+                ),
+            }
+        })
+    }
+
+    fn with_statement(&self, query: &Query, work: impl FnOnce(&Statement) -> Result<()>) -> Result<()> {
+        let kept = self.prepared.borrow_mut().extract_if(.., |(sql, _)| *sql == query.sql).next();
+        let statement = kept.map_or_else(|| self.prepare(&query.sql), |(_, statement)| Ok(statement))?;
+        bind(&statement, &query.params)?;
+        work(&statement)?;
+        if query.recurring {
+            let mut prepared = self.prepared.borrow_mut();
+            if prepared.len() == MOST_PREPARED {
+                prepared.remove(0);
+            }
+            prepared.push((query.sql.clone(), statement));
+        }
+        Ok(())
+    }
+
+    fn prepare(&self, sql: &str) -> Result<Statement> {
         let mut parsed = Owned::new(null_mut(), ffi::duckdb_destroy_extracted);
         let mut statement = Owned::new(null_mut(), ffi::duckdb_destroy_prepare);
-        let (connection, sql) = (self.handle.raw, c_string(&query.sql)?);
-        // SAFETY: each handle is checked before use, and binding copies its value.
+        let (connection, sql) = (self.handle.raw, c_string(sql)?);
+        // SAFETY: each handle is checked before use.
         unsafe {
             let count = ffi::duckdb_extract_statements(connection, sql.as_ptr(), &mut parsed.raw);
             let failure = text(ffi::duckdb_extract_statements_error(parsed.raw));
@@ -167,50 +207,15 @@ impl Connection {
             if ffi::duckdb_prepare_extracted_statement(connection, parsed.raw, 0, &mut statement.raw) != 0 {
                 bail!(QueryError, "{}", text(ffi::duckdb_prepare_error(statement.raw)));
             }
-            let (raw, wanted) = (statement.raw, ffi::duckdb_nparams(statement.raw) as usize);
-            if wanted != query.params.len() {
-                bail!(QueryError, "the query has {wanted} parameters, but {} were given", query.params.len());
-            }
-            for (at, param) in (1..).zip(&query.params) {
-                let state = match param {
-                    Param::Null => ffi::duckdb_bind_null(raw, at),
-                    Param::Flag(flag) => ffi::duckdb_bind_boolean(raw, at, *flag),
-                    Param::Integer(number) => ffi::duckdb_bind_int64(raw, at, *number),
-                    Param::Real(number) => ffi::duckdb_bind_double(raw, at, *number),
-                    Param::Text(text) => {
-                        ffi::duckdb_bind_varchar_length(raw, at, text.as_ptr().cast(), text.len() as _)
-                    }
-                    Param::Blob(data) => {
-                        ffi::duckdb_bind_blob(raw, at, data.as_ptr().cast(), data.len() as _)
-                    }
-                    Param::Time(micros) => {
-                        ffi::duckdb_bind_timestamp_tz(raw, at, ffi::duckdb_timestamp { micros: *micros })
-                    }
-                };
-                if state != ffi::DuckDBSuccess {
-                    bail!(QueryError, "cannot bind parameter {at}");
-                }
-            }
         }
         Ok(statement)
     }
 
-    fn run(
-        &self,
-        statement: &Owned<ffi::duckdb_prepared_statement>,
-        query: &Query,
-        cancel: &Cancel,
-        flow: Flow,
-    ) -> Result<()> {
+    fn run(&self, statement: &Statement, query: &Query, cancel: &Cancel, flow: Flow) -> Result<()> {
         let mut pending = Owned::new(null_mut(), ffi::duckdb_destroy_pending);
         // SAFETY: a zeroed result is a valid empty one; arrays own their memory once exported.
         unsafe {
-            let begin = if query.scattered {
-                ffi::duckdb_pending_prepared
-            } else {
-                ffi::duckdb_pending_prepared_streaming
-            };
-            if begin(statement.raw, &mut pending.raw) != ffi::DuckDBSuccess {
+            if ffi::duckdb_pending_prepared_streaming(statement.raw, &mut pending.raw) != ffi::DuckDBSuccess {
                 bail!(QueryError, "{}", text(ffi::duckdb_pending_error(pending.raw)));
             }
             // Only now: starting a query clears an earlier interrupt.
@@ -239,6 +244,35 @@ impl Connection {
         }
         Ok(())
     }
+}
+
+fn bind(statement: &Statement, params: &[Param]) -> Result<()> {
+    // SAFETY: the statement is prepared, and binding copies its value.
+    unsafe {
+        let (raw, wanted) = (statement.raw, ffi::duckdb_nparams(statement.raw) as usize);
+        if wanted != params.len() {
+            bail!(QueryError, "the query has {wanted} parameters, but {} were given", params.len());
+        }
+        for (at, param) in (1..).zip(params) {
+            let state = match param {
+                Param::Null => ffi::duckdb_bind_null(raw, at),
+                Param::Flag(flag) => ffi::duckdb_bind_boolean(raw, at, *flag),
+                Param::Integer(number) => ffi::duckdb_bind_int64(raw, at, *number),
+                Param::Real(number) => ffi::duckdb_bind_double(raw, at, *number),
+                Param::Text(text) => {
+                    ffi::duckdb_bind_varchar_length(raw, at, text.as_ptr().cast(), text.len() as _)
+                }
+                Param::Blob(data) => ffi::duckdb_bind_blob(raw, at, data.as_ptr().cast(), data.len() as _),
+                Param::Time(micros) => {
+                    ffi::duckdb_bind_timestamp_tz(raw, at, ffi::duckdb_timestamp { micros: *micros })
+                }
+            };
+            if state != ffi::DuckDBSuccess {
+                bail!(QueryError, "cannot bind parameter {at}");
+            }
+        }
+    }
+    Ok(())
 }
 
 unsafe fn failure(result: *mut ffi::duckdb_result, cancel: &Cancel) -> Result<()> {

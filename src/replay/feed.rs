@@ -62,7 +62,7 @@ impl Material {
     fn scan(&self, without: &'static [&'static str], cancel: &Cancel, flow: Flow) -> Result<()> {
         match self {
             Self::Selected(source, selection) => {
-                source.scan(&Selection { without, ..*selection.clone() }, cancel, flow)
+                source.scan(&Selection { without: without.to_vec(), ..*selection.clone() }, cancel, flow)
             }
             Self::Rows(table) => table
                 .batches

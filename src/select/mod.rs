@@ -1,5 +1,6 @@
 //! The one way out: a selection compiles to one parameterised query that yields Arrow batches.
 
+mod blank;
 mod filter;
 mod follow;
 mod source;
@@ -39,7 +40,7 @@ pub struct Selection {
     pub levels: Option<String>,
     /// Stored columns to leave out.
     #[serde(skip)]
-    pub without: &'static [&'static str],
+    pub without: Vec<&'static str>,
 }
 
 impl Selection {
@@ -50,7 +51,7 @@ impl Selection {
             bail!(InvalidInput, "since ({}) is later than until ({})", clock::iso(since), clock::iso(until));
         }
         unpack::Layout::new(self)?;
-        self.select(&mut Query::default(), "messages", Order::Seq).map(drop)
+        self.select(&mut Query::default(), "messages", "true", Order::Seq).map(drop)
     }
 
     pub fn range(&self) -> Result<(Option<i64>, Option<i64>)> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Selection;
+use super::blank::Blanks;
 use super::unpack::Layout;
 use crate::archive::Archive;
 use crate::cancel::Cancel;
@@ -37,12 +38,14 @@ impl Source {
             Self::Stash(store, name) => {
                 let catalog = store.catalog(cancel)?;
                 let through = selection.through.or(Some(catalog.stash(name)?.last_seq));
+                let mut pinned = Selection { through, ..selection.clone() };
                 // Another process's owner would have to spool all of it first.
                 let remote = catalog.owner.is_some_and(|pid| pid != std::process::id());
                 if catalog.widest > BATCH_BYTES || (remote && selection.limit.is_none()) {
-                    gather(|flow| self.scan(&Selection { through, ..selection.clone() }, cancel, flow))?
+                    gather(|flow| self.scan(&pinned, cancel, flow))?
                 } else {
-                    store.query(&selection.query(name, None)?, cancel)?
+                    let blanks = Blanks::leave_out(store, name, &mut pinned, cancel)?;
+                    blanks.restore(store.query(&pinned.query(name, None)?, cancel)?)?
                 }
             }
             Self::Archive(..) => gather(|flow| self.scan(selection, cancel, flow))?,
@@ -58,8 +61,9 @@ impl Source {
             Self::Archive(archive, stash) => return archive.scan(stash.as_deref(), &rest, cancel, flow),
         };
         let catalog = store.catalog(cancel)?;
+        let blanks = Blanks::leave_out(store, name, &mut rest, cancel)?;
         while rest.limit != Some(0) && rest.after.unwrap_or(0) < rest.through.unwrap_or(0) {
-            for batch in page(store, name, &catalog, &mut rest, cancel)?.batches {
+            for batch in blanks.restore(page(store, name, &catalog, &mut rest, cancel)?)?.batches {
                 if !flow(batch)? {
                     return Ok(());
                 }

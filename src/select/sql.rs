@@ -1,7 +1,12 @@
 //! A selection as SQL. Users' values are only ever parameters.
 
+use std::sync::Arc;
+
+use arrow_schema::{Fields, Schema};
+
 use super::Selection;
 use super::filter::any;
+use crate::columns::SCHEMA;
 use crate::duck::{Param, Query};
 use crate::error::Result;
 use crate::topic;
@@ -40,7 +45,7 @@ fn topic_sql(filter: &str, query: &mut Query) -> Result<String> {
 
 impl Selection {
     /// What `latest` looks within.
-    fn scope(&self, query: &mut Query) -> Result<String> {
+    fn scope(&self, query: &mut Query, within: &str) -> Result<String> {
         let (since, until) = self.range()?;
         let comparisons = [
             ("connection =", self.connection.as_deref().map(Param::from)),
@@ -53,17 +58,18 @@ impl Selection {
         let given = comparisons
             .into_iter()
             .filter_map(|(test, value)| Some(format!("{test} {}", query.bind(value?))));
-        let mut conditions: Vec<_> = given.collect();
+        let mut conditions: Vec<_> = [within.to_owned()].into_iter().chain(given).collect();
         if let Some(filters) = &self.topics {
             conditions.push(any(filters
                 .iter()
                 .map(|filter| topic_sql(filter, query))
                 .collect::<Result<Vec<_>>>()?));
         }
-        conditions.push(if self.retained_only { "retain" } else { "true" }.into());
+        conditions.extend(self.retained_only.then(|| "retain".into()));
         Ok(conditions.join(" AND "))
     }
 
+    /// Continues a condition.
     fn filters(&self, query: &mut Query) -> Result<String> {
         let mut any_of = |filters: &[super::Filter]| {
             filters
@@ -72,21 +78,22 @@ impl Selection {
                 .collect::<Result<Vec<_>>>()
                 .map(any)
         };
-        let include = if self.include.is_empty() { "true".into() } else { any_of(&self.include)? };
-        Ok(format!("{include} AND NOT {}", any_of(&self.exclude)?))
+        let tests = [("AND", &self.include), ("AND NOT", &self.exclude)];
+        let given = tests.into_iter().filter(|(_, filters)| !filters.is_empty());
+        given.map(|(joint, filters)| Ok(format!(" {joint} {}", any_of(filters)?))).collect()
     }
 
-    /// The selected rows of `from`, a table or a subquery with the columns of `messages`.
-    pub fn select(&self, query: &mut Query, from: &str, order: Order) -> Result<String> {
-        let (scope, filters) = (self.scope(query)?, self.filters(query)?);
+    /// The selected ones among the rows of `from` that are `within` a condition. It has the columns of `messages`.
+    pub fn select(&self, query: &mut Query, from: &str, within: &str, order: Order) -> Result<String> {
+        let (scope, filters) = (self.scope(query, within)?, self.filters(query)?);
         let rows = match (self.latest, order) {
-            (false, _) => format!("{from} WHERE {scope} AND {filters}"),
+            (false, _) => format!("{from} WHERE {scope}{filters}"),
             (true, Order::Seq) => {
-                format!("{from} WHERE seq IN (SELECT max(seq) FROM {from} WHERE {scope} GROUP BY topic) AND {filters}")
+                format!("{from} WHERE {within} AND seq IN (SELECT max(seq) FROM {from} WHERE {scope} GROUP BY topic){filters}")
             }
             (true, Order::Time) => format!(
                 "(FROM {from} WHERE {scope}
-                  QUALIFY row_number() OVER (PARTITION BY topic ORDER BY time DESC, seq DESC) = 1) WHERE {filters}"
+                  QUALIFY row_number() OVER (PARTITION BY topic ORDER BY time DESC, seq DESC) = 1) WHERE true{filters}"
             ),
         };
         let order = match (order, self.newest_first) {
@@ -107,13 +114,15 @@ impl Selection {
 
     /// The selected rows of one stash.
     pub fn select_from_stash(&self, query: &mut Query, stash: &str) -> Result<String> {
-        let from = format!("(FROM messages WHERE stash = {})", query.bind(stash));
-        self.select(query, &from, Order::Seq)
+        let within = format!("stash = {}", query.bind(stash));
+        self.select(query, "messages", &within, Order::Seq)
     }
 
     pub fn query(&self, stash: &str, budget: Option<usize>) -> Result<Query> {
-        let scattered = budget.is_none() && (self.topics.is_some() || !self.include.is_empty());
-        let mut query = Query { budget, scattered, ..Query::default() };
+        let is_whole = budget.is_none() && self.limit.is_none() && !self.latest && !self.newest_first;
+        let fields = SCHEMA.fields().iter().filter(|field| !self.without.contains(&field.name().as_str()));
+        let messages = is_whole.then(|| Arc::new(Schema::new(fields.cloned().collect::<Fields>())));
+        let mut query = Query { budget, messages, recurring: true, ..Query::default() };
         query.sql = self.select_from_stash(&mut query, stash)?;
         Ok(query)
     }

@@ -10,7 +10,8 @@ use super::claim::{self, Claim, PATIENCE, RETRY};
 use super::file_lock::FileLock;
 use super::schema;
 use crate::cancel::Cancel;
-use crate::duck::{Connection, Database, Flow, Query};
+use crate::columns::Table;
+use crate::duck::{Connection, Database, Flow, Query, gather};
 use crate::error::{Error, Result, error};
 
 /// DuckDB's memory while streaming, and more for recording. Without a limit it grows with the file.
@@ -143,12 +144,27 @@ impl Engine {
         outcome
     }
 
+    pub fn table(&self, query: &Query, cancel: &Cancel) -> Result<Table> {
+        self.querying(query, cancel, |connection, cancel| match &query.messages {
+            Some(schema) => connection.collect(query, schema, cancel),
+            None => gather(|flow| connection.read(query, cancel, flow)),
+        })
+    }
+
     pub fn read(&self, query: &Query, cancel: &Cancel, flow: Flow) -> Result<()> {
+        self.querying(query, cancel, |connection, cancel| connection.read(query, cancel, flow))
+    }
+
+    fn querying<T>(
+        &self,
+        query: &Query,
+        cancel: &Cancel,
+        work: impl FnOnce(&Connection, &Cancel) -> Result<T>,
+    ) -> Result<T> {
         let (cancel, _hooks) = Cancel::either(cancel, &self.closing);
         let whole = usize::from(query.budget.is_none());
         let lifted = self.adjust_memory(|memory| memory.queries += whole);
-        let outcome =
-            lifted.and_then(|()| self.with_connection(|connection| connection.read(query, &cancel, flow)));
+        let outcome = lifted.and_then(|()| self.with_connection(|connection| work(connection, &cancel)));
         let mut memory = self.memory.lock();
         memory.queries -= whole;
         memory.last_query = query.budget.map_or(Some(Instant::now()), |_| memory.last_query);

@@ -98,7 +98,7 @@ impl Ledger {
         engine: &Engine,
         work: impl FnOnce(&mut Transaction) -> Result<T>,
     ) -> Result<T> {
-        self.connection.execute("BEGIN", [])?;
+        self.connection.repeat("BEGIN")?;
         let outcome = self.attempt(engine, work);
         if outcome.is_err() {
             self.connection.execute("ROLLBACK", []).ok();
@@ -142,7 +142,7 @@ impl Ledger {
         if !notes.is_empty() {
             self.append_notes(&mut notes)?;
         }
-        self.connection.execute("COMMIT", [])?;
+        self.connection.repeat("COMMIT")?;
         self.catalog = Arc::new(catalog);
         self.notes.extend(notes);
         Ok(value)

@@ -20,7 +20,7 @@ use super::claim::beside;
 use super::owner::Owner;
 use crate::cancel::Cancel;
 use crate::columns::Table;
-use crate::duck::{Query, gather};
+use crate::duck::Query;
 use crate::error::{Error, Kind, Result, bail, error};
 use crate::fork::Private;
 use crate::runtime::spawn_thread;
@@ -58,7 +58,7 @@ impl Reply {
 pub fn answer(owner: &Owner, request: &Request, cancel: &Cancel) -> Result<Reply> {
     match request {
         Request::Query(query) => {
-            return gather(|flow| owner.engine.read(query, cancel, flow)).map(Reply::Table);
+            return owner.engine.table(query, cancel).map(Reply::Table);
         }
         Request::Settle => owner.sync(cancel).and_then(|()| owner.tidy(cancel))?,
         Request::Await { stash, after, timeout } => owner.await_seq(stash, *after, *timeout, cancel)?,

@@ -11,7 +11,6 @@ use super::engine::{Engine, closed};
 use super::ledger::Ledger;
 use super::share::{Reply, Request};
 use crate::cancel::Cancel;
-use crate::duck::gather;
 use crate::error::Result;
 use crate::runtime::spawn_thread;
 
@@ -81,7 +80,7 @@ impl Visit {
     pub fn answer(&self, request: &Request, cancel: &Cancel) -> Option<Result<Reply>> {
         self.usage.lock().0 += 1;
         let reply = match request {
-            Request::Query(query) => gather(|flow| self.engine.read(query, cancel, flow)).map(Reply::Table),
+            Request::Query(query) => self.engine.table(query, cancel).map(Reply::Table),
             _ => self.ledger.lock().as_mut().ok_or_else(closed).and_then(|ledger| {
                 if let Request::MoveCursor { stash, name, seq } = request {
                     ledger.transact(&self.engine, |transaction| {
