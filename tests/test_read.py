@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import random
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -12,8 +13,42 @@ import pyarrow
 import pytest
 
 import mqttstash as ms
+from support import PROPERTIES
 
 BERLIN = "Europe/Berlin"
+
+
+@pytest.mark.parametrize("filled", [[], ["user_properties"], ["source_port", *PROPERTIES]])
+def test_large_reads_equal_plain_duckdb(path, filled):
+    """Over several row groups, which threads read at once, with more or fewer columns that hold nothing."""
+    chance, count, values = random.Random(1), 260_000, PROPERTIES | {"source_port": 1883}
+    topics = chance.choices(["rare", "some", "a/common/topic"], [1, 50, 500], k=count)
+    plain = pyarrow.table({"topic": topics, "payload": [b"%d" % n * (n % 5) for n in range(count)]})
+    with ms.Store(path) as store:
+        stash = store.stash("a name of some length")
+        stash.append(plain)
+        store.stash("other").append(plain[:5000])
+        assert stash.read("rare")[-1].user_properties is None
+        stash.append(
+            {
+                "topic": topic,
+                "payload": "",
+                **{name: values[name] for name in filled if chance.random() < 0.5},
+            }
+            for topic in topics[:5000]
+        )
+        stash.delete(include=("payload", "contains", "777"))
+        whole = {topic: stash.read(topic).to_arrow() for topic in ("rare", "some", "#")}
+        streamed = pyarrow.concat_tables(batch.to_arrow() for batch in ms.Reader(stash).batches())
+    with duckdb.connect(path) as database:
+        database.execute("SET TimeZone = 'UTC'")
+        for topic, table in [*whole.items(), ("#", streamed)]:
+            query = "FROM messages WHERE stash <> 'other' AND $1 IN (topic, '#') ORDER BY seq"
+            table.validate(full=True)
+            assert table == database.sql(query, params=[topic]).to_arrow_table()
+    assert [name for name in values if streamed[name].null_count < len(streamed)] == sorted(
+        filled, key=list(values).index
+    )
 
 
 def test_each_library_takes_a_result_more_than_once(stash):

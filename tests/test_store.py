@@ -170,6 +170,8 @@ def test_a_stash_in_use_cannot_be_dropped(store, stash, broker):
         "EXPLAIN ANALYZE DELETE FROM messages",
         "FROM read_text('pyproject.toml')",
         "SELEC",
+        "FROM mqttstash_appending()",
+        "SELECT mqttstash_collect(seq, payload) FROM messages",
     ],
 )
 def test_sql_only_reads_the_store(store, stash, query):

@@ -17,7 +17,7 @@ use libduckdb_sys as ffi;
 
 pub use append::CHUNK_ROWS;
 pub use binding::bind;
-pub use query::{Flow, Param, Query, gather};
+pub use query::{Flow, Memory, Param, Query, gather};
 
 use crate::error::{Result, bail, error};
 

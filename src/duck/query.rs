@@ -60,6 +60,17 @@ impl<T: Into<Param>> From<Option<T>> for Param {
     }
 }
 
+/// What a query does to the database's memory limit. Whatever is free under it fills with cached blocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Memory {
+    /// It may sort or join a great deal.
+    #[default]
+    Raise,
+    Keep,
+    /// It is part of a long stream, which must not grow into what earlier queries were given.
+    Lower,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Query {
@@ -67,6 +78,7 @@ pub struct Query {
     pub params: Vec<Param>,
     /// Stop after the batch that brings the result to this many bytes.
     pub budget: Option<usize>,
+    pub memory: Memory,
     /// These columns of messages in `seq` order are all that it yields, so `Connection::collect` may run it.
     #[serde(skip)]
     pub messages: Option<SchemaRef>,

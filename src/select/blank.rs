@@ -9,7 +9,7 @@ use arrow_array::{ArrayRef, RecordBatch, StringArray, new_null_array};
 use super::Selection;
 use crate::cancel::Cancel;
 use crate::columns::{FIRST_NULLABLE, SCHEMA, Table};
-use crate::duck::Query;
+use crate::duck::{Memory, Query};
 use crate::error::Result;
 use crate::store::Store;
 
@@ -25,14 +25,13 @@ pub struct Blanks {
 impl Blanks {
     /// The selection's end must be fixed, as later rows may fill any column.
     pub fn leave_out(store: &Store, stash: &str, pinned: &mut Selection, cancel: &Cancel) -> Result<Self> {
-        if pinned.latest || pinned.through.unwrap_or(0).saturating_sub(pinned.after.unwrap_or(0)) < WORTH_IT {
+        if pinned.latest || pinned.span() < WORTH_IT {
             return Ok(Self::default());
         }
         let nullable = || SCHEMA.fields()[FIRST_NULLABLE..].iter().map(|field| field.name().as_str());
         let columns: Vec<_> = nullable().map(|name| format!("stats({name})::VARCHAR")).collect();
         let query = Query::new(format!("SELECT {} FROM messages LIMIT 1", columns.join(", ")), []);
-        let statistics =
-            store.query(&Query { budget: Some(usize::MAX), recurring: true, ..query }, cancel)?;
+        let statistics = store.query(&Query { memory: Memory::Keep, recurring: true, ..query }, cancel)?;
         let is_blank =
             |column| statistics.rows().next().and_then(|row| row.text(column)).is_some_and(says_all_null);
         let blank = nullable().enumerate().filter(|(column, _)| is_blank(*column)).map(|(_, name)| name);

@@ -60,6 +60,11 @@ impl Selection {
         Ok((bound(&self.since)?, bound(&self.until)?))
     }
 
+    /// How many rows a selection with a fixed end looks through at most.
+    fn span(&self) -> i64 {
+        self.through.unwrap_or(0).saturating_sub(self.after.unwrap_or(0))
+    }
+
     /// With ages turned into times, so that each of several queries means the same.
     pub fn with_fixed_times(&self) -> Result<Self> {
         let (since, until) = self.range()?;

@@ -8,12 +8,14 @@ use super::unpack::Layout;
 use crate::archive::Archive;
 use crate::cancel::Cancel;
 use crate::columns::{self, Table};
-use crate::duck::{Flow, Query, gather};
+use crate::duck::{Flow, Memory, Query, gather};
 use crate::error::Result;
 use crate::store::{Catalog, Store};
 
 /// Streams are read in pages: a query left open would hold up the writer's checkpoints.
 const PAGE_BYTES: usize = 16 << 20;
+/// In rows.
+const LONG_STREAM: i64 = 100_000;
 /// An Arrow batch holds under 2 GiB.
 const BATCH_BYTES: usize = 1 << 30;
 
@@ -45,7 +47,7 @@ impl Source {
                     gather(|flow| self.scan(&pinned, cancel, flow))?
                 } else {
                     let blanks = Blanks::leave_out(store, name, &mut pinned, cancel)?;
-                    blanks.restore(store.query(&pinned.query(name, None)?, cancel)?)?
+                    blanks.restore(store.query(&pinned.query(name)?, cancel)?)?
                 }
             }
             Self::Archive(..) => gather(|flow| self.scan(selection, cancel, flow))?,
@@ -62,7 +64,7 @@ impl Source {
         };
         let catalog = store.catalog(cancel)?;
         let blanks = Blanks::leave_out(store, name, &mut rest, cancel)?;
-        while rest.limit != Some(0) && rest.after.unwrap_or(0) < rest.through.unwrap_or(0) {
+        while rest.limit != Some(0) && rest.span() > 0 {
             for batch in blanks.restore(page(store, name, &catalog, &mut rest, cancel)?)?.batches {
                 if !flow(batch)? {
                     return Ok(());
@@ -98,8 +100,7 @@ impl Source {
     }
 
     pub fn count(&self, selection: &Selection, cancel: &Cancel) -> Result<i64> {
-        // With a budget, a query gets no extra memory.
-        let query = Query { budget: Some(PAGE_BYTES), ..Query::new("SELECT count(*) FROM selected", []) };
+        let query = Query { memory: Memory::Keep, ..Query::new("SELECT count(*) FROM selected", []) };
         Ok(self.aggregate(selection, query, cancel)?.integer().unwrap_or(0))
     }
 }
@@ -126,18 +127,19 @@ pub(super) fn page(
 ) -> Result<Table> {
     let (after, through) = (rest.after.unwrap_or(0), rest.through.unwrap_or(0));
     let fitting = (BATCH_BYTES / catalog.largest.max(1)).max(1);
+    let memory = if rest.span() > LONG_STREAM { Memory::Lower } else { Memory::Keep };
     let mut wanted = rest.clone();
     let table = if rest.latest {
         rest.after = rest.through;
-        store.query(&wanted.query(stash, None)?, cancel)?
+        store.query(&wanted.query(stash)?, cancel)?
     } else if rest.newest_first {
         let rows = (PAGE_BYTES * 4096 / catalog.widest.max(1)).clamp(2048, 1 << 16).min(fitting);
         wanted.after = Some(after.max(through - rows as i64));
         rest.through = wanted.after;
-        store.query(&wanted.query(stash, Some(usize::MAX))?, cancel)?
+        store.query(&Query { memory, ..wanted.query(stash)? }, cancel)?
     } else {
         wanted.limit = rest.limit.into_iter().chain((catalog.widest > BATCH_BYTES).then_some(fitting)).min();
-        let query = wanted.query(stash, Some(PAGE_BYTES))?;
+        let query = Query { memory, budget: Some(PAGE_BYTES), messages: None, ..wanted.query(stash)? };
         let table = store.query(&query, cancel)?;
         let cut_short = query.is_spent(&table) || wanted.limit == Some(table.len());
         rest.after = table.batches.last().and_then(columns::last_seq).filter(|_| cut_short).or(rest.through);

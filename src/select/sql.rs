@@ -118,11 +118,11 @@ impl Selection {
         self.select(query, "messages", &within, Order::Seq)
     }
 
-    pub fn query(&self, stash: &str, budget: Option<usize>) -> Result<Query> {
-        let is_whole = budget.is_none() && self.limit.is_none() && !self.latest && !self.newest_first;
+    pub fn query(&self, stash: &str) -> Result<Query> {
+        let is_whole = self.limit.is_none() && !self.latest && !self.newest_first;
         let fields = SCHEMA.fields().iter().filter(|field| !self.without.contains(&field.name().as_str()));
         let messages = is_whole.then(|| Arc::new(Schema::new(fields.cloned().collect::<Fields>())));
-        let mut query = Query { budget, messages, recurring: true, ..Query::default() };
+        let mut query = Query { messages, recurring: true, ..Query::default() };
         query.sql = self.select_from_stash(&mut query, stash)?;
         Ok(query)
     }

@@ -11,7 +11,7 @@ use super::file_lock::FileLock;
 use super::schema;
 use crate::cancel::Cancel;
 use crate::columns::Table;
-use crate::duck::{Connection, Database, Flow, Query, gather};
+use crate::duck::{Connection, Database, Flow, Memory, Query, gather};
 use crate::error::{Error, Result, error};
 
 /// DuckDB's memory while streaming, and more for recording. Without a limit it grows with the file.
@@ -27,7 +27,7 @@ pub struct Engine {
     pub path: Option<PathBuf>,
     open: RwLock<Option<Open>>,
     closing: Cancel,
-    memory: Mutex<Memory>,
+    memory: Mutex<Allowance>,
     merges: Mutex<Option<usize>>,
 }
 
@@ -39,7 +39,7 @@ struct Open {
 }
 
 #[derive(Default)]
-struct Memory {
+struct Allowance {
     steady: usize,
     limit: usize,
     widest: usize,
@@ -124,7 +124,7 @@ impl Engine {
             path: path.map(Into::into),
             open,
             closing: Cancel::default(),
-            memory: Mutex::new(Memory { steady, ..Memory::default() }),
+            memory: Mutex::new(Allowance { steady, ..Allowance::default() }),
             merges: Mutex::default(),
         }
     }
@@ -162,12 +162,16 @@ impl Engine {
         work: impl FnOnce(&Connection, &Cancel) -> Result<T>,
     ) -> Result<T> {
         let (cancel, _hooks) = Cancel::either(cancel, &self.closing);
-        let whole = usize::from(query.budget.is_none());
-        let lifted = self.adjust_memory(|memory| memory.queries += whole);
+        let raises = query.memory == Memory::Raise;
+        let lifted = self.adjust_memory(|memory| {
+            memory.queries += usize::from(raises);
+            memory.last_query.take_if(|_| query.memory == Memory::Lower);
+        });
         let outcome = lifted.and_then(|()| self.with_connection(|connection| work(connection, &cancel)));
-        let mut memory = self.memory.lock();
-        memory.queries -= whole;
-        memory.last_query = query.budget.map_or(Some(Instant::now()), |_| memory.last_query);
+        if raises {
+            let mut memory = self.memory.lock();
+            (memory.queries, memory.last_query) = (memory.queries - 1, Some(Instant::now()));
+        }
         outcome
     }
 
@@ -176,7 +180,7 @@ impl Engine {
         self.adjust_memory(|memory| memory.widest = widest)
     }
 
-    fn adjust_memory(&self, change: impl FnOnce(&mut Memory)) -> Result<()> {
+    fn adjust_memory(&self, change: impl FnOnce(&mut Allowance)) -> Result<()> {
         let mut memory = self.memory.lock();
         change(&mut memory);
         let querying =
