@@ -76,6 +76,12 @@ pub fn with_queue<T>(owner: Option<&Arc<Owner>>, work: impl FnOnce(Option<&mut Q
     }
 }
 
+/// Waits until all that is queued has been committed.
+pub async fn durable(owner: Option<Arc<Owner>>) -> Result<()> {
+    let Some(owner) = owner else { return Ok(()) };
+    owner.durable(owner.hurry()).await
+}
+
 impl Intake {
     pub fn new(name: &str, routes: Routes) -> Self {
         Self {

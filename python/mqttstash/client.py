@@ -233,13 +233,17 @@ class Client(Connection):
 
     publish_async = twin(publish)
 
+    def _leave(self, end_session: bool) -> Op[None]:
+        ending = _values.flag("end_session", end_session)
+        return self._close(lambda: self._core.close(ending))
+
     def close(self, end_session: bool = False) -> None:
         """Flushes and disconnects. With `end_session`, the broker stops keeping messages for us."""
-        run(self._close(_values.flag("end_session", end_session)))
+        run(self._leave(end_session))
 
     async def close_async(self, end_session: bool = False) -> None:
         """Flushes and disconnects. With `end_session`, the broker stops keeping messages for us."""
-        await run_async(self._close(_values.flag("end_session", end_session)))
+        await run_async(self._leave(end_session))
 
 
 def _options(given: Mapping[str, Any]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -98,13 +98,10 @@ class Connection:
 
     set_rules_async = twin(set_rules)
 
-    def _closing(self, end_session: bool) -> _native.Call:
-        return self._core.close(end_session) if isinstance(self._core, _native.Client) else self._core.close()
-
-    def _close(self, end_session: bool = False) -> Op[None]:
+    def _close(self, closing: Callable[[], _native.Call] | None = None) -> Op[None]:
         yield from settle()
         try:
-            yield self._closing(end_session)
+            yield (closing or self._core.close)()
         except Error:
             _engine.forget(self)
             raise

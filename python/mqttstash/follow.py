@@ -35,7 +35,7 @@ class Follow:
         # An age counts from now, however long the following takes.
         given = reader._selection
         bounds = {name: _values.instant(name, given[name], given["tz"]) for name in ("since", "until")}
-        given |= {name: _values.moment(name, bound) for name, bound in bounds.items()}
+        self._times = {name: _values.moment(name, bound) for name, bound in bounds.items()}
         self._handed_out = self._looked_through = self._forgiven = 0
         self._saved: int | None = None
 
@@ -57,7 +57,7 @@ class Follow:
     def _next_page(self, deadline: float | None) -> Op[Messages | None]:
         deadline = time.monotonic() + self._timeout if deadline is None else deadline
         while True:
-            selection = self._reader._json(accepted=True, after=self._looked_through)
+            selection = self._reader._json(accepted=True, after=self._looked_through, **self._times)
             patience = min(deadline - time.monotonic(), _IDLE_SECONDS)
             table, looked_through = yield self._stash.store._core.next_page(
                 self._stash.name, selection, self._forgiven, patience

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import tzinfo
 from typing import TYPE_CHECKING, Any
 
-from mqttstash import _values, messages, selection
-from mqttstash._calls import Op, blocking, run, run_async, twin, wait, wait_async
+from mqttstash import _native, _values, messages, selection
+from mqttstash._calls import Op, blocking, run, run_async, twin
 from mqttstash._progress import ShowProgress
 from mqttstash.connection import settle
 from mqttstash.errors import InvalidInput, NoData
@@ -80,23 +80,41 @@ class Reader:
             raise NoData(f"no message{on} in {self.stash._title} matches the selection")
         return "no_data" if not found and self.on_empty == "abort" else "ok"
 
+    def _pin(self, accepted: bool = False) -> Op[_native.Material]:
+        """Fixes the selection's end, for an export or a replay."""
+        yield from settle()
+        if self.on_empty == "error":
+            first = self._json(accepted=accepted, limit=0 if self._selection["limit"] == 0 else 1)
+            self._status((yield self.stash._source.count(first)), None)
+        material: _native.Material = yield self.stash._source.pin(self._json(accepted=accepted))
+        return material
+
+    def _stream(self, topic: Topic) -> Op[Callable[[], Op[Messages | None]]]:
+        """Begins a stream, and returns the operation that takes its next batch."""
+        yield from settle()
+        stream, found = self.stash._source.stream(self._json(topic)), 0
+
+        def next_batch() -> Op[Messages | None]:
+            nonlocal found
+            if (table := (yield stream.next())) is None:
+                self._status(found, topic)
+                return None
+            found += len(table)
+            return Messages(table, store=self.stash._store)
+
+        return next_batch
+
     def batches(self, topic: Topic = None) -> Iterator[Messages]:
         """Streams a result that is larger than memory. It ends where the stash did when it began."""
-        run(settle())
-        stream, found = self.stash._source.stream(self._json(topic)), 0
-        while (table := wait(stream.next())) is not None:
-            found += len(table)
-            yield Messages(table, store=self.stash._store)
-        self._status(found, topic)
+        next_batch = run(self._stream(topic))
+        while (batch := run(next_batch())) is not None:
+            yield batch
 
     async def batches_async(self, topic: Topic = None) -> AsyncIterator[Messages]:
         """`batches`, for `async for`."""
-        await run_async(settle())
-        stream, found = self.stash._source.stream(self._json(topic)), 0
-        while (table := await wait_async(stream.next())) is not None:
-            found += len(table)
-            yield Messages(table, store=self.stash._store)
-        self._status(found, topic)
+        next_batch = await run_async(self._stream(topic))
+        while (batch := await run_async(next_batch())) is not None:
+            yield batch
 
     @blocking
     def run(self, topic: Topic = None) -> Op[Messages]:
@@ -123,11 +141,7 @@ class Reader:
 
         The file is replaced only once all is written.
         """
-        yield from settle()
-        material = yield self.stash._source.pin(self._json())
-        if self.on_empty == "error":
-            self._status((yield material.count(True)), None)
-        return (yield from messages.export(material, path, format, progress))
+        return (yield from messages.export((yield from self._pin()), path, format, progress))
 
     export_async = twin(export)
 

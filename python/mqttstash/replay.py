@@ -12,7 +12,6 @@ from mqttstash import _engine, _native, _values
 from mqttstash._calls import Op, Ticking, blocking, run, steps, twin
 from mqttstash._progress import Progress, ShowProgress
 from mqttstash.client import Client
-from mqttstash.connection import settle
 from mqttstash.errors import Closed, InvalidInput, Timeout
 from mqttstash.message import Message
 from mqttstash.messages import Messages
@@ -96,11 +95,7 @@ class Replay:
     def _material(self) -> Op[_native.Material]:
         if isinstance(self._source, Messages):
             return _native.Material(self._source._table)
-        yield from settle()
-        material: _native.Material = yield self._source.stash._source.pin(self._source._json(accepted=True))
-        if self._source.on_empty == "error":
-            self._source._status((yield material.count(True)), None)
-        return material
+        return (yield from self._source._pin(accepted=True))
 
     def _count(self, material: _native.Material) -> Op[int | None]:
         primer = material.primer() if self._options["prime"] else None

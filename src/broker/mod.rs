@@ -21,11 +21,11 @@ use tokio::sync::oneshot;
 
 use crate::cancel::Cancel;
 use crate::error::{Error, Kind, Result, bail, error, quoted};
-use crate::intake::{Intake, Routes, Stats, with_queue};
+use crate::intake::{Intake, Routes, Stats, durable, with_queue};
 use crate::log::{Level, log};
 use crate::rules::Rule;
 use crate::runtime::{blocking, spawn_thread};
-use crate::store::Store;
+use crate::store::{Owner, Store};
 use hooks::Gate;
 
 /// Messages kept for one slow or absent subscriber. Beyond it they are dropped, and counted.
@@ -189,15 +189,14 @@ impl Broker {
         filters.wait_for(|filters| filters.iter().any(|(_, filter)| covers(filter))).await.ok();
     }
 
-    async fn durable(&self) -> Result<()> {
-        let Some(owner) = self.gate.intake.lock().owner.clone() else { return Ok(()) };
-        owner.durable(owner.hurry()).await
+    fn owner(&self) -> Option<Arc<Owner>> {
+        self.gate.intake.lock().owner.clone()
     }
 
     pub async fn flush(&self) -> Result<()> {
         self.check()?;
         self.gate.drain().await;
-        self.durable().await
+        durable(self.owner()).await
     }
 
     pub async fn close(&self) -> Result<()> {
@@ -211,6 +210,8 @@ impl Broker {
             self.event(&intake, "disconnected", "closed".into());
             intake.retire();
         }
-        self.durable().await.or_else(|error| if error.kind == Kind::Closed { Ok(()) } else { Err(error) })
+        durable(self.owner())
+            .await
+            .or_else(|error| if error.kind == Kind::Closed { Ok(()) } else { Err(error) })
     }
 }

@@ -133,8 +133,7 @@ pub fn read(
     let (unparsed, end) = (Counter::new(0), format!("\n{END}"));
     let mut reader = reader(Bounded(input.chain(end.as_bytes()), &unparsed), separator);
     let (mut record, mut line) = (StringRecord::new(), skipped + 1);
-    let mut header = (!has_header).then(|| StringRecord::from(&RECORDER_COLUMNS[..]));
-    let mut columns = if has_header { Vec::new() } else { importer.header(&RECORDER_COLUMNS)? };
+    let mut header = (!has_header).then(|| Header::new(RECORDER_COLUMNS[..].into(), importer)).transpose()?;
     loop {
         let found = reader.read_record(&mut record);
         let found = found.map_err(|cause| match cause.kind() {
@@ -153,44 +152,61 @@ pub fn read(
             return Err(at_line(error!(InvalidInput, "a quote is left open, so the file may be cut short")));
         }
         match &header {
-            None => {
-                columns = importer.header(&record.iter().collect::<Vec<_>>()).map_err(at_line)?;
-                header = Some(record.clone());
-            }
+            None => header = Some(Header::new(record.clone(), importer).map_err(at_line)?),
             // Files that were joined repeat their header.
-            Some(header) if record == *header || record.iter().all(|cell| cell.trim().is_empty()) => {}
-            Some(header) => importer.add(&row(header, &columns, &record).map_err(at_line)?, "line", line)?,
+            Some(header) if record == header.names || record.iter().all(|cell| cell.trim().is_empty()) => {}
+            Some(header) => importer.add(&header.row(&record).map_err(at_line)?, "line", line)?,
         }
     }
 }
 
-fn row<'a>(header: &StringRecord, columns: &[Option<Column>], record: &'a StringRecord) -> Result<Row<'a>> {
-    let named = header.len() - header.iter().rev().take_while(|name| name.trim().is_empty()).count();
-    if record.len() < named || record.iter().skip(named).any(|cell| !cell.is_empty()) {
-        bail!(
-            InvalidInput,
-            "it has {} fields instead of {named}; a payload that holds the separator needs quotes",
-            record.len()
-        );
+struct Header {
+    names: StringRecord,
+    columns: Vec<Option<Column>>,
+    /// Without the empty names at its end.
+    named: usize,
+    is_ours: bool,
+    /// Spaces around a value are padding only where the header is padded too.
+    is_padded: bool,
+}
+
+impl Header {
+    fn new(names: StringRecord, importer: &mut Importer) -> Result<Self> {
+        let columns = importer.header(&names.iter().collect::<Vec<_>>())?;
+        Ok(Self {
+            named: names.len() - names.iter().rev().take_while(|name| name.trim().is_empty()).count(),
+            is_ours: columns.contains(&Some(Column::PayloadEncoding)),
+            is_padded: names.iter().any(|name| name != name.trim()),
+            names,
+            columns,
+        })
     }
-    let is_ours = columns.contains(&Some(Column::PayloadEncoding));
-    // Spaces around a value are padding only where the header is padded too.
-    let is_padded = header.iter().any(|name| name != name.trim());
-    let mut row = Row::default();
-    for ((name, column), mut cell) in header.iter().zip(columns).zip(record) {
-        if is_padded {
-            cell = cell.trim_matches(' ');
-            if cell.starts_with('"') {
-                bail!(InvalidInput, "a space stands between the separator and a quote; remove it");
-            }
+
+    fn row<'a>(&self, record: &'a StringRecord) -> Result<Row<'a>> {
+        let Self { ref names, ref columns, named, is_ours, is_padded } = *self;
+        if record.len() < named || record.iter().skip(named).any(|cell| !cell.is_empty()) {
+            bail!(
+                InvalidInput,
+                "it has {} fields instead of {named}; a payload that holds the separator needs quotes",
+                record.len()
+            );
         }
-        cell = cell.strip_prefix('\'').filter(|_| is_ours).unwrap_or(cell);
-        let is_bytes = matches!(column, Some(Column::Payload | Column::PayloadBase64));
-        row.set(
-            *column,
-            name,
-            if cell.is_empty() && !is_bytes { Cell::Null } else { Cell::Text(cell.into()) },
-        );
+        let mut row = Row::default();
+        for ((name, column), mut cell) in names.iter().zip(columns).zip(record) {
+            if is_padded {
+                cell = cell.trim_matches(' ');
+                if cell.starts_with('"') {
+                    bail!(InvalidInput, "a space stands between the separator and a quote; remove it");
+                }
+            }
+            cell = cell.strip_prefix('\'').filter(|_| is_ours).unwrap_or(cell);
+            let is_bytes = matches!(column, Some(Column::Payload | Column::PayloadBase64));
+            row.set(
+                *column,
+                name,
+                if cell.is_empty() && !is_bytes { Cell::Null } else { Cell::Text(cell.into()) },
+            );
+        }
+        Ok(row)
     }
-    Ok(row)
 }

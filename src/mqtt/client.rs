@@ -19,11 +19,11 @@ use super::state::{Shared, State};
 use super::subscriptions::Phase;
 use super::wire::{Limits, Wire};
 use crate::error::{Error, Kind, Result, bail, error, quoted};
-use crate::intake::{Intake, Routes, Stats};
+use crate::intake::{Intake, Routes, Stats, durable};
 use crate::message::{Message, Verdict};
 use crate::rules::Rule;
 use crate::runtime::{blocking, runtime};
-use crate::store::{Store, held};
+use crate::store::{Owner, Store, held};
 
 /// How long we wait for what the broker has already sent, and for a backlog or snapshot to end.
 const FENCE: Duration = Duration::from_secs(1);
@@ -106,7 +106,7 @@ impl Client {
     pub async fn connect(&self) -> Result<()> {
         let Shared { dialer, client_id, state, .. } = &*self.shared;
         let key = self.session_key();
-        let owner = state.lock().intake.owner.clone();
+        let owner = self.owner();
         let persistent = key.is_some();
         let (known, held) = blocking(move |_| {
             let note = |kind| owner.as_ref()?.note(&format!("{kind}/{}", key.as_ref()?));
@@ -184,14 +184,13 @@ impl Client {
         value
     }
 
-    async fn durable(&self) -> Result<()> {
-        let Some(owner) = self.shared.state.lock().intake.owner.clone() else { return Ok(()) };
-        owner.durable(owner.hurry()).await
+    fn owner(&self) -> Option<Arc<Owner>> {
+        self.shared.state.lock().intake.owner.clone()
     }
 
     pub async fn flush(&self) -> Result<()> {
         self.fence().await;
-        self.durable().await?;
+        durable(self.owner()).await?;
         self.check()
     }
 
@@ -300,7 +299,7 @@ impl Client {
             timeout(FENCE, connection.exchange(&wire)).await.ok();
             state.lock().step(|session, sink, _| session.forget(sink));
         }
-        self.durable()
+        durable(self.owner())
             .await
             .or_else(|error| if first && error.kind != Kind::Closed { Err(error) } else { Ok(()) })
     }

@@ -87,6 +87,7 @@ impl Client {
         Ok(Call::new(async move { client.set_rules(rules).await }))
     }
 
+    #[pyo3(signature = (end_session = false))]
     fn close(&self, end_session: bool) -> Result<Call> {
         let client = self.0.get()?;
         Ok(Call::new(async move { client.close(end_session).await }))

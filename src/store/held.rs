@@ -15,12 +15,15 @@ pub fn parse(note: Option<&str>) -> Held {
 }
 
 pub fn apply(transaction: &mut Transaction, key: String, changes: Changes) -> serde_json::Result<()> {
-    let mut held = parse(transaction.saved_note(&key));
+    let known = transaction.tally.held.remove(&key);
+    let mut held = known.unwrap_or_else(|| parse(transaction.saved_note(&key)));
     for (id, checksum) in changes {
         match checksum {
             Some(checksum) => held.insert(id, checksum),
             None => held.remove(&id),
         };
     }
-    serde_json::to_string(&held).map(|json| transaction.note(key, json))
+    transaction.note(key.clone(), serde_json::to_string(&held)?);
+    transaction.tally.held.insert(key, held);
+    Ok(())
 }

@@ -10,6 +10,7 @@ use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicro
 
 use super::catalog::Catalog;
 use super::engine::Engine;
+use super::held::Held;
 use super::retention::Size;
 use super::{schema, vacuum};
 use crate::cancel::Cancel;
@@ -44,6 +45,8 @@ pub struct Ledger {
 pub struct Tally {
     /// For the stashes whose retention has asked.
     pub sizes: BTreeMap<String, Size>,
+    /// The QoS 2 notes, parsed.
+    pub held: BTreeMap<String, Held>,
     /// Bytes in the last and the current run of `CHUNK_ROWS` rows, and the rows in the current one.
     window: (usize, usize, usize),
 }
@@ -102,7 +105,7 @@ impl Ledger {
         let outcome = self.attempt(engine, work);
         if outcome.is_err() {
             self.connection.execute("ROLLBACK", []).ok();
-            self.tally.sizes.clear();
+            self.tally = Tally { window: self.tally.window, ..Tally::default() };
         }
         outcome
     }
