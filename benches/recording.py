@@ -97,15 +97,39 @@ def mosquitto_sub(count, qos):
         return count / (time.perf_counter() - started)
 
 
+def duckdb_alone(count):
+    """The ceiling: ready-made Arrow rows into the same table, a whole row group to a commit."""
+    import duckdb
+    import pyarrow
+
+    group, block = 122_880, traffic.messages(4 * 122_880)
+    topics, payloads = zip(*block, strict=True)
+    rows = pyarrow.table({"seq": range(len(block)), "topic": topics, "payload": payloads})
+    insert = """INSERT INTO messages BY NAME SELECT *, 'all' AS stash, now() AS time, 0 AS qos, false AS retain,
+        false AS dup, 'live' AS delivery, 'received' AS direction, '127.0.0.1:1883' AS connection,
+        'accept' AS verdict FROM part"""
+    with folder() as place:
+        ms.Store(place / "a.duckdb").close()
+        with duckdb.connect(place / "a.duckdb") as database:
+            started = time.perf_counter()
+            for first in range(0, count // group * group, group):
+                database.register("part", rows.slice(first % len(block), group))
+                database.execute(insert)
+            return count // group * group / (time.perf_counter() - started)
+
+
 def from_a_packet_source(report):
     for qos in (0, 1):
         rates = report.medians(
             lambda qos=qos: ours(2_000_000, qos),
             lambda qos=qos: paho_and_sqlite(100_000, qos),
             lambda qos=qos: mosquitto_sub(300_000, qos),
+            *[lambda: duckdb_alone(2_000_000)] * (qos == 0),
         )
         report.rates(f"Record, QoS {qos}", rates[0], "paho + SQLite", rates[1], 20)
         report.rates(f"Record, QoS {qos}", rates[0], "`mosquitto_sub` to a file", rates[2], 3)
+        if qos == 0:
+            report.rates("Record, against its ceiling", rates[0], "DuckDB alone, from Arrow", rates[3])
 
 
 @contextlib.contextmanager

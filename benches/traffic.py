@@ -8,6 +8,8 @@ import threading
 import time
 
 BLOCK = 65_535
+# The Receive Maximum of mqttstash. The peers get it too, whatever they announce.
+WINDOW = 61_440
 
 
 def topic(number):
@@ -123,7 +125,7 @@ def source(pipe, count, qos, shape, per_second=None):
     answer(connection, pipe)
     pipe.recv()
     try:
-        pour(connection, packets, count, qos and min(BLOCK, distinct), per_second)
+        pour(connection, packets, count, qos and min(WINDOW, distinct), per_second)
         answer(connection)
     except (OSError, AssertionError):
         pass

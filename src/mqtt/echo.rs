@@ -35,7 +35,7 @@ impl Echoes {
         if self.counts.is_empty() {
             return false;
         }
-        let counts = self.counts.get_mut(&self.hasher.hash_one((&message.topic, &message.payload)));
+        let counts = self.counts.get_mut(&self.fingerprint(message));
         counts
             .filter(|(awaited, _)| *awaited > 0)
             .map(|counts| *counts = (counts.0 - 1, counts.1 + 1))
