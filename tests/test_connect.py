@@ -195,3 +195,30 @@ def test_a_packet_id_in_use_is_a_new_message_unless_it_is_flagged_as_sent_again(
     said = packet(0x34, body) + packet(0x34 | flag, body)
     with scripted_broker(said) as server, ms.Client(server.url, store=store, rules=EVERYTHING) as client:
         assert (client.stats().received, len(store["all"])) == (2, rows)
+
+
+def test_closing_acknowledges_all_at_qos_1_while_a_backlog_still_pours_in(file_store):
+    """Pongs and releases are behind the backlog, and so do not come."""
+    ids, acknowledged = range(1, 5001), []
+
+    def handle(connection):
+        resumed = server.connections > 1
+        while (read := read_packet(connection))[0] != 0xE0:
+            first, body = read
+            if first == 0x10:
+                flood = (
+                    packet(0x34 if id == 1 else 0x32, string("a") + id.to_bytes(2) + b"\0") for id in ids
+                )
+                connection.sendall(packet(0x20, bytes([resumed, 0, 0])) + b"".join(flood) * resumed)
+            elif first == 0x82:
+                connection.sendall(packet(0x90, body[:2] + b"\0\2"))
+            elif first == 0xC0 and not resumed:
+                connection.sendall(packet(0xD0))
+            elif first == 0x40:
+                acknowledged.append(int.from_bytes(body))
+
+    with Server(handle) as server:
+        ms.Client(server.url, store=file_store, rules=EVERYTHING).close()
+        with ms.Client(server.url, store=file_store, rules=EVERYTHING):
+            file_store["all"].wait_for(after=len(ids) - 1)
+    assert acknowledged == list(ids[1:])

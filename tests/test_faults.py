@@ -95,6 +95,16 @@ def test_a_backlog_of_more_messages_than_packet_ids(mosquitto, file_store):
     assert file_store["all"].read()["payload"] == sent
 
 
+def test_closing_during_a_backlog_doubles_nothing(mosquitto, file_store):
+    sent = [{"topic": "n", "payload": b"%d" % n, "qos": 1 + (n % 7 == 0)} for n in range(2 * LAP)]
+    options = {"store": file_store, "rules": EVERYTHING}
+    ms.Client(mosquitto.url, **options).close()
+    publish_backlog(mosquitto, sent)
+    while not file_store["all"].read(include=("payload", "matches", sent[-1]["payload"])):
+        ms.Client(mosquitto.url, **options).close()
+    assert file_store["all"].read()["payload"] == [message["payload"] for message in sent]
+
+
 @pytest.mark.parametrize("one_in", [1, 7])
 def test_kills_during_such_a_backlog(mosquitto, spawn, path, protocol, one_in, rounds):
     chance, count = random.Random(one_in), LAP + 1000 * rounds

@@ -39,8 +39,9 @@ pub struct Answers {
     /// QoS 2 messages whose PUBCOMP has not left, in order and by id.
     unfinished: VecDeque<(u64, u16)>,
     in_use: HashMap<u16, u64>,
-    /// The next pong comes after the broker has read the answers before this message.
-    before_ping: u64,
+    /// How many answers had left before each unanswered ping, and before the last answered one.
+    before_pings: VecDeque<u64>,
+    confirmed: u64,
 }
 
 impl Answers {
@@ -77,14 +78,21 @@ impl Answers {
         self.unsealed.released.push(id);
     }
 
-    /// A broker that forgets an exchange must not hold up all later ones.
-    pub fn pong(&mut self, is_last: bool) {
-        if self.unfinished.front().is_some_and(|(oldest, _)| *oldest < self.before_ping) {
-            self.unsealed.abandoned = Some(self.before_ping);
+    pub fn pinged(&mut self) {
+        self.before_pings.push_back(self.sent);
+    }
+
+    pub fn ponged(&mut self) {
+        self.confirmed = self.before_pings.pop_front().unwrap_or(self.confirmed);
+        // A broker that forgets an exchange must not hold up all later ones.
+        if self.unfinished.front().is_some_and(|(oldest, _)| *oldest < self.confirmed) {
+            self.unsealed.abandoned = Some(self.confirmed);
         }
-        if is_last {
-            self.before_ping = self.sent;
-        }
+    }
+
+    /// How many answers the broker may not have read yet.
+    pub fn unconfirmed(&self) -> u64 {
+        self.sent - self.confirmed
     }
 
     /// Makes all since the last seal wait for `ticket`. Says whether there was anything.
@@ -141,6 +149,18 @@ impl Answers {
         }
     }
 
+    /// Before a goodbye, so that no QoS 1 message is sent again. Those at QoS 2 will be recognised.
+    pub fn send_last(&mut self, wire: &mut Wire) {
+        while self.sent < self.durable
+            && let Some((ack, id)) = self.unsent.pop_front()
+        {
+            if ack == Ack::Acknowledge && self.in_use.get(&id).is_none_or(|number| *number > self.sent) {
+                Wire::ack(&mut wire.bytes, ack, id);
+            }
+            self.sent += 1;
+        }
+    }
+
     /// Whether every message has had its PUBACK or PUBREC.
     pub fn has_answered_all(&self) -> bool {
         self.unsent.is_empty()
@@ -193,13 +213,13 @@ mod tests {
     }
 
     #[test]
-    fn a_release_that_never_comes_holds_up_the_rest_for_two_pings() {
+    fn a_release_that_never_comes_holds_up_the_rest_until_a_pong() {
         let answers = &mut Answers::default();
         (1..=3000).for_each(|id| answers.take(if id == 1 { 2 } else { 1 }, id));
         assert_eq!(after_commit(answers).len(), 2000);
-        for sent in [0, 1000] {
-            answers.pong(true);
-            assert_eq!(after_commit(answers).len(), sent);
-        }
+        answers.pinged();
+        assert_eq!(after_commit(answers).len(), 0);
+        answers.ponged();
+        assert_eq!(after_commit(answers).len(), 1000);
     }
 }

@@ -18,6 +18,8 @@ use crate::store::Progress;
 const READ_SIZE: usize = 256 << 10;
 /// How long a closing client waits for the broker to take what is left and hang up.
 const FAREWELL: Duration = Duration::from_secs(2);
+/// What a slow broker reads. It sends again whatever it has not read the answer to when we hang up.
+const ANSWERS_PER_MILLISECOND: u64 = 10;
 
 /// What ended a connection.
 #[derive(Clone, Copy, PartialEq)]
@@ -204,8 +206,11 @@ impl<'a> Link<'a> {
         let is_idle = session.outbox.is_idle() && (session.inbox.answers.is_idle() || !session.leaving);
         if !self.said_goodbye && (is_idle || now >= leave_by) {
             session.outbox.cut(&closed(), true);
+            session.inbox.answers.send_last(&mut session.wire);
             session.wire.goodbye();
-            (self.said_goodbye, self.leave_by) = (true, Some(now + FAREWELL));
+            let reading =
+                Duration::from_millis(session.inbox.answers.unconfirmed() / ANSWERS_PER_MILLISECOND);
+            (self.said_goodbye, self.leave_by) = (true, Some(now + FAREWELL + reading));
         } else if now >= leave_by.max(self.heard_at.min(leave_by + 5 * FAREWELL) + FAREWELL / 2) {
             return Err(closed());
         }

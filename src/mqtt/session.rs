@@ -94,6 +94,7 @@ impl Session {
     /// Sends a ping. Once `has_answered` it, the broker has dealt with all that we sent before, and the reverse.
     pub fn ping(&mut self, now: Instant) -> u64 {
         self.wire.ping();
+        self.inbox.answers.pinged();
         (self.pings, self.pinged_at) = (self.pings + 1, now);
         self.pings
     }
@@ -142,7 +143,7 @@ impl Session {
             Packet::Pong => {
                 self.pongs = self.pings.min(self.pongs + 1);
                 self.outbox.confirm(self.pongs);
-                self.inbox.answers.pong(self.pongs == self.pings);
+                self.inbox.answers.ponged();
                 self.subscriptions.pong(self.pongs);
             }
             Packet::Disconnect { reason, .. } => bail!(ConnectError, "the broker disconnected: {reason}"),
@@ -184,8 +185,12 @@ impl Session {
     }
 
     pub fn committed(&mut self, durable: Ticket, now: Instant) -> Result<()> {
-        while !self.subscriptions.holds_acks() && self.inbox.answers.send_durable(durable, &mut self.wire) {
-            self.subscriptions.step(&mut self.wire, &mut self.pings)?;
+        while (self.leaving || !self.subscriptions.holds_acks())
+            && self.inbox.answers.send_durable(durable, &mut self.wire)
+        {
+            if self.subscriptions.step(&mut self.wire, self.pings + 1)? {
+                self.ping(now);
+            }
         }
         if self.inbox.overrun && self.inbox.answers.has_finished_all() {
             match self.last_ping {

@@ -157,25 +157,25 @@ impl Subscriptions {
         std::mem::take(&mut self.step_due)
     }
 
-    pub fn step(&mut self, wire: &mut Wire, pings: &mut u64) -> Result<()> {
+    /// Says whether `next_ping` must be sent now, to end a round.
+    pub fn step(&mut self, wire: &mut Wire, next_ping: u64) -> Result<bool> {
         match self.phase {
             Phase::Saving => {
                 (self.phase, self.unsent) = (Phase::Subscribing, self.added.clone());
-                self.send_requests(wire)?;
+                self.send_requests(wire).map(|()| false)
             }
             Phase::Backlog { .. } | Phase::Snapshot { .. } => {
-                wire.ping();
-                *pings += 1;
-                self.round = Some(*pings);
+                self.round = Some(next_ping);
+                Ok(true)
             }
-            _ => {}
+            _ => Ok(false),
         }
-        Ok(())
     }
 
-    /// Holding acknowledgements back makes a full round exactly one window.
+    /// Holding acknowledgements back makes a full round exactly one window, where the broker keeps to one.
     pub fn holds_acks(&self) -> bool {
-        matches!(self.phase, Phase::Backlog { .. }) && self.round.is_some()
+        matches!(self.phase, Phase::Backlog { count, .. } if count <= RECEIVE_MAXIMUM.into())
+            && self.round.is_some()
     }
 
     fn send_requests(&mut self, wire: &mut Wire) -> Result<()> {
