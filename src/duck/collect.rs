@@ -45,7 +45,11 @@ impl Connection {
             |field: &Arc<arrow_schema::Field>| format!("{}::{}", field.name(), sql_type(field.data_type()));
         let columns = schema.fields().iter().map(cast).collect::<Vec<_>>().join(", ");
         let placeholder = query.bind(key);
-        query.sql = format!("SELECT count(mqttstash_collect({placeholder}, {columns})) FROM ({})", query.sql);
+        // After a filter that it cannot optimise away, DuckDB packs scattered rows into full chunks.
+        query.sql = format!(
+            "SELECT count(mqttstash_collect({placeholder}, {columns})) FROM ({}) WHERE random() < 2",
+            query.sql
+        );
         let collector = Arc::new(Collector {
             schema: schema.clone(),
             batches: Mutex::default(),
