@@ -7,7 +7,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_schema::SchemaRef;
+use arrow_schema::{DataType, Schema, SchemaRef};
 use libduckdb_sys as ffi;
 use parking_lot::Mutex;
 
@@ -36,6 +36,10 @@ impl Connection {
         self.feed.lock().take();
         outcome
     }
+}
+
+fn types(schema: &Schema) -> impl Iterator<Item = &DataType> {
+    schema.fields().iter().map(|field| field.data_type())
 }
 
 pub fn register(connection: &Connection) -> Result<()> {
@@ -81,7 +85,9 @@ unsafe extern "C" fn scan(info: ffi::duckdb_function_info, chunk: ffi::duckdb_da
         guarded(info, ffi::duckdb_function_set_error, || {
             let (feed, schema) = &*ffi::duckdb_function_get_bind_data(info).cast::<Binding>();
             let mut feed = feed.lock();
-            let Some((rows, taken)) = feed.as_mut().filter(|(rows, _)| rows.schema_ref() == schema) else {
+            let Some((rows, taken)) =
+                feed.as_mut().filter(|(rows, _)| types(rows.schema_ref()).eq(types(schema)))
+            else {
                 bail!(InternalError, "the rows to append do not have the table's columns");
             };
             let range = *taken..rows.num_rows().min(*taken + CHUNK_ROWS);

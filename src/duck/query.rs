@@ -82,7 +82,8 @@ pub struct Query {
     /// These columns of messages in `seq` order are all that it yields, so `Connection::collect` may run it.
     #[serde(skip)]
     pub messages: Option<SchemaRef>,
-    /// Worth keeping prepared, which halves the time of a small query.
+    /// Worth keeping prepared, which halves the time of a small query. One that reads a table must have
+    /// parameters: without any, DuckDB 1 keeps a plan that rests on old statistics.
     pub recurring: bool,
 }
 

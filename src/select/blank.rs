@@ -31,7 +31,7 @@ impl Blanks {
         let nullable = || SCHEMA.fields()[FIRST_NULLABLE..].iter().map(|field| field.name().as_str());
         let columns: Vec<_> = nullable().map(|name| format!("stats({name})::VARCHAR")).collect();
         let query = Query::new(format!("SELECT {} FROM messages LIMIT 1", columns.join(", ")), []);
-        let statistics = store.query(&Query { memory: Memory::Keep, recurring: true, ..query }, cancel)?;
+        let statistics = store.query(&Query { memory: Memory::Keep, ..query }, cancel)?;
         let is_blank =
             |column| statistics.rows().next().and_then(|row| row.text(column)).is_some_and(says_all_null);
         let blank = nullable().enumerate().filter(|(column, _)| is_blank(*column)).map(|(_, name)| name);
