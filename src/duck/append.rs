@@ -1,6 +1,6 @@
 //! Appending Arrow rows: one prepared INSERT reads them from a table function.
 //!
-//! DuckDB's own appender copies every row once more, and plans its INSERT anew at each commit.
+//! DuckDB's own appender copies every row once more, and is set up anew for each commit.
 
 use std::cell::RefCell;
 use std::ffi::c_void;
