@@ -93,9 +93,11 @@ def reads(report):
     with folder() as place:
         apart(_fill, place, 10_000_000)
         for name in READS:
-            (ours, rows), (plain, plain_rows) = (
-                apart(reader, place, name, report.runs) for reader in (_ours, _duckdb)
-            )
+            # Each result is a time and a number of rows. Taking turns evens out the machine's drift.
+            turns = [
+                [apart(reader, place, name, 3) for reader in (_ours, _duckdb)] for _ in range(report.runs)
+            ]
+            (ours, rows), (plain, plain_rows) = map(statistics.median_low, zip(*turns, strict=True))
             slow, slow_rows = apart(_sqlite, place, name)
             assert rows == plain_rows == slow_rows > 0
             work, took = f"Read {name} of 10 million ({rows:,} rows)", f"{ours * 1000:,.0f} ms"
