@@ -174,7 +174,7 @@ impl Builder {
             SCHEMA.fields()[range].iter().map(|field| new_null_array(field.data_type(), rows)).collect()
         };
         let known = self.publishers.iter().any(Option::is_some);
-        columns.extend(if known { publisher_columns(&self.publishers) } else { nulls(12..16) });
+        columns.extend(if known { publisher_columns(&self.publishers) } else { nulls(FIRST_NULLABLE..16) });
         let known = self.properties.iter().any(Option::is_some);
         columns.extend(if known { property_columns(&self.properties) } else { nulls(16..22) });
         Ok(RecordBatch::try_new(UNNUMBERED.clone(), columns)?)

@@ -91,7 +91,7 @@ unsafe extern "C" fn scan(info: ffi::duckdb_function_info, chunk: ffi::duckdb_da
                 bail!(InternalError, "the rows to append do not have the table's columns");
             };
             let range = *taken..rows.num_rows().min(*taken + CHUNK_ROWS);
-            for (index, column) in (0..).zip(rows.columns()).filter(|_| !range.is_empty()) {
+            for (index, column) in (0..).zip(rows.columns()) {
                 vector::fill(ffi::duckdb_data_chunk_get_vector(chunk, index), column, range.clone())?;
             }
             ffi::duckdb_data_chunk_set_size(chunk, range.len() as _);

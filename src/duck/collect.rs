@@ -16,10 +16,11 @@ use foldhash::HashMap;
 use libduckdb_sys as ffi;
 use parking_lot::Mutex;
 
-use super::{CHUNK_ROWS, Connection, Owned, Query, guarded, vector};
+use super::functions::{plain_type, register_scalar};
+use super::{CHUNK_ROWS, Connection, Query, guarded, vector};
 use crate::cancel::Cancel;
 use crate::columns::{self, Table};
-use crate::error::{Result, bail, error};
+use crate::error::{Result, error};
 use crate::fork::PerProcess;
 
 /// Every batch costs those who take the result, so each thread joins this many small chunks into one.
@@ -79,26 +80,13 @@ fn sql_type(kind: &DataType) -> &'static str {
 }
 
 pub fn register(connection: &Connection) -> Result<()> {
-    // SAFETY: DuckDB copies the definition.
-    unsafe {
-        let function = Owned::new(ffi::duckdb_create_scalar_function(), ffi::duckdb_destroy_scalar_function);
-        let any = ffi::duckdb_create_logical_type(ffi::DUCKDB_TYPE_DUCKDB_TYPE_ANY);
-        let any = Owned::new(any, ffi::duckdb_destroy_logical_type);
-        ffi::duckdb_scalar_function_set_name(function.raw, c"mqttstash_collect".as_ptr());
-        ffi::duckdb_scalar_function_add_parameter(function.raw, vector::logical_type(&DataType::Int64)?.raw);
-        ffi::duckdb_scalar_function_set_varargs(function.raw, any.raw);
-        ffi::duckdb_scalar_function_set_return_type(
-            function.raw,
-            vector::logical_type(&DataType::Boolean)?.raw,
-        );
-        ffi::duckdb_scalar_function_set_special_handling(function.raw);
-        ffi::duckdb_scalar_function_set_volatile(function.raw);
-        ffi::duckdb_scalar_function_set_function(function.raw, Some(receive));
-        if ffi::duckdb_register_scalar_function(connection.handle.raw, function.raw) != ffi::DuckDBSuccess {
-            bail!(StoreError, "DuckDB refused the function mqttstash_collect");
-        }
-    }
-    Ok(())
+    let (key, flag) = (ffi::DUCKDB_TYPE_DUCKDB_TYPE_BIGINT, ffi::DUCKDB_TYPE_DUCKDB_TYPE_BOOLEAN);
+    // SAFETY: DuckDB copies the type.
+    register_scalar(connection, "mqttstash_collect", &[key], flag, receive, |function| unsafe {
+        ffi::duckdb_scalar_function_set_varargs(function, plain_type(ffi::DUCKDB_TYPE_DUCKDB_TYPE_ANY).raw);
+        ffi::duckdb_scalar_function_set_special_handling(function);
+        ffi::duckdb_scalar_function_set_volatile(function);
+    })
 }
 
 unsafe extern "C" fn receive(

@@ -6,7 +6,7 @@ use libduckdb_sys as ffi;
 use memchr::memmem::Finder;
 use regex::bytes::Regex;
 
-use super::vector::bytes;
+use super::vector::{bytes, is_valid};
 use super::{Connection, Owned, c_string, guarded};
 use crate::error::{Result, bail};
 use crate::{clock, topic};
@@ -28,28 +28,46 @@ const FUNCTIONS: &[(&str, [ffi::DUCKDB_TYPE; 2], ffi::DUCKDB_TYPE, Body)] = &[
     ("mqtt_time_text", [TIME, TEXT], BLOB, time_text),
 ];
 
+type Callback = unsafe extern "C" fn(ffi::duckdb_function_info, ffi::duckdb_data_chunk, ffi::duckdb_vector);
+
 pub fn register(connection: &Connection) -> Result<()> {
-    for (name, parameters, returns, body) in FUNCTIONS {
-        // SAFETY: DuckDB copies the definition, and `body` is a static function.
-        unsafe {
-            let kind =
-                |kind| Owned::new(ffi::duckdb_create_logical_type(kind), ffi::duckdb_destroy_logical_type);
-            let function =
-                Owned::new(ffi::duckdb_create_scalar_function(), ffi::duckdb_destroy_scalar_function);
-            ffi::duckdb_scalar_function_set_name(function.raw, c_string(name)?.as_ptr());
-            for parameter in parameters {
-                ffi::duckdb_scalar_function_add_parameter(function.raw, kind(*parameter).raw);
-            }
-            ffi::duckdb_scalar_function_set_return_type(function.raw, kind(*returns).raw);
-            ffi::duckdb_scalar_function_set_extra_info(function.raw, *body as *mut _, None);
-            ffi::duckdb_scalar_function_set_function(function.raw, Some(invoke));
-            if ffi::duckdb_register_scalar_function(connection.handle.raw, function.raw) != ffi::DuckDBSuccess
-            {
-                bail!(StoreError, "DuckDB refused the function {name}");
-            }
+    FUNCTIONS.iter().try_for_each(|(name, parameters, returns, body)| {
+        // SAFETY: `body` is a static function, which `invoke` calls with these types.
+        register_scalar(connection, name, parameters, *returns, invoke, |function| unsafe {
+            ffi::duckdb_scalar_function_set_extra_info(function, *body as *mut _, None);
+        })
+    })
+}
+
+/// `finish` adds what is particular to the function.
+pub fn register_scalar(
+    connection: &Connection,
+    name: &str,
+    parameters: &[ffi::DUCKDB_TYPE],
+    returns: ffi::DUCKDB_TYPE,
+    callback: Callback,
+    finish: impl FnOnce(ffi::duckdb_scalar_function),
+) -> Result<()> {
+    // SAFETY: DuckDB copies the definition.
+    unsafe {
+        let function = Owned::new(ffi::duckdb_create_scalar_function(), ffi::duckdb_destroy_scalar_function);
+        ffi::duckdb_scalar_function_set_name(function.raw, c_string(name)?.as_ptr());
+        for parameter in parameters {
+            ffi::duckdb_scalar_function_add_parameter(function.raw, plain_type(*parameter).raw);
+        }
+        ffi::duckdb_scalar_function_set_return_type(function.raw, plain_type(returns).raw);
+        ffi::duckdb_scalar_function_set_function(function.raw, Some(callback));
+        finish(function.raw);
+        if ffi::duckdb_register_scalar_function(connection.handle.raw, function.raw) != ffi::DuckDBSuccess {
+            bail!(StoreError, "DuckDB refused the function {name}");
         }
     }
     Ok(())
+}
+
+pub fn plain_type(kind: ffi::DUCKDB_TYPE) -> Owned<ffi::duckdb_logical_type> {
+    // SAFETY: DuckDB answers an unknown kind with an invalid type.
+    Owned::new(unsafe { ffi::duckdb_create_logical_type(kind) }, ffi::duckdb_destroy_logical_type)
 }
 
 unsafe extern "C" fn invoke(
@@ -85,8 +103,7 @@ impl Call {
             let arguments = ffi::duckdb_vector_get_data(vectors[1]).cast::<ffi::duckdb_string_t>();
             let mut last: Option<([u64; 2], Prepared)> = None;
             for row in 0..rows {
-                let mut valid =
-                    masks.iter().all(|mask| mask.is_null() || *mask.add(row / 64) >> (row % 64) & 1 == 1);
+                let mut valid = masks.iter().all(|mask| mask.is_null() || is_valid(*mask, row));
                 if valid {
                     let identity = arguments.add(row).cast::<[u64; 2]>().read_unaligned();
                     if last.as_ref().is_none_or(|(known, _)| *known != identity) {

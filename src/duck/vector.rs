@@ -147,6 +147,12 @@ pub unsafe fn bytes(string: &ffi::duckdb_string_t) -> &[u8] {
     }
 }
 
+/// # Safety
+/// `mask` is the validity of a vector that has this row.
+pub unsafe fn is_valid(mask: *const u64, row: usize) -> bool {
+    unsafe { *mask.add(row / 64) >> (row % 64) & 1 == 1 }
+}
+
 /// Copies `rows` of `vector`.
 ///
 /// # Safety
@@ -154,9 +160,8 @@ pub unsafe fn bytes(string: &ffi::duckdb_string_t) -> &[u8] {
 pub unsafe fn read(vector: ffi::duckdb_vector, kind: &DataType, rows: &[usize]) -> Result<ArrayRef> {
     unsafe {
         let mask = ffi::duckdb_vector_get_validity(vector);
-        let is_valid = |at: usize| *mask.add(rows[at] / 64) >> (rows[at] % 64) & 1 == 1;
-        let nulls =
-            (!mask.is_null()).then(|| NullBuffer::new(BooleanBuffer::collect_bool(rows.len(), is_valid)));
+        let nulls = (!mask.is_null())
+            .then(|| NullBuffer::new(BooleanBuffer::collect_bool(rows.len(), |at| is_valid(mask, rows[at]))));
         let source = Source { vector, rows, nulls: nulls.filter(|nulls| nulls.null_count() > 0) };
         Ok(match kind {
             DataType::Boolean => {

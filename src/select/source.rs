@@ -47,7 +47,8 @@ impl Source {
                     gather(|flow| self.scan(&pinned, cancel, flow))?
                 } else {
                     let blanks = Blanks::leave_out(store, name, &mut pinned, cancel)?;
-                    blanks.restore(store.query(&pinned.query(name)?, cancel)?)?
+                    let query = Query { messages: pinned.whole_schema(), ..pinned.query(name)? };
+                    blanks.restore(store.query(&query, cancel)?)?
                 }
             }
             Self::Archive(..) => gather(|flow| self.scan(selection, cancel, flow))?,
@@ -139,7 +140,7 @@ pub(super) fn page(
         store.query(&Query { memory, ..wanted.query(stash)? }, cancel)?
     } else {
         wanted.limit = rest.limit.into_iter().chain((catalog.widest > BATCH_BYTES).then_some(fitting)).min();
-        let query = Query { memory, budget: Some(PAGE_BYTES), messages: None, ..wanted.query(stash)? };
+        let query = Query { memory, budget: Some(PAGE_BYTES), ..wanted.query(stash)? };
         let table = store.query(&query, cancel)?;
         let cut_short = query.is_spent(&table) || wanted.limit == Some(table.len());
         rest.after = table.batches.last().and_then(columns::last_seq).filter(|_| cut_short).or(rest.through);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{Fields, Schema};
+use arrow_schema::{Fields, Schema, SchemaRef};
 
 use super::Selection;
 use super::filter::any;
@@ -118,11 +118,15 @@ impl Selection {
         self.select(query, "messages", &within, Order::Seq)
     }
 
-    pub fn query(&self, stash: &str) -> Result<Query> {
+    /// The result's columns, if it is every selected row in `seq` order.
+    pub fn whole_schema(&self) -> Option<SchemaRef> {
         let is_whole = self.limit.is_none() && !self.latest && !self.newest_first;
         let fields = SCHEMA.fields().iter().filter(|field| !self.without.contains(&field.name().as_str()));
-        let messages = is_whole.then(|| Arc::new(Schema::new(fields.cloned().collect::<Fields>())));
-        let mut query = Query { messages, recurring: true, ..Query::default() };
+        is_whole.then(|| Arc::new(Schema::new(fields.cloned().collect::<Fields>())))
+    }
+
+    pub fn query(&self, stash: &str) -> Result<Query> {
+        let mut query = Query { recurring: true, ..Query::default() };
         query.sql = self.select_from_stash(&mut query, stash)?;
         Ok(query)
     }

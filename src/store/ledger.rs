@@ -62,7 +62,6 @@ pub struct Transaction<'a> {
 }
 
 impl Ledger {
-    /// Folds in the log that a killed owner left, so that it is not replayed at every opening.
     pub fn checkpoint(&self) -> Result<()> {
         self.connection.execute("CHECKPOINT", []).map(drop)
     }
@@ -121,7 +120,7 @@ impl Ledger {
             })?;
             engine.allow_merges(vacuum::ALL_MERGES)?;
             // A long query may be in the way. That costs only space, until the next clean-up.
-            self.connection.execute("CHECKPOINT", []).ok();
+            self.checkpoint().ok();
             engine.allow_merges(self.catalog.vacuum.merges())?;
         }
         Ok(())

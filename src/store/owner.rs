@@ -51,6 +51,7 @@ pub struct Owner {
 impl Owner {
     pub(super) fn start(engine: Engine) -> Result<Arc<Self>> {
         let mut ledger = Ledger::load(&engine)?;
+        // Folds in the log that a killed owner left, so that it is not replayed at every opening.
         // On a full disk this fails, and so will the first commit, with the better message.
         ledger.checkpoint().ok();
         ledger.transact(&engine, |transaction| {
