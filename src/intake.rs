@@ -115,7 +115,22 @@ impl Intake {
     }
 
     /// Decides on a message and queues its rows. Returns its verdict, and whether there are rows.
-    pub fn take(&mut self, mut record: Record, origin: Origin, queue: Option<&mut Queue>) -> (Verdict, bool) {
+    pub fn take(&mut self, record: Record, origin: Origin, queue: Option<&mut Queue>) -> (Verdict, bool) {
+        self.route(record, origin, false, queue)
+    }
+
+    /// `take` for a broker's retained snapshot, which is skipped where it equals the last stored value.
+    pub fn take_snapshot(&mut self, record: Record, queue: Option<&mut Queue>) {
+        self.route(record, Origin::default(), true, queue);
+    }
+
+    fn route(
+        &mut self,
+        mut record: Record,
+        origin: Origin,
+        is_snapshot: bool,
+        queue: Option<&mut Queue>,
+    ) -> (Verdict, bool) {
         match record.direction {
             Direction::Received => self.counts.received += 1,
             Direction::Published => self.counts.published += 1,
@@ -133,7 +148,9 @@ impl Intake {
         }
         for stash in self.decision.stashes.iter().filter_map(|&index| self.routes.stashes.get(index)) {
             queue.push(stash, &self.name, &record);
-            queue.unless_unchanged(&record, self.flags_kept, &self.repeats);
+            if is_snapshot {
+                queue.skip_last_if_unchanged(self.flags_kept, &self.repeats);
+            }
         }
         match self.pending.back_mut() {
             Some((ticket, count)) if *ticket == queue.ticket() => *count += 1,

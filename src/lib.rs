@@ -10,14 +10,12 @@ mod cell;
 mod clock;
 mod columns;
 mod duck;
-mod error;
 mod files;
 mod fork;
 mod formats;
 mod intake;
 mod json;
 mod log;
-mod message;
 mod mqtt;
 #[cfg(feature = "python")]
 mod py;
@@ -26,4 +24,5 @@ mod rules;
 mod runtime;
 mod select;
 mod store;
-mod topic;
+
+use model::{error, message, topic};

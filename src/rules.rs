@@ -1,5 +1,6 @@
 //! The rule chain: which stashes take a message, and whether it is accepted.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use foldhash::HashMap;
@@ -163,8 +164,8 @@ impl Chain {
     }
 
     /// What a client must subscribe to.
-    pub fn cover(&self) -> Vec<String> {
-        topic::cover(
+    pub fn filters(&self) -> BTreeSet<String> {
+        topic::without_redundant(
             self.steps.iter().filter(|step| step.stash.is_some()).map(|step| step.rule.topic.as_str()),
         )
     }

@@ -7,7 +7,8 @@ from mqttstash._engine import VERSION as __version__
 from mqttstash.action import Action, Failure, Inputs, Outcome
 from mqttstash.archive import Archive
 from mqttstash.broker import Broker
-from mqttstash.client import Client, Tls
+from mqttstash.client import Client
+from mqttstash.client_settings import Granted, Tls, Will
 from mqttstash.connection import Stats
 from mqttstash.errors import (
     ActionError,
@@ -58,6 +59,7 @@ __all__ = [
     "Filter",
     "Follow",
     "Gap",
+    "Granted",
     "ImportReport",
     "Inputs",
     "InternalError",
@@ -88,5 +90,6 @@ __all__ = [
     "Tls",
     "Topics",
     "Watch",
+    "Will",
     "__version__",
 ]

@@ -125,11 +125,20 @@ class Replay:
 @final
 class Client:
     @staticmethod
-    def prepare(options: str, rules: str, store: Store | None) -> Call: ...
-    def connect(self) -> Call: ...
+    def prepare(
+        options: str, will: tuple[str, bytes, int, bool] | None, rules: str, store: Store | None
+    ) -> Call: ...
+    def connect(self, wait: bool) -> Call: ...
+    def request(
+        self,
+        outgoing: tuple[str, bytes, int, bool],
+        described: tuple[str, bytes | None] | None,
+        reply_to: str | None,
+        timeout: float,
+    ) -> Call: ...
     def publish(
         self,
-        message: tuple[str, bytes, int, bool],
+        outgoing: tuple[str, bytes, int, bool],
         described: tuple[str, bytes | None] | None,
         patient: bool,
         timeout: float,

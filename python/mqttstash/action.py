@@ -10,10 +10,11 @@ from typing import Any, Final
 
 from mqttstash import _display, _engine, _native, _values
 from mqttstash._calls import Op, blocking, twin
-from mqttstash.client import Client, as_bytes, checked_property
+from mqttstash.client import Client
 from mqttstash.errors import ActionError, Error, InvalidInput
 from mqttstash.message import Message
 from mqttstash.messages import Messages
+from mqttstash.payloads import as_bytes, as_json, checked_property, jsonable
 
 
 class _Missing(enum.Enum):
@@ -210,9 +211,7 @@ def _encoded(payload: object) -> bytes:
         return as_bytes("the payload", payload)
     if not isinstance(payload, Mapping | list | tuple | Failure | Messages):
         raise TypeError("there is no payload" if payload is _MISSING else f"it is {type(payload).__name__}")
-    return json.dumps(
-        payload, allow_nan=False, ensure_ascii=False, separators=(",", ":"), default=_jsonable
-    ).encode()
+    return as_json(payload, _jsonable)
 
 
 def _jsonable(value: Any) -> Any:
@@ -220,8 +219,4 @@ def _jsonable(value: Any) -> Any:
         return asdict(value)
     if isinstance(value, Messages):
         return [json.loads(line) for line in value._table.text("jsonl", False).splitlines()]
-    if isinstance(value, Mapping):
-        return dict(value)
-    if type(value).__module__ == "numpy" and value.dtype.kind in "biuf":
-        return value.tolist()
-    raise TypeError(f"JSON cannot hold {type(value).__name__}")
+    return jsonable(value)

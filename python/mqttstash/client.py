@@ -2,93 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypedDict, Unpack
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from mqttstash import _engine, _native, _values
-from mqttstash._calls import Op, arguments, blocking, run, run_async, twin
+from mqttstash._calls import Op, arguments, blocking, run, run_async, steps, twin
 from mqttstash.broker import Broker
+from mqttstash.client_settings import Granted, Tls, Will
 from mqttstash.connection import Connection
 from mqttstash.errors import InvalidInput
-from mqttstash.rule import Rule, rules_json
+from mqttstash.message import Message
+from mqttstash.messages import Messages
+from mqttstash.payloads import Payload, Properties, checked_properties, outgoing
+from mqttstash.rule import Rule, as_rules, rules_json
 
 if TYPE_CHECKING:
     from mqttstash.store import Store
-
-Bytes: TypeAlias = bytes | bytearray | memoryview
-Pairs: TypeAlias = Mapping[str, str] | Iterable[tuple[str, str]]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Tls:
-    """TLS settings, as paths of PEM files.
-
-    Args:
-        ca: Trust this authority instead of the system's.
-        cert: A client certificate.
-        key: Its private key, unless the certificate's file holds it.
-        verify: False believes any server, which lets anyone on the way listen in.
-    """
-
-    ca: _values.PathLike | None = None
-    cert: _values.PathLike | None = None
-    key: _values.PathLike | None = None
-    verify: bool = True
-
-    def _described(self) -> dict[str, object]:
-        paths = {
-            name: getattr(self, name) for name in ("ca", "cert", "key") if getattr(self, name) is not None
-        }
-        return {"verify": _values.flag("verify", self.verify)} | {
-            name: str(_values.path(name, path)) for name, path in paths.items()
-        }
-
-
-class Properties(TypedDict, total=False):
-    """The MQTT 5 properties of a message."""
-
-    content_type: str | None
-    response_topic: str | None
-    correlation_data: Bytes | str | None
-    message_expiry: int | None
-    payload_is_utf8: bool | None
-    user_properties: Pairs | None
-
-
-def as_bytes(name: str, value: object) -> bytes:
-    if isinstance(value, bytes | bytearray | memoryview):
-        return bytes(value)
-    if not isinstance(value, str):
-        raise InvalidInput(f"{name} must be text or bytes, not {_values.shown(value)}")
-    return _values.text(name, value).encode()
-
-
-def checked_property(name: str, value: Any) -> Any:
-    """An MQTT 5 property as the core takes it."""
-    if name == "correlation_data":
-        if len(data := as_bytes(name, value)) > 65_535:
-            raise InvalidInput("correlation_data is longer than 65,535 bytes")
-        return data
-    if name == "message_expiry":
-        return _values.integer(name, value, 0, 2**32 - 1)
-    if name == "payload_is_utf8":
-        return _values.flag(name, value)
-    if name == "user_properties":
-        pairs = list(
-            value.items() if isinstance(value, Mapping) else value if isinstance(value, Iterable) else [value]
-        )
-        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
-            raise InvalidInput(
-                f"user_properties must be a dict or a list of pairs, not {_values.shown(value)}"
-            )
-        value = [[_values.text("a user property", text) for text in pair] for pair in pairs]
-    elif name in Properties.__annotations__:
-        value = _values.text(name, value)
-    else:
-        raise InvalidInput(f"{name} is no MQTT 5 property; there are {', '.join(Properties.__annotations__)}")
-    _native.check("properties", _values.to_json({name: value}))
-    return value
 
 
 class Client(Connection):
@@ -97,11 +27,11 @@ class Client(Connection):
     Args:
         url: `mqtt://`, `mqtts://`, `ws://`, `wss://`, or `host[:port]`.
         store: Where the rules stash.
-        rules: It subscribes to what their stashing rules cover.
+        rules: It subscribes to the filters of those that stash.
         name: The `connection` column. By default `host:port`.
         client_id: By default stable for a persistent session, and random otherwise.
         tls: `Tls(...)`, or True for the system's authorities. Either turns TLS on.
-        protocol: `"5"` or `"3.1.1"`. By default 5, then 3.1.1 if the broker refuses it.
+        protocol: `"5"` or `"3.1.1"`. By default 5, and 3.1.1 if the broker does not speak 5.
         qos: The highest QoS to receive at.
         persistent: Whether the broker keeps messages while we are away. By default it does
             if the rules stash into a file.
@@ -109,6 +39,8 @@ class Client(Connection):
         share: A shared subscription's group, to split a feed between recorders.
         keep_alive: In seconds. A broker that is silent for 1.5 times as long counts as gone.
         timeout: For connecting, subscribing and each publish.
+        will: `Will(topic, payload, qos, retain)`, for the broker to publish if the connection breaks.
+        wait: False returns at once, and connects when it can.
     """
 
     _core: _native.Client
@@ -131,6 +63,8 @@ class Client(Connection):
         share: str | None = None,
         keep_alive: int = 30,
         timeout: _values.Duration = 10,
+        will: Will | None = None,
+        wait: bool = True,
     ) -> None:
         run(self._connect(locals()))
 
@@ -148,15 +82,12 @@ class Client(Connection):
     def _connect(self, given: Mapping[str, Any]) -> Op[None]:
         store = self._take_store(given["store"], given["rules"])
         self._timeout, self._share = _values.seconds("timeout", given["timeout"]), given["share"]
-        self._core = yield _native.Client.prepare(_options(given), rules_json(self.rules), store)
-        for other in list(_engine.running):
-            if isinstance(other, Client) and self._replaces(other):
-                _engine.log.warning(
-                    "%s: a new Client replaces the one that was recording into this store", self.name
-                )
-                yield from other._close()
+        self._given_id, self._may_persist = given["client_id"], given["persistent"] is not False
+        wait, will = _values.flag("wait", given["wait"]), _will(given["will"])
+        self._core = yield _native.Client.prepare(_options(given), will, rules_json(self.rules), store)
+        yield from self._close_others(self._replaces)
         try:
-            yield self._core.connect()
+            yield self._core.connect(wait)
         except BaseException:
             # Dropping the core disconnects it.
             del self._core
@@ -166,20 +97,52 @@ class Client(Connection):
         )
         _engine.running.append(self)
 
+    def _close_others(self, is_replaced: Callable[[Client], bool]) -> Op[None]:
+        """Closes the Clients on this store that this one replaces, as when a notebook's cell is run twice."""
+        for other in list(_engine.running):
+            if (
+                isinstance(other, Client)
+                and other is not self
+                and self._shares_store(other)
+                and is_replaced(other)
+            ):
+                _engine.log.warning(
+                    "%s: a new Client replaces the one that was recording into this store", self.name
+                )
+                yield from other._close()
+
+    def _shares_store(self, other: Client) -> bool:
+        return (
+            self.store is not None
+            and other.store is not None
+            and (self.store.path or self.store) == (other.store.path or other.store)
+        )
+
     def _replaces(self, other: Client) -> bool:
-        """Whether the two would share a session or double the rows, as when a cell is run twice."""
-        if (
-            self.store is None
-            or other.store is None
-            or (self.store.path or self.store) != (other.store.path or other.store)
-        ):
-            return False
+        """Whether the two would share a session or double the rows."""
         ours, theirs = self._described(), other._described()
         if ours["session"] or theirs["session"]:
             return bool(ours["session"] == theirs["session"])
         stashing = {(rule.topic, rule.stash) for rule in self.rules if rule.stash}
         doubled = any((rule.topic, rule.stash) in stashing for rule in other.rules)
         return doubled and ours["name"] == theirs["name"] and not self._share
+
+    def _has_our_next_session(self, other: Client) -> bool:
+        is_same = (self.name, self._given_id) == (other.name, other._given_id)
+        return is_same and bool(other._described()["session"]) and self._may_persist
+
+    @blocking
+    def set_rules(self, rules: Rule | Iterable[Rule]) -> Op[None]:
+        """Swaps the rule chain while running, without losing a message.
+
+        The first rule that stashes into a file makes the session persistent, as it does in the constructor.
+        """
+        listed = as_rules(rules)
+        if any(rule.stash and rule.enabled for rule in listed):
+            yield from self._close_others(self._has_our_next_session)
+        yield from steps(super().set_rules)(listed)
+
+    set_rules_async = twin(set_rules)
 
     @property
     def client_id(self) -> str:
@@ -194,44 +157,75 @@ class Client(Connection):
     def connected(self) -> bool:
         return bool(self._described()["connected"])
 
+    @property
+    def granted(self) -> Granted | None:
+        """What the broker agreed to on the last connection. None before the first."""
+        if (granted := self._described()["granted"]) is None:
+            return None
+        protocol, qos, expiry = granted
+        return Granted(protocol, qos, None if expiry is None else timedelta(seconds=expiry))
+
+    def _state(self) -> str:
+        state, granted = super()._state(), self.granted
+        return "connecting" if state == "reconnecting" and granted is None else state
+
+    def _summary(self) -> str:
+        state = self._state()
+        return f"{state} with {self.granted}" if state == "connected" else state
+
     def _publishing(
         self, message: tuple[str, bytes, int, bool], properties: dict[str, Any], patient: bool
     ) -> _native.Call:
-        correlation_data = properties.pop("correlation_data", None)
-        described = (
-            (_values.to_json(properties), correlation_data)
-            if properties or correlation_data is not None
-            else None
+        # Without No Local, the row of an own message waits for its echo.
+        may_echo = self.store is not None and (self._share is not None or self.protocol != "5")
+        self._unsettled |= message[2] == 0 and (
+            self._is_local or (self.store is not None and self.protocol != "5")
         )
-        self._unsettled |= self._is_local and message[2] == 0
-        return self._core.publish(message, described, patient, self._timeout)
+        return self._core.publish(message, _described(properties), patient, self._timeout)
 
     @blocking
     def publish(
         self,
         topic: str,
-        payload: str | Bytes = b"",
+        payload: Payload = b"",
         qos: int = 0,
         retain: bool = False,
         **properties: Unpack[Properties],
     ) -> Op[None]:
-        """Publishes one message. Above QoS 0 it returns when the broker has answered.
+        """Publishes text or bytes as they are, and a mapping, list or number as JSON.
 
-        It waits through a reconnect, up to the client's timeout. A message that raised is never sent
-        later; `error.maybe_delivered` says whether it had already left.
+        Above QoS 0 it returns when the broker has answered. It waits through a reconnect, up to the client's
+        timeout. A message that raised is never sent later; `error.maybe_delivered` says whether it had left.
         """
-        message = (
-            _values.text("topic", topic),
-            as_bytes("payload", payload),
-            _values.qos(qos),
-            _values.flag("retain", retain),
+        yield self._publishing(
+            outgoing(topic, payload, qos, retain), checked_properties(properties), patient=True
         )
-        checked = {
-            name: checked_property(name, value) for name, value in properties.items() if value is not None
-        }
-        yield self._publishing(message, checked, patient=True)
 
     publish_async = twin(publish)
+
+    @blocking
+    def request(
+        self,
+        topic: str,
+        payload: Payload = b"",
+        *,
+        timeout: _values.Duration | None = 10,
+        reply_to: str | None = None,
+        qos: int = 1,
+        **properties: Unpack[Properties],
+    ) -> Op[Message]:
+        """Publishes, and returns the reply or raises Timeout.
+
+        On MQTT 5 the request carries a response topic and correlation data. `reply_to` names the topic on
+        which the reply comes, which 3.1.1 needs. A message that was already retained there is no reply.
+        """
+        checked = checked_properties(properties)
+        response_topic = checked.pop("response_topic", None)
+        reply_topic = response_topic if reply_to is None else _values.text("reply_to", reply_to)
+        message, seconds = outgoing(topic, payload, qos, False), _values.seconds("timeout", timeout)
+        return Messages((yield self._core.request(message, _described(checked), reply_topic, seconds)))[0]
+
+    request_async = twin(request)
 
     def _leave(self, end_session: bool) -> Op[None]:
         ending = _values.flag("end_session", end_session)
@@ -244,6 +238,28 @@ class Client(Connection):
     async def close_async(self, end_session: bool = False) -> None:
         """Flushes and disconnects. With `end_session`, the broker stops keeping messages for us."""
         await run_async(self._leave(end_session))
+
+
+def _described(properties: dict[str, Any]) -> tuple[str, bytes | None] | None:
+    correlation_data = properties.pop("correlation_data", None)
+    return (
+        (_values.to_json(properties), correlation_data)
+        if properties or correlation_data is not None
+        else None
+    )
+
+
+def _will(will: object) -> tuple[str, bytes, int, bool] | None:
+    if will is None:
+        return None
+    try:
+        return outgoing(
+            *(Will(**will) if isinstance(will, Mapping) else Will(*will) if isinstance(will, tuple) else ())
+        )
+    except TypeError:
+        raise InvalidInput(
+            f"will must be Will(topic, payload, qos, retain), not {_values.shown(will)}"
+        ) from None
 
 
 def _options(given: Mapping[str, Any]) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mqttstash import _values
-from mqttstash.client import Tls
+from mqttstash.client_settings import Tls
 from mqttstash.errors import FileError, InvalidInput, MissingFile
 from mqttstash.rule import Rule
 
@@ -33,7 +33,9 @@ _SCHEMA = {
     "rules": _RULES,
     "connections": [{
         "url!": str, "name": str, "client_id": str, "username": str, "password": str, "password_env": str,
-        "tls": {"ca": Path, "cert": Path, "key": Path, "verify": bool},
+        "tls": {"ca": Path, "cert": Path, "key": Path, "key_password": str, "key_password_env": str,
+                "alpn": str, "verify": bool},
+        "will": {"topic!": str, "payload": str, "qos": int, "retain": bool}, "wait": bool,
         "protocol": (str, int), "qos": int, "persistent": bool, "session_expiry": _DURATION,
         "share": str, "keep_alive": int, "timeout": _DURATION, "rules": _RULES,
     }],
@@ -114,12 +116,14 @@ def _checked_table(table: Any, schema: dict[str, Any], place: str, folder: Path)
         for key, value in table.items()
     }
     with at(place):
-        return Rule(**checked) if schema is _RULES[0] else Tls(**checked) if "verify" in schema else checked
+        if "verify" in schema:
+            return Tls(key_password=password(checked, "key_password"), **checked)
+        return Rule(**checked) if schema is _RULES[0] else checked
 
 
-def password(table: dict[str, Any]) -> str | None:
+def password(table: dict[str, Any], key: str = "password") -> str | None:
     """Takes `password` and `password_env` out of a table, and returns the password."""
-    written, variable = table.pop("password", None), table.pop("password_env", None)
+    written, variable = table.pop(key, None), table.pop(f"{key}_env", None)
     if variable is not None and variable not in os.environ:
         raise InvalidInput(f"the environment variable {variable}, which should hold a password, is not set")
-    return os.environ[variable] if variable is not None else _values.optional_text("password", written)
+    return os.environ[variable] if variable is not None else _values.optional_text(key, written)

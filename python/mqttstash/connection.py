@@ -32,9 +32,9 @@ class Stats:
     denied: int
     """Denied by a rule, whether stashed or not."""
     duplicates: int
-    """QoS 2 resends, our own echoes and unchanged retained messages, which are not stashed again."""
+    """Deliveries whose message has its row: QoS 2 resends, further copies, echoes, unchanged snapshots."""
     dropped: int
-    """Over a limit. The log and the store's `events` say which."""
+    """Over a limit, or unreadable. The log and the store's `events` say which."""
     reconnects: int
 
     def __getitem__(self, name: str) -> int:
@@ -51,7 +51,7 @@ class Connection:
     store: Store | None
     rules: tuple[Rule, ...]
     _unsettled = False
-    """QoS 0 messages may still be on their way to a Broker in this process."""
+    """QoS 0 messages of ours may still be on their way into a store of this process."""
 
     def _take_store(self, store: Store | None, rules: Rule | Iterable[Rule]) -> _native.Store | None:
         if store is not None and not isinstance(getattr(store, "_core", None), _native.Store):
@@ -78,7 +78,7 @@ class Connection:
         return Stats(**json.loads(self._core.stats()))
 
     def check(self) -> None:
-        """Raises if this has stopped: after `close`, a failed write, or losing its client id to another."""
+        """Raises if this has stopped: after `close`, or a failed write to the store."""
         self._core.check()
 
     @blocking
@@ -138,21 +138,24 @@ class Connection:
             self._described().get("connected")
         ]
 
+    def _summary(self) -> str:
+        return self._state()
+
     def __repr__(self) -> str:
         try:
-            return f"<{type(self).__name__} {self.url}, {self._state()}, {self.stats().stashed:,} stashed>"
+            return f"<{type(self).__name__} {self.url}, {self._summary()}, {self.stats().stashed:,} stashed>"
         except (Closed, AttributeError):
             return f"<{type(self).__name__}, closed>"
 
     def _repr_html_(self) -> str:
         title = (
-            f"{type(self).__name__} {self.url}: {self._state()}, {_display.plural(len(self.rules), 'rule')}"
+            f"{type(self).__name__} {self.url}: {self._summary()}, {_display.plural(len(self.rules), 'rule')}"
         )
         return _display.html_facts(title, asdict(self.stats()))
 
 
 def settle() -> Op[None]:
-    """Lets a read see what this process has published at QoS 0 to its own Broker."""
+    """Lets a read see what this process has published at QoS 0."""
     for client in list(_engine.running):
         if isinstance(client, Connection) and client._unsettled:
             client._unsettled = False

@@ -41,7 +41,7 @@ class Replay:
         remap: Rewrites topic prefixes, as in `{"plant/": "test/plant/"}`. The longest wins.
         qos: Sends all at this QoS.
         retain: True keeps the recorded flags and False clears them. By default they are kept, except
-            into the broker that they were recorded from, where old values would overwrite current ones.
+            on a topic where the target holds a retained value, and into the broker that was recorded from.
         prime: First sends each topic's last retained message from before the window.
         progress: True, False, or a function of (done, total). By default, long replays show a line.
         timeout: Gives up when the broker has taken nothing for this long.

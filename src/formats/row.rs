@@ -241,6 +241,10 @@ impl<'a> Row<'a> {
             dup: self.flag(Dup)?.unwrap_or(false),
             properties: properties.boxed(),
         };
+        // A recorded row may have a topic that MQTT forbids. Anywhere else such a topic is a sign of misreading.
+        if self.get(Delivery).is_none() || message.topic.is_empty() {
+            crate::topic::check_name(&message.topic)?;
+        }
         message.check_storable()?;
         let time = self.time(times)?;
         let record = Record {

@@ -1,46 +1,28 @@
-//! The task behind a client: it reconnects for as long as it takes.
+//! The task behind a client. It reconnects until it is closed, or its store fails.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::time::{sleep, timeout};
+use model::error::{Error, Kind, Result, error};
+use session::VersionChoice;
+use session::codec::Connect;
+use tokio::time::sleep;
 
 use super::connect::Connection;
-use super::link::{Blame, Link, closed};
-use super::state::{Shared, State};
-use super::wire::{Packet, Wire};
-use crate::error::{Error, Kind, bail, error, quoted};
+use super::link::{FetchFailures, Link};
+use super::state::{Shared, State, closed};
 use crate::intake::with_queue;
 use crate::log::{Level, log};
 
-const BACKOFF: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(5)];
-/// A connection that ends sooner has flapped.
-const STABLE: Duration = Duration::from_secs(30);
-/// Takeovers in a row after which we leave the client id to the other client.
-const STRIKES: u32 = 5;
-const WITNESS_ANSWERS_WITHIN: Duration = Duration::from_secs(2);
-
-pub async fn run(shared: Arc<Shared>, first: Connection) {
-    let keeper = shared.clone();
-    // A task of its own, so that even a panic ends in an error for those who wait.
-    let cause = tokio::spawn(async move { keep_connected(&keeper, first).await }).await;
-    let cause = cause.unwrap_or_else(|panic| error!(InternalError, "{panic}"));
-    if cause.kind != Kind::Closed {
-        log(Level::Error, format!("{}: stopped: {cause}", shared.state.lock().intake.name));
-    }
-    let mut state = shared.state.lock();
-    lose_connection(&mut state, &cause, true);
-    with_queue(state.intake.owner.clone().as_ref(), |queue| state.intake.report_drops(true, queue));
-    state.intake.retire();
-    state.ended = Some(cause);
-    drop(state);
-    shared.announce();
+pub struct Driver {
+    shared: Arc<Shared>,
+    versions: VersionChoice,
+    fetch_failures: FetchFailures,
 }
 
-fn lose_connection(state: &mut State, cause: &Error, for_good: bool) {
-    state.session.disconnected(cause, for_good);
+fn note_disconnect(state: &mut State, cause: &Error) {
     state.trouble = Some(cause.clone());
-    if std::mem::take(&mut state.recording) {
+    if std::mem::take(&mut state.is_recording) {
         state.event(
             "disconnected",
             if cause.kind == Kind::Closed { "closed".into() } else { cause.message.clone() },
@@ -48,71 +30,85 @@ fn lose_connection(state: &mut State, cause: &Error, for_good: bool) {
     }
 }
 
-async fn keep_connected(shared: &Shared, mut connection: Connection) -> Error {
-    let (protocol, name) = (Some(connection.limits.protocol), shared.state.lock().intake.name.clone());
-    let persistent = shared.state.lock().session_key.is_some();
-    let (mut flaps, mut strikes, mut witness, mut delay) = (0, 0, None::<Connection>, BACKOFF[0]);
-    loop {
-        let (start, mut blame) = (Instant::now(), Blame::Network);
-        let cause = Link::new(shared, &mut blame).serve(connection).await.err().unwrap_or_else(closed);
-        if shared.state.lock().closing.is_some() {
-            return closed();
-        } else if !matches!(cause.kind, Kind::ConnectError | Kind::PublishError) {
-            return cause;
-        }
-        log(Level::Warning, format!("{name}: disconnected: {cause}"));
-        lose_connection(&mut shared.state.lock(), &cause, false);
-        shared.announce();
-        if start.elapsed() > STABLE {
-            (flaps, strikes, witness) = (0, 0, None);
-        }
-        flaps += 1;
-        delay = if blame == Blame::Broker { delay * 2 } else { BACKOFF[0].max(BACKOFF[0] * flaps / 10) }
-            .min(BACKOFF[1]);
-        let reconnect = async {
-            // Most brokers do not say that they drop us for another client of our id. A second connection
-            // that stays up meanwhile shows that neither the network nor the broker is at fault.
-            if blame == Blame::Unexplained && shared.dialer.options.client_id.is_some() && flaps >= 2 {
-                if survived(&mut witness).await {
-                    blame = Blame::Takeover;
-                } else {
-                    witness = shared.dialer.connect(&super::client::random_id(), false, protocol).await.ok();
-                }
-            }
-            strikes = if blame == Blame::Takeover { strikes + 1 } else { 0 };
-            if strikes >= STRIKES {
-                let id = quoted(&shared.client_id);
-                bail!(ConnectError, "another client keeps taking over the client id {id}; give each its own");
-            }
-            loop {
-                sleep(delay).await;
-                match shared.dialer.connect(&shared.client_id, persistent, protocol).await {
-                    Ok(connection) => return Ok(connection),
-                    Err(error) => {
-                        let mut state = shared.state.lock();
-                        state.session.outbox.drop_withdrawn();
-                        if state.trouble.replace(error.clone()).as_ref() != Some(&error) {
-                            log(Level::Warning, format!("{name}: {error}; trying again"));
-                        }
-                    }
-                }
-                delay = (delay * 2).min(BACKOFF[1]);
-            }
-        };
-        connection = tokio::select! {
-            reconnected = reconnect => match reconnected {
-                Ok(connection) => connection,
-                Err(error) => return error,
-            },
-            _ = shared.until(|state| state.closing) => return closed(),
-        };
-        shared.state.lock().intake.counts.reconnects += 1;
+impl Driver {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        let versions = VersionChoice::new(shared.dialer.options.protocol, shared.dialer.timeout);
+        Self { shared, versions, fetch_failures: FetchFailures::default() }
     }
-}
 
-async fn survived(witness: &mut Option<Connection>) -> bool {
-    let Some(witness) = witness else { return false };
-    let mut wire = Wire::new(witness.limits);
-    wire.ping();
-    matches!(timeout(WITNESS_ANSWERS_WITHIN, witness.exchange(&wire)).await, Ok(Ok(Packet::Pong)))
+    pub async fn dial(&mut self) -> Result<Connection> {
+        let Shared { dialer, state, .. } = &*self.shared;
+        let config = state.lock().session.config().clone();
+        let packet = dialer.packet(&config.client_id, config.session_expiry.is_some());
+        let packet = Connect { will: dialer.options.will.as_ref(), ..packet };
+        dialer.connect(&packet, &mut self.versions, || state.lock().session.connecting()).await
+    }
+
+    pub async fn run(mut self, first: Option<Connection>) {
+        let shared = self.shared.clone();
+        // A task of its own, so that even a panic ends in an error for those who wait.
+        let cause = tokio::spawn(async move { self.keep_connected(first).await }).await;
+        let cause = cause.unwrap_or_else(|panic| error!(InternalError, "{panic}"));
+        let mut state = shared.state.lock();
+        if cause.kind != Kind::Closed {
+            log(Level::Error, format!("{}: stopped: {cause}", state.intake.name));
+        }
+        state.step(|session, sink| session.end(&cause, Instant::now(), sink));
+        note_disconnect(&mut state, &cause);
+        with_queue(state.intake.owner.clone().as_ref(), |queue| state.intake.report_drops(true, queue));
+        state.intake.retire();
+        state.ended = Some(cause);
+        drop(state);
+        shared.announce();
+    }
+
+    async fn keep_connected(&mut self, mut first: Option<Connection>) -> Error {
+        let (shared, mut delay) = (self.shared.clone(), Duration::ZERO);
+        loop {
+            let connection = match first.take() {
+                Some(connection) => connection,
+                None => tokio::select! {
+                    connection = self.reconnect(delay) => connection,
+                    () = shared.until(|state| state.is_closing.then_some(())) => return closed(),
+                },
+            };
+            let cause = Link::new(&shared, &mut self.fetch_failures).serve(connection).await;
+            let mut state = shared.state.lock();
+            if state.is_closing {
+                return closed();
+            } else if !matches!(cause.kind, Kind::ConnectError | Kind::PublishError) {
+                return cause;
+            }
+            delay = state.step(|session, sink| session.disconnected(&cause, Instant::now(), sink));
+            if state.next_identity.is_some() {
+                (delay, state.has_connected) = (Duration::ZERO, false);
+                note_disconnect(&mut state, &error!(ConnectError, "it is changing to a persistent session"));
+            } else {
+                log(Level::Warning, format!("{}: disconnected: {cause}", state.intake.name));
+                note_disconnect(&mut state, &cause);
+            }
+            drop(state);
+            shared.announce();
+        }
+    }
+
+    async fn reconnect(&mut self, mut delay: Duration) -> Connection {
+        loop {
+            sleep(delay).await;
+            self.shared.state.lock().adopt_next_identity();
+            let attempt = self.dial().await;
+            let mut state = self.shared.state.lock();
+            let error = match attempt {
+                Ok(connection) => {
+                    state.intake.counts.reconnects += u64::from(state.has_connected);
+                    return connection;
+                }
+                Err(error) => error,
+            };
+            delay = state.session.attempt_failed();
+            if state.trouble.replace(error.clone()).as_ref() != Some(&error) {
+                log(Level::Warning, format!("{}: {error}; trying again", state.intake.name));
+            }
+        }
+    }
 }

@@ -1,196 +1,184 @@
 //! One connection: moves bytes between the socket and the session.
 
+use std::pin::Pin;
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
+use model::error::{Error, Result, bail};
+use model::message::Message;
+use session::{ConnAck, Protocol, Sink};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio::time::sleep_until;
 
 use super::connect::Connection;
+use super::fetch::Fetch;
 use super::state::{Shared, State};
-use super::subscriptions::Phase;
-use super::wire::{self, Packet};
-use crate::error::{Error, Result, bail, error};
+use super::tls;
 use crate::log::{Level, log};
 use crate::store::Progress;
 
 const READ_SIZE: usize = 256 << 10;
-/// How long a closing client waits for the broker to take what is left and hang up.
-const FAREWELL: Duration = Duration::from_secs(2);
-/// What a slow broker reads. It sends again whatever it has not read the answer to when we hang up.
-const ANSWERS_PER_MILLISECOND: u64 = 10;
+/// Drops are reported once a second, also when nothing else happens.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+const FETCH_SILENCE: Duration = Duration::from_millis(50);
+const LARGEST_FETCH: usize = 256 << 20;
 
-/// What ended a connection.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Blame {
-    /// The broker hung up between packets, with nothing of ours in flight.
-    Unexplained,
-    Takeover,
-    Network,
-    /// A malformed packet or a refusal, which is likely to recur.
-    Broker,
+/// Where a login may have only one connection, each fetch ends the main one. So two that fail stop them for a while.
+#[derive(Default)]
+pub struct FetchFailures(Vec<Instant>);
+
+impl FetchFailures {
+    const PAUSE: Duration = Duration::from_secs(3600);
+
+    /// Counts the attempt as a failure, until `succeeded` is called.
+    fn may_try(&mut self, now: Instant) -> bool {
+        self.0.retain(|failure| now < *failure + Self::PAUSE);
+        let may_try = self.0.len() < 2;
+        self.0.extend(may_try.then_some(now));
+        may_try
+    }
+
+    fn succeeded(&mut self) {
+        self.0.clear();
+    }
 }
 
-pub fn closed() -> Error {
-    error!(Closed, "this Client is closed")
-}
+type RunningFetch<'a> = Pin<Box<dyn Future<Output = Result<Vec<Message>>> + Send + 'a>>;
 
 pub struct Link<'a> {
     shared: &'a Shared,
-    blame: &'a mut Blame,
-    progress: Option<watch::Receiver<Progress>>,
+    fetch_failures: &'a mut FetchFailures,
+    fetch: Option<RunningFetch<'a>>,
+    commits: Option<watch::Receiver<Progress>>,
     sending: BytesMut,
-    heard_at: Instant,
-    resumed: bool,
-    leave_by: Option<Instant>,
-    said_goodbye: bool,
-    /// The goodbye is in `sending`, or has left.
-    all_said: bool,
+    /// `sending` ends with the DISCONNECT, or that has left.
+    is_last: bool,
+    has_socket_moved: bool,
+    /// Until the store has been told so.
+    is_resumed: bool,
 }
 
 impl<'a> Link<'a> {
-    pub fn new(shared: &'a Shared, blame: &'a mut Blame) -> Self {
-        let (sending, heard_at) = (BytesMut::new(), Instant::now());
+    pub fn new(shared: &'a Shared, fetch_failures: &'a mut FetchFailures) -> Self {
+        let (sending, is_last, has_socket_moved, is_resumed) = (BytesMut::new(), false, false, false);
         Self {
             shared,
-            blame,
-            progress: None,
+            fetch_failures,
+            fetch: None,
+            commits: None,
             sending,
-            heard_at,
-            resumed: false,
-            leave_by: None,
-            said_goodbye: false,
-            all_said: false,
+            is_last,
+            has_socket_moved,
+            is_resumed,
         }
     }
 
-    pub async fn serve(mut self, connection: Connection) -> Result<()> {
-        let Connection { stream, mut incoming, resumed, limits } = connection;
-        let keep_alive =
-            limits.keep_alive.filter(|seconds| *seconds > 0).unwrap_or(self.shared.dialer.options.keep_alive);
-        let keep_alive = Duration::from_secs(keep_alive.into());
-        self.begin(resumed, limits);
+    /// Returns why the connection ended.
+    pub async fn serve(mut self, connection: Connection) -> Error {
+        let Connection { stream, mut incoming, encoder } = connection;
+        self.begin(encoder.connack);
         let (mut reader, mut writer) = tokio::io::split(stream);
-        let mut unflushed = false;
+        let mut is_unflushed = false;
         loop {
-            let (reading, due) = self.turn(&mut incoming, keep_alive)?;
+            let (may_read, due) = match self.turn(&mut incoming) {
+                Ok(next) => next,
+                Err(cause) => return cause,
+            };
             if incoming.capacity() - incoming.len() < READ_SIZE / 4 {
                 // Grows with what has really come, whatever length a packet claims.
                 incoming.reserve(READ_SIZE.max(incoming.len()));
             }
-            let writing = unflushed || !self.sending.is_empty();
-            let progressed = async {
-                match &mut self.progress {
-                    Some(progress) => _ = progress.changed().await,
-                    None => std::future::pending().await,
-                }
-            };
+            let must_write = is_unflushed || !self.sending.is_empty();
             tokio::select! {
                 biased;
-                written = write(&mut writer, &mut self.sending, self.all_said), if writing => {
+                fetched = if_any(self.fetch.as_mut()) => self.finish_fetch(fetched),
+                written = write(&mut writer, &mut self.sending, self.is_last), if must_write => {
                     // After a failed write, reading goes on to the end: the broker may have said why.
-                    unflushed = written.unwrap_or_else(|_| { self.sending.clear(); false });
-                    if !self.sending.is_empty() {
-                        self.heard_at = Instant::now();
-                    }
+                    is_unflushed = written.unwrap_or_else(|_| { self.sending.clear(); false });
+                    // A small write only reaches our own buffer, and says nothing of the broker.
+                    self.has_socket_moved = !self.sending.is_empty();
                 }
-                read = reader.read_buf(&mut incoming), if reading => match read {
-                    Ok(1..) => self.heard_at = Instant::now(),
+                read = reader.read_buf(&mut incoming), if may_read => match read {
+                    Ok(1..) => self.has_socket_moved = true,
                     ended => {
-                        if incoming.is_empty() && !self.shared.state.lock().session.outbox.has_in_flight() {
-                            *self.blame = Blame::Unexplained;
-                        }
-                        let cause = ended.err().map(|cause| cause.to_string());
-                        bail!(ConnectError, "{}", cause.as_deref().unwrap_or("the broker closed the connection"));
+                        let socket_error = ended.err().map(|cause| tls::describe(&cause));
+                        let session = &mut self.shared.state.lock().session;
+                        return session.explain_hang_up(!incoming.is_empty(), socket_error, Instant::now());
                     }
                 },
-                () = progressed => {}
+                _ = if_any(self.commits.as_mut().map(watch::Receiver::changed)) => {}
                 () = self.shared.wake.notified() => {}
                 () = sleep_until(due.into()) => {}
             }
         }
     }
 
-    fn begin(&mut self, resumed: bool, limits: wire::Limits) {
+    fn begin(&mut self, connack: ConnAck) {
         let mut state = self.shared.state.lock();
-        let (name, url) = (state.intake.name.clone(), self.shared.dialer.address.url());
-        log(
-            Level::Info,
-            format!("{name}: connected to {url}{}", if resumed { ", session resumed" } else { "" }),
-        );
-        if !resumed && state.session_key.is_some() && state.session.subscriptions.knows_any() {
-            log(Level::Warning, format!("{name}: the broker has lost our session, and what it kept for us"));
-            state.event("session_lost", url);
-        }
-        self.resumed = resumed && state.session.subscriptions.knows_any();
-        state.intake.flags_kept = limits.protocol == wire::Protocol::V5;
-        state.trouble = None;
-        state.step(|session, _, _| session.connected(resumed, limits, Instant::now()));
+        state.intake.flags_kept = connack.protocol == Protocol::V5;
+        (state.trouble, state.has_connected) = (None, true);
+        self.is_resumed = state.step(|session, sink| {
+            let is_resumed = connack.session_present && session.has_saved_filters();
+            let (url, version) = (self.shared.dialer.address.url(), connack.protocol.as_str());
+            let resumed = if is_resumed { ", session resumed" } else { "" };
+            log(
+                Level::Info,
+                format!("{}: connected to {url} with MQTT {version}{resumed}", sink.intake.name),
+            );
+            session.connected(connack, Instant::now(), sink);
+            is_resumed
+        });
     }
 
     /// Does all that needs no socket. Returns whether to read, and when to come back at the latest.
-    fn turn(&mut self, incoming: &mut BytesMut, keep_alive: Duration) -> Result<(bool, Instant)> {
+    fn turn(&mut self, incoming: &mut BytesMut) -> Result<(bool, Instant)> {
         let (mut guard, now) = (self.shared.state.lock(), Instant::now());
         let state = &mut *guard;
-        if self.progress.is_none() {
-            self.progress = state.intake.owner.as_ref().map(|owner| owner.watch());
+        if self.commits.is_none() {
+            self.commits = state.intake.owner.as_ref().map(|owner| owner.watch());
         }
-        let progress = self.progress.as_mut().map(|progress| progress.borrow_and_update().clone());
+        let progress = self.commits.as_mut().map(|commits| commits.borrow_and_update().clone());
         let durable =
             progress.map_or(Ok(0), |progress| progress.failure.map_or(Ok(progress.durable), Err))?;
-        self.note_recording(state);
-        let has_room = state.step(|session, sink, has_room| {
-            // An error leaves the blame on the broker.
-            let before = std::mem::replace(self.blame, Blame::Broker);
-            while has_room.get()
-                && let Some(packet) = wire::read(session.wire.limits.protocol, incoming)?
-            {
-                if let Packet::Disconnect { taken_over: true, .. } = packet {
-                    *self.blame = Blame::Takeover;
-                }
-                session.receive(packet, sink)?;
-            }
-            *self.blame = before;
-            Ok::<_, Error>(has_room.get())
-        })?;
+        if std::mem::take(&mut self.has_socket_moved) {
+            state.session.note_activity(now);
+        }
+        if state.is_closing || state.next_identity.is_some() {
+            state.session.close(now);
+        }
+        self.note_recording(state, now);
+        let has_room =
+            state.step(|session, sink| session.receive(incoming, now, sink).map(|()| sink.has_room()))?;
         state.session.committed(durable, now)?;
-        if state.session.subscriptions.has_step_due() {
-            self.shared.wake.notify_one();
-        }
-        self.note_recording(state);
-        let mut due = state.session.tick(now, keep_alive).min(now + Duration::from_secs(1));
-        if state.closing.is_some() {
-            due = due.min(self.leave(state, now)?);
-        }
-        if self.sending.is_empty() && !state.session.wire.bytes.is_empty() {
-            self.sending = state.session.wire.bytes.split();
-            // Nothing may follow the goodbye.
-            if std::mem::replace(&mut self.all_said, self.said_goodbye) {
-                self.sending.clear();
-            }
-            if !state.session.outbox.is_idle() {
-                self.shared.wake.notify_one();
-            }
+        self.start_fetch(state, now);
+        self.note_recording(state, now);
+        let due = state.session.tick(now)?.min(now + LONGEST_SLEEP);
+        let mut has_work = state.session.has_work();
+        if self.sending.is_empty() {
+            (self.sending, self.is_last) = state.session.take_outgoing();
+            // What was held back by the full buffer can now follow.
+            has_work |= !self.sending.is_empty() && state.session.has_queued();
         }
         drop(guard);
-        self.shared.announce();
-        if !has_room {
-            self.heard_at = now;
-        } else if now > self.heard_at + keep_alive * 3 / 2 {
-            bail!(ConnectError, "the broker has been silent for {:?}", keep_alive * 3 / 2);
+        if has_work {
+            self.shared.wake.notify_one();
         }
+        self.shared.announce();
         Ok((has_room, due))
     }
 
-    fn note_recording(&mut self, state: &mut State) {
-        let subscriptions = &state.session.subscriptions;
-        let subscribed =
-            matches!(subscriptions.phase, Phase::Unsubscribing | Phase::Snapshot { .. } | Phase::Live);
-        let recording = subscriptions.wants_any() && (self.resumed || subscribed || state.recording);
-        match (std::mem::replace(&mut state.recording, recording), recording) {
+    fn note_recording(&mut self, state: &mut State, now: Instant) {
+        let State { session, rule_filters, .. } = &*state;
+        let has_begun = || {
+            let is_settled = session.is_subscribed() || session.is_caught_up(now);
+            self.is_resumed || (is_settled && rule_filters.iter().any(|filter| session.has_filter(filter)))
+        };
+        let is_recording =
+            !rule_filters.is_empty() && state.next_identity.is_none() && (state.is_recording || has_begun());
+        match (std::mem::replace(&mut state.is_recording, is_recording), is_recording) {
             (false, true) => {
-                let event = if std::mem::take(&mut self.resumed) { "resumed" } else { "connected" };
+                let event = if std::mem::take(&mut self.is_resumed) { "resumed" } else { "connected" };
                 state.event(event, self.shared.dialer.address.url());
             }
             (true, false) => state.event("disconnected", "no rule stashes".into()),
@@ -198,34 +186,63 @@ impl<'a> Link<'a> {
         }
     }
 
-    /// Says goodbye once all is acknowledged. The broker then hangs up, which shows that it has read everything.
-    fn leave(&mut self, state: &mut State, now: Instant) -> Result<Instant> {
-        let session = &mut state.session;
-        session.leaving = state.session_key.is_some();
-        let leave_by = *self.leave_by.get_or_insert(now + FAREWELL);
-        let is_idle = session.outbox.is_idle() && (session.inbox.answers.is_idle() || !session.leaving);
-        if !self.said_goodbye && (is_idle || now >= leave_by) {
-            session.outbox.cut(&closed(), true);
-            session.inbox.answers.send_last(&mut session.wire);
-            session.wire.goodbye();
-            let reading =
-                Duration::from_millis(session.inbox.answers.unconfirmed() / ANSWERS_PER_MILLISECOND);
-            (self.said_goodbye, self.leave_by) = (true, Some(now + FAREWELL + reading));
-        } else if now >= leave_by.max(self.heard_at.min(leave_by + 5 * FAREWELL) + FAREWELL / 2) {
-            return Err(closed());
+    fn start_fetch(&mut self, state: &mut State, now: Instant) {
+        let Some(filters) = state.session.start_fetch(now) else { return };
+        if filters.is_empty() || state.is_closing || !self.fetch_failures.may_try(now) {
+            return state.session.finish_fetch(None, now);
         }
-        Ok(now + FAREWELL / 20)
+        let fetch = Fetch {
+            dialer: &self.shared.dialer,
+            protocol: state.session.connack().protocol,
+            guards_session: state.session_key.is_some(),
+            silence: FETCH_SILENCE,
+        };
+        self.fetch = Some(Box::pin(async move {
+            let (mut messages, mut bytes) = (Vec::new(), 0);
+            let keep = |message: Message| {
+                bytes += message.size();
+                if bytes > LARGEST_FETCH {
+                    bail!(ConnectError, "they take more than 256 MiB");
+                }
+                messages.push(message.detached());
+                Ok(())
+            };
+            fetch.run(&filters, keep).await.map(|()| messages)
+        }));
+    }
+
+    fn finish_fetch(&mut self, fetched: Result<Vec<Message>>) {
+        let mut state = self.shared.state.lock();
+        self.fetch = None;
+        match &fetched {
+            Ok(_) => self.fetch_failures.succeeded(),
+            Err(cause) => log(
+                Level::Warning,
+                format!(
+                    "{}: cannot read the retained messages on a second connection: {cause}",
+                    state.intake.name
+                ),
+            ),
+        }
+        state.session.finish_fetch(fetched.ok(), Instant::now());
     }
 }
 
-/// Returns whether a flush is still owed. After the `last` bytes we hang up, as some brokers wait for that.
+async fn if_any<F: Future>(future: Option<F>) -> F::Output {
+    match future {
+        Some(future) => future.await,
+        None => std::future::pending().await,
+    }
+}
+
+/// Returns whether a flush is still owed. After the last bytes we hang up, as some brokers wait for that.
 async fn write(
     writer: &mut (impl AsyncWrite + Unpin),
     bytes: &mut BytesMut,
-    last: bool,
+    is_last: bool,
 ) -> std::io::Result<bool> {
     if bytes.is_empty() {
-        return if last { writer.shutdown().await } else { writer.flush().await }.map(|()| false);
+        return if is_last { writer.shutdown().await } else { writer.flush().await }.map(|()| false);
     }
     let written = writer.write(&bytes[..bytes.len().min(READ_SIZE)]).await?;
     bytes.advance(written);

@@ -1,22 +1,20 @@
-//! The MQTT client. rumqttc speaks the wire; the session state is ours, because it commits with the rows.
+//! The MQTT client: the session of `mqttstash_session`, joined to sockets, the clock and the store.
 
 mod address;
-mod answers;
 mod client;
 mod connect;
 mod driver;
-mod echo;
-mod inbox;
+mod fetch;
+mod identity;
 mod link;
-mod outbox;
-mod resends;
-mod session;
+mod options;
+mod receipt;
+mod request;
+mod sink;
 mod state;
-mod subscriptions;
 mod tls;
-mod wire;
 
 pub use address::Address;
 pub use client::Client;
-pub use outbox::{Shipment, Tally};
-pub use wire::{Limits, Protocol};
+pub use options::Options;
+pub use receipt::{Progress, Tally};

@@ -1,22 +1,30 @@
 //! What a client's task and its callers share: the session, joined to the store.
 
-use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Instant;
 
+use model::error::{Error, Result, error};
+use model::topic;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::connect::Dialer;
-use super::session::{Output, Session, Sink};
+use super::identity::Identity;
+use super::receipt::Receipt;
+use super::request::Requests;
+use super::sink::StoreSink;
 use crate::clock;
-use crate::error::{Error, Result};
 use crate::intake::{Intake, with_queue};
-use crate::message::{Delivery, Direction, Record};
-use crate::rules::Origin;
+
+pub type Session = session::Session<Receipt>;
+
+pub fn closed() -> Error {
+    error!(Closed, "this Client is closed")
+}
 
 pub struct Shared {
-    pub dialer: Dialer,
-    pub client_id: String,
+    pub dialer: Arc<Dialer>,
     pub state: Mutex<State>,
     /// Tells the task that there is something to do.
     pub wake: Notify,
@@ -25,63 +33,65 @@ pub struct Shared {
 }
 
 pub struct State {
+    dialer: Arc<Dialer>,
     pub session: Session,
     pub intake: Intake,
-    /// What the store's notes on a persistent session are filed under.
+    pub requests: Requests,
+    /// What the rules need subscribed.
+    pub rule_filters: BTreeSet<String>,
+    /// What the store files a persistent session's state under.
     pub session_key: Option<String>,
-    /// Why the last connection ended, or the last attempt failed.
+    /// The session to change to, as soon as the present connection has been closed.
+    pub next_identity: Option<Identity>,
+    pub has_connected: bool,
+    /// Why there is no connection.
     pub trouble: Option<Error>,
     /// Why the client has stopped for good.
     pub ended: Option<Error>,
-    /// Set by `close`: whether to end the session too.
-    pub closing: Option<bool>,
+    pub is_closing: bool,
     /// Whether the last event in the store says that we are recording.
-    pub recording: bool,
+    pub is_recording: bool,
 }
 
 impl State {
     /// Runs `work` on the session. All that it hands over joins one commit, for which its acknowledgements wait.
-    /// It is also told whether the queue has room.
-    pub fn step<T>(&mut self, work: impl FnOnce(&mut Session, Sink, &Cell<bool>) -> T) -> T {
-        let Self { session, intake, session_key, .. } = self;
-        with_queue(intake.owner.clone().as_ref(), |mut queue| {
-            let (time, has_room) =
-                (clock::now(), Cell::new(queue.as_ref().is_none_or(|queue| !queue.is_full())));
-            let sink: Sink = &mut |output| {
-                let (message, delivery, direction) = match output {
-                    Output::Arrived(message, delivery) => (message, delivery, Direction::Received),
-                    Output::Published(message) => (message, Delivery::Live, Direction::Published),
-                    Output::Repeated => {
-                        intake.counts.received += 1;
-                        return intake.counts.duplicates += 1;
-                    }
-                    Output::Held(changes) => {
-                        let kept = queue.as_deref_mut().zip(session_key.as_ref());
-                        return kept.map_or((), |(queue, key)| queue.hold(format!("held/{key}"), changes));
-                    }
-                    Output::Subscriptions(known) => {
-                        let kept = queue.as_deref_mut().zip(session_key.as_ref());
-                        let known = serde_json::to_string(&known).unwrap_or_default();
-                        return kept
-                            .map_or((), |(queue, key)| queue.note(format!("subscriptions/{key}"), known));
-                    }
-                };
-                let record = Record { message, time, delivery, direction, ..Record::default() };
-                intake.take(record, Origin::default(), queue.as_deref_mut());
-                has_room.set(queue.as_ref().is_none_or(|queue| !queue.is_full()));
-            };
-            let value = work(session, sink, &has_room);
-            if has_room.get() {
-                session.pump(Instant::now(), sink);
-            }
-            session.save(sink);
-            intake.report_drops(false, queue.as_deref_mut());
-            let awaited = session.seal(queue.as_ref().map_or(0, |queue| queue.ticket()));
-            if let Some(queue) = queue {
-                queue.urgent |= awaited;
+    pub fn step<T>(&mut self, work: impl FnOnce(&mut Session, &mut StoreSink) -> T) -> T {
+        let Self { dialer, session, intake, requests, session_key, .. } = self;
+        with_queue(intake.owner.clone().as_ref(), |queue| {
+            let session_key = session_key.as_deref();
+            let mut sink = StoreSink { dialer, intake, queue, requests, session_key, time: clock::now() };
+            let value = work(session, &mut sink);
+            session.poll(Instant::now(), &mut sink);
+            sink.intake.report_drops(false, sink.queue.as_deref_mut());
+            let is_awaited = session.seal(sink.queue.as_ref().map_or(0, |queue| queue.ticket()));
+            if let Some(queue) = sink.queue {
+                queue.urgent |= is_awaited;
             }
             value
         })
+    }
+
+    /// Tells the session what the rules and the open requests need.
+    pub fn update_filters(&mut self) {
+        // The new filters are for the next session.
+        if self.next_identity.is_some() {
+            return;
+        }
+        let is_covered = |reply: &&String| {
+            self.rule_filters.iter().any(|filter| topic::matches(filter.as_bytes(), reply.as_bytes()))
+        };
+        let replies = self.requests.reply_topics().filter(|reply| !is_covered(reply));
+        let wanted = self.rule_filters.iter().chain(replies).cloned().collect();
+        self.step(|session, _| session.want(wanted, Instant::now()));
+    }
+
+    /// Only while offline.
+    pub fn adopt_next_identity(&mut self) {
+        if let Some(Identity { config, saved, key }) = self.next_identity.take() {
+            self.session.replace(config, saved, Instant::now());
+            self.session_key = key;
+            self.update_filters();
+        }
     }
 
     pub fn event(&self, event: &'static str, detail: String) {
@@ -94,6 +104,37 @@ impl State {
 }
 
 impl Shared {
+    pub fn new(
+        dialer: Arc<Dialer>,
+        identity: Identity,
+        intake: Intake,
+        rule_filters: BTreeSet<String>,
+    ) -> Self {
+        let mut state = State {
+            dialer: dialer.clone(),
+            session: Session::new(identity.config, identity.saved, Instant::now()),
+            intake,
+            requests: Requests::default(),
+            rule_filters,
+            session_key: identity.key,
+            next_identity: None,
+            has_connected: false,
+            trouble: Some(error!(ConnectError, "the first connection is still being made")),
+            ended: Some(error!(Closed, "this Client is not connected")),
+            is_closing: false,
+            is_recording: false,
+        };
+        state.update_filters();
+        Self { dialer, state: Mutex::new(state), wake: Notify::new(), changed: watch::Sender::new(()) }
+    }
+
+    /// Changes the state, and has the task look at it.
+    pub fn change<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
+        let value = work(&mut self.state.lock());
+        self.wake.notify_one();
+        value
+    }
+
     /// Waits until `done` gives a value.
     pub async fn until<T>(&self, mut done: impl FnMut(&mut State) -> Option<T>) -> T {
         let mut changed = self.changed.subscribe();

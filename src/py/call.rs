@@ -12,6 +12,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 use super::Held;
+use super::error::Exception;
 use crate::cancel::{Cancel, STEP};
 use crate::error::{Result, error};
 use crate::runtime::{self, runtime};
@@ -86,7 +87,7 @@ impl Wake for Token {
 #[pymethods]
 impl Call {
     /// Waits without the GIL, answering signals. Says whether the call finished within `seconds`.
-    fn wait(&self, py: Python, seconds: f64, signals: bool) -> PyResult<bool> {
+    fn wait(&self, py: Python, seconds: f64, signals: bool) -> Result<bool, Exception> {
         let waker = Waker::from(Arc::new(Unpark(std::thread::current())));
         let deadline = Instant::now() + crate::clock::seconds(seconds);
         loop {
@@ -106,14 +107,14 @@ impl Call {
     }
 
     /// Says whether the call has finished. If not, `token` comes with the news when it is time to ask again.
-    fn poll(&self, py: Python, token: u64) -> Result<bool> {
-        py.detach(|| self.advance(&Waker::from(Arc::new(Token(token)))))
+    fn poll(&self, py: Python, token: u64) -> Result<bool, Exception> {
+        Ok(py.detach(|| self.advance(&Waker::from(Arc::new(Token(token)))))?)
     }
 
-    fn result(&self, py: Python) -> PyResult<Py<PyAny>> {
+    fn result(&self, py: Python) -> Result<Py<PyAny>, Exception> {
         let state = std::mem::take(&mut *self.0.get()?.lock());
         match state {
-            State::Finished(outcome) => outcome?(py),
+            State::Finished(outcome) => Ok(outcome?(py)?),
             _ => Err(error!(Closed, "the operation was cancelled").into()),
         }
     }

@@ -5,11 +5,12 @@ use pyo3::prelude::*;
 use serde::Deserialize;
 
 use super::call::Call;
+use super::error::Result;
 use super::store::Store;
+use super::table::Table;
 use super::{Held, json, parse};
-use crate::error::Result;
 use crate::message::{Message, Properties};
-use crate::{broker, clock, mqtt};
+use crate::{broker, clock, columns, mqtt};
 
 /// The MQTT 5 properties that JSON can carry.
 #[derive(Default, Deserialize)]
@@ -33,48 +34,71 @@ pub fn properties(described: &Described, correlation_data: Option<&[u8]>) -> Pro
     }
 }
 
+/// A topic, a payload, a QoS and a retain flag.
+type Outgoing<'a> = (&'a str, &'a [u8], u8, bool);
+
+fn message(
+    (topic, payload, qos, retain): Outgoing,
+    described: Option<(&str, Option<&[u8]>)>,
+) -> Result<Message> {
+    let properties = described
+        .map(|(json, data)| parse(json).map(|described| properties(&described, data)))
+        .transpose()?;
+    let (topic, payload) = (topic.into(), Bytes::copy_from_slice(payload));
+    Ok(Message {
+        topic,
+        payload,
+        qos,
+        retain,
+        dup: false,
+        properties: properties.and_then(Properties::boxed),
+    })
+}
+
 #[pyclass(frozen, module = "mqttstash._native")]
 pub struct Client(pub(super) Held<mqtt::Client>);
 
 #[pymethods]
 impl Client {
     #[staticmethod]
-    fn prepare(options: &str, rules: &str, store: Option<&Store>) -> Result<Call> {
-        let prepared = mqtt::Client::prepare(
-            parse(options)?,
-            parse(rules)?,
-            store.map(|store| store.0.get()).transpose()?,
-        );
+    fn prepare(options: &str, will: Option<Outgoing>, rules: &str, store: Option<&Store>) -> Result<Call> {
+        let options =
+            mqtt::Options { will: will.map(|will| message(will, None)).transpose()?, ..parse(options)? };
+        let prepared =
+            mqtt::Client::prepare(options, parse(rules)?, store.map(|store| store.0.get()).transpose()?);
         Ok(Call::new(async { Ok(Self(Held::new(prepared.await?))) }))
     }
 
-    fn connect(&self) -> Result<Call> {
+    fn connect(&self, wait: bool) -> Result<Call> {
         let client = self.0.get()?;
-        Ok(Call::new(async move { client.connect().await }))
+        Ok(Call::new(async move { client.connect(wait).await }))
     }
 
     /// `described` is the properties' JSON and the correlation data.
     fn publish(
         &self,
-        message: (&str, &[u8], u8, bool),
+        outgoing: Outgoing,
         described: Option<(&str, Option<&[u8]>)>,
         patient: bool,
         timeout: f64,
     ) -> Result<Call> {
-        let (client, (topic, payload, qos, retain)) = (self.0.get()?, message);
-        let properties = described
-            .map(|(json, data)| parse(json).map(|described| properties(&described, data)))
-            .transpose()?;
-        let (topic, payload) = (topic.into(), Bytes::copy_from_slice(payload));
-        let message = Message {
-            topic,
-            payload,
-            qos,
-            retain,
-            dup: false,
-            properties: properties.and_then(Properties::boxed),
-        };
+        let (client, message) = (self.0.get()?, message(outgoing, described)?);
         Ok(Call::new(async move { client.publish(message, patient, clock::seconds(timeout)).await }))
+    }
+
+    fn request(
+        &self,
+        outgoing: Outgoing,
+        described: Option<(&str, Option<&[u8]>)>,
+        reply_to: Option<String>,
+        timeout: f64,
+    ) -> Result<Call> {
+        let (client, message) = (self.0.get()?, message(outgoing, described)?);
+        Ok(Call::new(async move {
+            let mut row = columns::Builder::default();
+            row.push(&client.name(), &client.request(message, reply_to, clock::seconds(timeout)).await?);
+            Ok(Table::from(columns::Table::of(row.finish()?)))
+        }))
     }
 
     fn flush(&self) -> Result<Call> {
@@ -94,23 +118,24 @@ impl Client {
     }
 
     fn check(&self) -> Result<()> {
-        self.0.get()?.check()
+        Ok(self.0.get()?.check()?)
     }
 
     fn stats(&self) -> Result<String> {
-        json(&self.0.get()?.stats())
+        Ok(json(&self.0.get()?.stats())?)
     }
 
     fn describe(&self) -> Result<String> {
         let client = self.0.get()?;
-        json(&serde_json::json!({
+        Ok(json(&serde_json::json!({
             "url": client.address().url(),
             "name": client.name(),
             "client_id": client.client_id(),
             "session": client.session_key(),
-            "protocol": client.limits().protocol,
+            "protocol": client.protocol(),
+            "granted": client.granted().map(|granted| (granted.protocol, granted.qos, granted.session_expiry)),
             "connected": client.is_connected(),
-        }))
+        }))?)
     }
 }
 
@@ -152,17 +177,17 @@ impl Broker {
     }
 
     fn check(&self) -> Result<()> {
-        self.0.get()?.check()
+        Ok(self.0.get()?.check()?)
     }
 
     fn stats(&self) -> Result<String> {
-        json(&self.0.get()?.stats())
+        Ok(json(&self.0.get()?.stats())?)
     }
 
     fn describe(&self) -> Result<String> {
         let broker = self.0.get()?;
-        json(
+        Ok(json(
             &serde_json::json!({ "url": broker.url(), "name": broker.name(), "port": broker.address.port() }),
-        )
+        )?)
     }
 }

@@ -2,6 +2,7 @@
 
 mod call;
 mod connections;
+mod error;
 mod replay;
 mod source;
 mod store;
@@ -14,29 +15,16 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use serde::de::DeserializeOwned;
 
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, bail};
 use crate::{clock, fork, log, topic};
 use call::Call;
+use error::Result;
 
-impl From<Error> for PyErr {
-    fn from(error: Error) -> Self {
-        Python::attach(|py| {
-            let class = py.import("mqttstash.errors")?.getattr(format!("{:?}", error.kind))?;
-            let exception = class.call1((error.message,))?;
-            if error.maybe_delivered {
-                exception.setattr("maybe_delivered", true)?;
-            }
-            Ok(Self::from_value(exception))
-        })
-        .unwrap_or_else(|failure| failure)
-    }
-}
-
-fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
+fn parse<T: DeserializeOwned>(json: &str) -> Result<T, Error> {
     Ok(serde_json::from_str(json)?)
 }
 
-fn json(value: &impl serde::Serialize) -> Result<String> {
+fn json(value: &impl serde::Serialize) -> Result<String, Error> {
     Ok(serde_json::to_string(value)?)
 }
 
@@ -48,7 +36,7 @@ impl<T> Held<T> {
         Self(ManuallyDrop::new(Arc::new(value)), fork::generation())
     }
 
-    fn get(&self) -> Result<Arc<T>> {
+    fn get(&self) -> Result<Arc<T>, Error> {
         if self.1 != fork::generation() {
             bail!(
                 Closed,
@@ -70,7 +58,7 @@ impl<T> Drop for Held<T> {
 
 #[pyfunction]
 fn bind_duckdb(path: PathBuf) -> Result<()> {
-    crate::duck::bind(&path)
+    Ok(crate::duck::bind(&path)?)
 }
 
 #[pyfunction]
@@ -81,28 +69,29 @@ fn note_fork() {
 /// Raises if the JSON `value` is not a valid `kind`.
 #[pyfunction]
 fn check(kind: &str, value: &str) -> Result<()> {
-    match kind {
+    Ok(match kind {
         "rule" => parse::<crate::rules::Rule>(value)?.check(),
         "filter" => parse::<crate::select::Filter>(value)?.check(),
         "selection" => parse::<crate::select::Selection>(value)?.check(),
         "topic" => topic::check_publishable(&parse::<String>(value)?),
         _ => connections::properties(&parse(value)?, None).check(),
-    }
+    }?)
 }
 
 #[pyfunction]
 fn duration(text: &str) -> Result<f64> {
-    clock::duration(text).map(|duration| duration.as_secs_f64())
+    Ok(clock::duration(text)?.as_secs_f64())
 }
 
 #[pyfunction]
 fn instant(text: &str, tz: Option<&str>) -> Result<i64> {
-    clock::bound(text, &clock::zone(tz)?)
+    Ok(clock::bound(text, &clock::zone(tz)?)?)
 }
 
 #[pyfunction]
 fn topic_matches(filter: &str, topic: &str) -> Result<bool> {
-    topic::check_filter(filter).map(|()| topic::matches(filter.as_bytes(), topic.as_bytes()))
+    topic::check_filter(filter)?;
+    Ok(topic::matches(filter.as_bytes(), topic.as_bytes()))
 }
 
 /// Log lines, and the tokens of asyncio calls to poll again.
@@ -121,7 +110,7 @@ fn post_empty_news() {
 
 #[pyfunction]
 fn shown_url(url: &str, tls: bool) -> Result<String> {
-    crate::mqtt::Address::parse(url, tls).map(|address| address.url())
+    Ok(crate::mqtt::Address::parse(url, tls)?.url())
 }
 
 #[pyfunction]

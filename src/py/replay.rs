@@ -6,9 +6,9 @@ use pyo3::prelude::*;
 
 use super::call::{Call, Counter};
 use super::connections::Client;
+use super::error::Result;
 use super::table::Table;
 use super::{Held, json, parse};
-use crate::error::Result;
 use crate::{columns, formats, replay};
 
 #[pyclass(frozen, module = "mqttstash._native")]
@@ -69,26 +69,31 @@ impl Replay {
     }
 
     fn handled(&self, seq: i64) -> Result<()> {
-        self.0.get().map(|replay| replay.handled(seq))
+        self.0.get()?.handled(seq);
+        Ok(())
     }
 
     fn pause(&self) -> Result<()> {
-        self.0.get().map(|replay| replay.pause())
+        self.0.get()?.pause();
+        Ok(())
     }
 
     fn resume(&self) -> Result<()> {
-        self.0.get().map(|replay| replay.resume())
+        self.0.get()?.resume();
+        Ok(())
     }
 
     fn step(&self, count: u64) -> Result<()> {
-        self.0.get().map(|replay| replay.step(count))
+        self.0.get()?.step(count);
+        Ok(())
     }
 
     fn stop(&self) -> Result<()> {
-        self.0.get().map(|replay| replay.stop())
+        self.0.get()?.stop();
+        Ok(())
     }
 
     fn report(&self) -> Result<String> {
-        json(&self.0.get()?.report())
+        Ok(json(&self.0.get()?.report())?)
     }
 }

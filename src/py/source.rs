@@ -4,12 +4,12 @@ use pyo3::prelude::*;
 use tokio::sync::{Mutex, mpsc};
 
 use super::call::Call;
+use super::error::Result;
 use super::replay::Material;
 use super::table::Table;
 use super::{Held, parse};
 use crate::cancel::{Cancel, CancelOnDrop};
 use crate::duck::Query;
-use crate::error::Result;
 use crate::runtime::spawn_thread;
 use crate::{columns, replay, select};
 
@@ -72,7 +72,7 @@ impl Source {
 }
 
 #[pyclass(frozen, module = "mqttstash._native")]
-pub struct Stream(Held<(Mutex<mpsc::Receiver<Result<columns::Table>>>, CancelOnDrop)>);
+pub struct Stream(Held<(Mutex<mpsc::Receiver<Result<columns::Table, crate::error::Error>>>, CancelOnDrop)>);
 
 #[pymethods]
 impl Stream {

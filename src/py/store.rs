@@ -7,11 +7,12 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyCapsule};
 
 use super::call::{Call, Counter};
+use super::error::Result;
 use super::source::Source;
 use super::table::Table;
 use super::{Held, json, parse};
 use crate::duck::Query;
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::formats::{self, Input};
 use crate::{archive, clock, select, store};
 
@@ -21,7 +22,9 @@ pub struct Store(pub(super) Held<store::Store>);
 impl Store {
     fn call<T>(
         &self,
-        work: impl FnOnce(&std::sync::Arc<store::Store>, &crate::cancel::Cancel) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&std::sync::Arc<store::Store>, &crate::cancel::Cancel) -> Result<T, Error>
+        + Send
+        + 'static,
     ) -> Result<Call>
     where
         T: for<'py> IntoPyObject<'py> + Send + 'static,
@@ -105,7 +108,7 @@ impl Store {
         input: &Bound<PyAny>,
         options: String,
         counter: &Counter,
-    ) -> PyResult<Call> {
+    ) -> Result<Call> {
         let input = if let Ok(lines) = input.cast::<PyBytes>() {
             Input::Lines(lines.as_bytes().to_vec())
         } else if let Ok(capsule) = input.cast::<PyCapsule>() {
@@ -118,9 +121,9 @@ impl Store {
             Input::File(input.extract()?)
         };
         let counter = counter.0.clone();
-        Ok(self.call(move |store, cancel| {
+        self.call(move |store, cancel| {
             json(&formats::import(store, &stash, input, &parse(&options)?, &counter, cancel)?)
-        })?)
+        })
     }
 
     fn archive(&self, stash: String, folder: PathBuf, write: bool) -> Result<Call> {

@@ -7,10 +7,11 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyCapsule, PyDict, PyTuple};
 
+use super::error::Result;
 use crate::cell::Cell;
 use crate::clock::{DAY, SECOND};
 use crate::columns;
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::formats;
 
 #[pyclass(frozen, module = "mqttstash._native")]
@@ -50,10 +51,10 @@ impl<'py> Epoch<'py> {
         ))?)
     }
 
-    fn value(&self, cell: Cell) -> PyResult<Bound<'py, PyAny>> {
+    fn value(&self, cell: Cell) -> Result<Bound<'py, PyAny>> {
         let py = self.0[0].py();
         let member = |array, row| self.value(Cell::of(array, row)?);
-        match cell {
+        Ok(match cell {
             Cell::Null => Ok(py.None().into_bound(py)),
             Cell::Flag(flag) => flag.into_bound_py_any(py),
             Cell::Integer(number) => i64::try_from(number)
@@ -67,7 +68,7 @@ impl<'py> Epoch<'py> {
             Cell::Date(days) => self.plus(false, i64::from(days).saturating_mul(DAY))?.call_method0("date"),
             Cell::List(items) => (0..items.len())
                 .map(|row| self.value(Cell::of(&items, row)?))
-                .collect::<PyResult<Vec<_>>>()?
+                .collect::<Result<Vec<_>>>()?
                 .into_bound_py_any(py),
             Cell::Struct(pair, row) if Cell::is_pair(pair) => {
                 (member(pair.column(0), row)?, member(pair.column(1), row)?).into_bound_py_any(py)
@@ -79,7 +80,7 @@ impl<'py> Epoch<'py> {
                 }
                 Ok(dict.into_any())
             }
-        }
+        }?)
     }
 }
 
@@ -123,12 +124,12 @@ impl Table {
         Ok(columns::Table { schema: self.rows.schema.project(&[index])?.into(), batches }.into())
     }
 
-    fn tuples<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyTuple>>> {
+    fn tuples<'py>(&self, py: Python<'py>) -> Result<Vec<Bound<'py, PyTuple>>> {
         let (epoch, mut tuples) = (Epoch::new(py)?, Vec::new());
         for batch in &self.rows.batches {
             for row in 0..batch.num_rows() {
                 let values = batch.columns().iter().map(|array| epoch.value(Cell::of(array, row)?));
-                tuples.push(PyTuple::new(py, values.collect::<PyResult<Vec<_>>>()?)?);
+                tuples.push(PyTuple::new(py, values.collect::<Result<Vec<_>>>()?)?);
             }
         }
         Ok(tuples)
@@ -136,7 +137,7 @@ impl Table {
 
     /// The rows as `jsonl` or `csv`.
     fn text(&self, py: Python, format: String, header: bool) -> Result<Vec<u8>> {
-        py.detach(|| {
+        Ok(py.detach(|| {
             let (format, mut text) = (serde_json::from_value(format.into())?, Vec::new());
             formats::write_text(
                 format,
@@ -149,7 +150,7 @@ impl Table {
                 .iter()
                 .try_for_each(|batch| formats::write_text(format, batch, false, &mut text))?;
             Ok::<_, Error>(text)
-        })
+        })?)
     }
 
     fn arrow_stream<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {

@@ -1,15 +1,24 @@
 //! Fits each recorded message to the replay's options and its target.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, ToSocketAddrs, UdpSocket};
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use session::{ConnAck, Protocol};
 
 use super::Options;
+use crate::error::Result;
+use crate::log::{Level, log};
 use crate::message::Message;
-use crate::mqtt::{Address, Client, Limits, Protocol};
+use crate::mqtt::{Address, Client};
+use crate::runtime::runtime;
 
 pub struct Adapter {
     options: Options,
-    target: Option<(Limits, Address, String)>,
+    target: Option<(ConnAck, Arc<Client>)>,
+    /// The topics on which the target held a retained value at the start. `None` if that could not be read.
+    occupied: Option<HashSet<String>>,
     /// Whether each connection that was recorded from is the target.
     is_target: BTreeMap<String, bool>,
 }
@@ -28,9 +37,35 @@ fn is_same_broker(url: &str, target: &Address) -> bool {
 }
 
 impl Adapter {
-    pub fn new(options: Options, client: Option<&Client>) -> Self {
-        let target = client.map(|client| (client.limits(), client.address().clone(), client.name()));
-        Self { options, target, is_target: BTreeMap::new() }
+    pub fn new(options: Options, client: Option<Arc<Client>>) -> Self {
+        let target = client.map(|client| (client.connack(), client));
+        Self { options, target, occupied: Some(HashSet::default()), is_target: BTreeMap::new() }
+    }
+
+    /// Whether the target's own retained values must be spared.
+    pub fn spares_retained(&self) -> bool {
+        self.target.is_some() && self.options.retain.is_none()
+    }
+
+    /// Asks the target on which of these topics it holds a retained value.
+    pub fn find_occupied(&mut self, topics: BTreeSet<String>) -> Result<()> {
+        let Some((_, client)) = self.target.as_ref().filter(|_| !topics.is_empty()) else { return Ok(()) };
+        let found = runtime()?.block_on(client.retained_among(&Vec::from_iter(topics)));
+        let warn = |cause: &_| {
+            log(Level::Warning, format!("the replay cannot read the target's retained values: {cause}"))
+        };
+        self.occupied = found.inspect_err(warn).ok();
+        Ok(())
+    }
+
+    fn reason_to_clear_retain(&mut self, topic: &str, connection: &str) -> Option<&'static str> {
+        match (self.is_origin(connection), &self.occupied) {
+            (true, _) => Some("retain cleared: recorded from this broker"),
+            (_, None) => Some("retain cleared: the broker's retained values could not be read"),
+            (_, Some(occupied)) => {
+                occupied.contains(topic).then_some("retain cleared: the broker holds a retained value")
+            }
+        }
     }
 
     pub fn is_for_a_broker(&self) -> bool {
@@ -38,7 +73,7 @@ impl Adapter {
     }
 
     fn is_origin(&mut self, connection: &str) -> bool {
-        let Some((_, address, name)) = &self.target else { return false };
+        let Some((_, client)) = &self.target else { return false };
         if let Some(known) = self.is_target.get(connection) {
             return *known;
         }
@@ -46,7 +81,7 @@ impl Adapter {
             self.options.origins.iter().filter(|(name, _)| name == connection).map(|(_, url)| url.as_str());
         // A connection's default name is its host and port.
         let mut urls = urls.chain(connection.contains(':').then_some(connection));
-        let found = name == connection || urls.any(|url| is_same_broker(url, address));
+        let found = client.name() == connection || urls.any(|url| is_same_broker(url, client.address()));
         *self.is_target.entry(connection.to_owned()).or_insert(found)
     }
 
@@ -64,10 +99,10 @@ impl Adapter {
         message.retain &= self.options.retain != Some(false);
         let mut changes = Vec::new();
         let Some((limits, ..)) = self.target else { return Ok(changes) };
-        if message.retain && !limits.retain {
+        if message.retain && !limits.retain_available {
             changes.push("retain cleared: the broker keeps no retained messages");
-        } else if message.retain && self.options.retain.is_none() && self.is_origin(connection) {
-            changes.push("retain cleared: recorded from this broker");
+        } else if message.retain && self.options.retain.is_none() {
+            changes.extend(self.reason_to_clear_retain(&message.topic, connection));
         }
         message.retain &= changes.is_empty();
         if message.qos > limits.max_qos {

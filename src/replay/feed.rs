@@ -1,5 +1,6 @@
 //! Reads ahead of the replay, a few batches at a time.
 
+use std::collections::BTreeSet;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use arrow_array::RecordBatch;
@@ -59,6 +60,30 @@ impl Material {
         ))
     }
 
+    /// The topics to which a message may be sent with the retain flag.
+    fn retained_topics(
+        &self,
+        adapter: &mut Adapter,
+        topics: &mut BTreeSet<String>,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        let mut note = |batch: RecordBatch| {
+            for mut stored in rows::read(&batch)?.filter(|stored| stored.message.retain) {
+                if adapter.adapt(&mut stored.message, stored.connection).is_ok() && stored.message.retain {
+                    topics.insert(stored.message.topic.to_string());
+                }
+            }
+            Ok(true)
+        };
+        match self {
+            Self::Selected(source, all) if all.limit.is_none() && !all.latest => {
+                let flagged = Box::new(Selection { retained_only: true, ..*all.clone() });
+                Self::Selected(source.clone(), flagged).scan(&rows::NOT_SENT, cancel, &mut note)
+            }
+            _ => self.scan(&rows::NOT_SENT, cancel, &mut note),
+        }
+    }
+
     fn scan(&self, without: &'static [&'static str], cancel: &Cancel, flow: Flow) -> Result<()> {
         match self {
             Self::Selected(source, selection) => {
@@ -96,10 +121,19 @@ pub fn start(
     let (sender, chunks) = sync_channel(4);
     let (prime, loops, denied_too) = (options.prime, options.loops.unwrap_or(u64::MAX), options.denied_too);
     spawn_thread("feed", move || {
-        let mut pass =
-            |material: &Material, timed| pass(material, &mut adapter, timed, denied_too, &sender, &cancel);
         let mut run = || {
-            material.primer().filter(|_| prime).map(|primer| pass(&primer, false)).transpose()?;
+            let primer = material.primer().filter(|_| prime);
+            if adapter.spares_retained() {
+                let mut topics = BTreeSet::new();
+                for part in primer.iter().chain([&*material]) {
+                    part.retained_topics(&mut adapter, &mut topics, &cancel)?;
+                }
+                adapter.find_occupied(topics)?;
+            }
+            let mut pass = |material: &Material, timed| {
+                pass(material, &mut adapter, timed, denied_too, &sender, &cancel)
+            };
+            primer.map(|primer| pass(&primer, false)).transpose()?;
             (0..loops).map(|_| pass(&material, true)).find(|again| again != &Ok(true)).transpose()
         };
         if let Err(error) = run() {

@@ -20,7 +20,7 @@ pub use feed::{Item, Material};
 use crate::cancel::{Cancel, STEP};
 use crate::clock;
 use crate::error::{Result, bail};
-use crate::mqtt::{Client, Shipment, Tally};
+use crate::mqtt::{Client, Progress, Tally};
 use feed::Chunk;
 use report::{Account, Report};
 use schedule::{Next, Schedule};
@@ -53,7 +53,7 @@ pub struct Replay {
     feed: Mutex<(Receiver<Result<Chunk>>, Option<Chunk>)>,
     control: Mutex<(Schedule, Account)>,
     controlled: Condvar,
-    shipment: Arc<Shipment>,
+    progress: Arc<Progress>,
     stop: Cancel,
     epoch: Instant,
 }
@@ -63,14 +63,14 @@ impl Replay {
     pub fn new(material: Arc<Material>, client: Option<Arc<Client>>, options: Options) -> Result<Self> {
         let schedule =
             Schedule::new(options.speed, options.max_gap.as_deref().map(clock::duration).transpose()?);
-        let (stop, adapter) = (Cancel::default(), adapt::Adapter::new(options.clone(), client.as_deref()));
+        let (stop, adapter) = (Cancel::default(), adapt::Adapter::new(options.clone(), client.clone()));
         Ok(Self {
             client,
             timeout: clock::seconds(options.timeout),
             feed: Mutex::new((feed::start(material, adapter, &options, stop.clone())?, None)),
             control: Mutex::new((schedule, Account::default())),
             controlled: Condvar::new(),
-            shipment: Arc::default(),
+            progress: Arc::default(),
             stop,
             epoch: Instant::now(),
         })
@@ -127,7 +127,7 @@ impl Replay {
 
     /// Counts a message of `next_due` as handled.
     pub fn handled(&self, seq: i64) {
-        self.shipment.tally.lock().count_sent(seq);
+        self.progress.tally.lock().count_sent(seq);
     }
 
     /// Sends everything, and returns when all is acknowledged.
@@ -135,23 +135,24 @@ impl Replay {
         let Some(client) = &self.client else { return Ok(()) };
         let stop = self.stop.clone();
         let _hook = cancel.on_cancel(move || _ = stop.cancel());
-        let mut progress = (Instant::now(), 0);
+        let mut last_change = (Instant::now(), 0);
         let mut send = || {
             while let Some((_, due)) = self.poll(256)? {
                 if !due.is_empty() {
-                    client.ship(&self.shipment, due.into_iter().map(|item| (item.seq, item.message)))?;
+                    client
+                        .publish_all(&self.progress, due.into_iter().map(|item| (item.seq, item.message)))?;
                 }
-                self.wait_for(client, &mut progress, |tally| tally.bytes < OUTSTANDING)?;
+                self.wait_for(client, &mut last_change, |tally| tally.bytes < OUTSTANDING)?;
             }
-            self.wait_for(client, &mut progress, |tally| tally.bytes == 0)?;
-            client.wind_up();
-            self.wait_for(client, &mut progress, |tally| tally.open == 0)
+            self.wait_for(client, &mut last_change, |tally| tally.bytes == 0)?;
+            client.confirm_sent();
+            self.wait_for(client, &mut last_change, |tally| tally.open == 0)
         };
         let outcome = send();
-        self.shipment.withdrawn.store(true, Ordering::Relaxed);
-        client.wind_up();
-        self.shipment.changed.wait_while_for(
-            &mut self.shipment.tally.lock(),
+        self.progress.withdrawn.store(true, Ordering::Relaxed);
+        client.confirm_sent();
+        self.progress.changed.wait_while_for(
+            &mut self.progress.tally.lock(),
             |tally| tally.open > 0,
             WIND_UP,
         );
@@ -162,21 +163,21 @@ impl Replay {
     fn wait_for(
         &self,
         client: &Client,
-        progress: &mut (Instant, u64),
+        last_change: &mut (Instant, u64),
         done: impl Fn(&Tally) -> bool,
     ) -> Result<()> {
-        let mut tally = self.shipment.tally.lock();
+        let mut tally = self.progress.tally.lock();
         loop {
             let settled = tally.sent + tally.acknowledged;
-            if tally.open == 0 || settled != progress.1 {
-                *progress = (Instant::now(), settled);
-            } else if progress.0.elapsed() > self.timeout {
+            if tally.open == 0 || settled != last_change.1 {
+                *last_change = (Instant::now(), settled);
+            } else if last_change.0.elapsed() > self.timeout {
                 bail!(Timeout, "{} has taken nothing for {:?}", client.address().url(), self.timeout);
             }
             if done(&tally) || self.stop.is_cancelled() {
                 return Ok(());
             }
-            self.shipment.changed.wait_for(&mut tally, STEP);
+            self.progress.changed.wait_for(&mut tally, STEP);
         }
     }
 
@@ -198,16 +199,16 @@ impl Replay {
     }
 
     pub fn stop(&self) {
-        self.shipment.withdrawn.store(true, Ordering::Relaxed);
+        self.progress.withdrawn.store(true, Ordering::Relaxed);
         self.stop.cancel();
         // After this, no further message leaves, so the report says where to resume.
-        self.client.as_deref().map(Client::wind_up);
+        self.client.as_deref().map(Client::confirm_sent);
         self.controlled.notify_all();
-        self.shipment.changed.notify_all();
+        self.progress.changed.notify_all();
     }
 
     pub fn report(&self) -> Report {
-        let tally = self.shipment.tally.lock().clone();
+        let tally = self.progress.tally.lock().clone();
         let (schedule, account) = &*self.control.lock();
         account.report(tally, schedule.is_paused(), self.stop.is_cancelled())
     }

@@ -7,7 +7,7 @@ use super::ledger::{Event, Transaction};
 use super::{held, retained};
 use crate::columns::Builder;
 use crate::error::Result;
-use crate::message::{Delivery, Record};
+use crate::message::Record;
 
 /// The number of a group commit.
 pub type Ticket = u64;
@@ -70,12 +70,10 @@ impl Queue {
         }
     }
 
-    /// Leaves the row just pushed out if it repeats the stash's last word on its topic.
-    pub fn unless_unchanged(&mut self, record: &Record, flags_kept: bool, repeats: &retained::Repeats) {
-        if record.delivery == Delivery::Retained {
-            let row = self.group.rows.len() - 1;
-            self.group.snapshots.push(retained::Snapshot { row, flags_kept, repeats: repeats.clone() });
-        }
+    /// Skips the retained message that was just pushed if it equals the last one stored for its topic.
+    pub fn skip_last_if_unchanged(&mut self, flags_kept: bool, repeats: &retained::Repeats) {
+        let row = self.group.rows.len() - 1;
+        self.group.snapshots.push(retained::Snapshot { row, flags_kept, repeats: repeats.clone() });
     }
 
     pub fn note(&mut self, key: String, value: String) {

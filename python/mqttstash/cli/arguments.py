@@ -76,6 +76,8 @@ def _connection(parser: argparse.ArgumentParser) -> None:
     add("--ca", metavar="FILE", help="trust this authority instead of the system's")
     add("--cert", metavar="FILE", help="a client certificate")
     add("--key", metavar="FILE")
+    add("--key-password-env", metavar="VARIABLE", help="holds the password of an encrypted key")
+    add("--alpn", action="append", metavar="NAME", help="a protocol name to offer in TLS")
 
 
 def _service(parser: argparse.ArgumentParser) -> None:

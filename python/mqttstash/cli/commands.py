@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mqttstash import _display, _native, config
-from mqttstash.action import Action
+from mqttstash import _display, _engine, _native, config
 from mqttstash.archive import Archive
 from mqttstash.cli.output import Printer, say
-from mqttstash.client import Client, Tls
+from mqttstash.client import Client
+from mqttstash.client_settings import Tls
 from mqttstash.errors import InvalidInput, NotFound
 from mqttstash.reader import Reader
 from mqttstash.replay import Replay
@@ -31,8 +31,8 @@ def given(arguments: Namespace, *names: str) -> dict[str, Any]:
 def client_options(arguments: Namespace) -> dict[str, Any]:
     options = given(arguments, "url", "username", "client_id", "protocol", "password_env")
     options["password"] = config.password(options) or os.environ.get("MQTTSTASH_PASSWORD")
-    files = given(arguments, "ca", "cert", "key")
-    return options | {"tls": Tls(**files) if files else None}
+    tls = given(arguments, "ca", "cert", "key", "alpn", "key_password_env")
+    return options | {"tls": Tls(key_password=config.password(tls, "key_password"), **tls) if tls else None}
 
 
 def stash_name(store: Store, name: str | None, new: str | None = None) -> str:
@@ -133,9 +133,14 @@ def replay(arguments: Namespace) -> int:
 def publish(arguments: Namespace) -> int:
     payload = sys.stdin.buffer.read() if arguments.message is None else os.fsencode(arguments.message)
     properties = given(arguments, "message_expiry", "content_type", "response_topic", "correlation_data")
+    properties |= {"user_properties": arguments.user_property} if arguments.user_property else {}
+    if arguments.slot is not None and not arguments.topic.startswith(f"{arguments.slot}/"):
+        raise InvalidInput(f"invalid topic {arguments.topic!r}: it does not start with '{arguments.slot}/'")
     with Client(**client_options(arguments)) as client:
-        action = Action(client, arguments.topic, **given(arguments, "slot", "retain", "qos"))
-        action.run(payload, user_properties=arguments.user_property, **properties)
+        if properties and client.protocol != "5":
+            _engine.log.warning("ignored %s: MQTT 3.1.1 has no properties", ", ".join(properties))
+            properties = {}
+        client.publish(arguments.topic, payload, arguments.qos, arguments.retain, **properties)
     return 0
 
 

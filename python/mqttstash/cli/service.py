@@ -73,6 +73,8 @@ def _described(arguments: Namespace) -> dict[str, Any]:
         "ca",
         "cert",
         "key",
+        "key_password_env",
+        "alpn",
     ):
         raise InvalidInput(f"--{next(iter(stray)).replace('_', '-')} goes with --url")
     elif not described.get("connections") and "broker" not in described:

@@ -14,9 +14,9 @@ from typing import Any, TypeAlias
 from mqttstash import _native, _values
 from mqttstash._calls import Op, blocking, steps, twin
 from mqttstash.broker import Broker
-from mqttstash.client import Properties
 from mqttstash.errors import InvalidInput, MissingFile
 from mqttstash.messages import Messages
+from mqttstash.payloads import Properties
 from mqttstash.stash import Stash
 from mqttstash.store import Store
 from mqttstash.testing.external import ExternalBroker

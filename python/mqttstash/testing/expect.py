@@ -12,9 +12,9 @@ from typing import Any
 from mqttstash import _native, _values
 from mqttstash._calls import Op, blocking, steps, twin
 from mqttstash._display import cell
-from mqttstash.client import as_bytes
 from mqttstash.errors import InvalidInput
 from mqttstash.message import Message
+from mqttstash.payloads import as_bytes
 from mqttstash.selection import Filters
 from mqttstash.stash import Stash
 

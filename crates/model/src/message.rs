@@ -126,8 +126,16 @@ impl Message {
         96 + self.topic.len() + self.payload.len() + self.properties.as_ref().map_or(0, |all| all.size())
     }
 
+    /// A copy that does not keep the buffer alive from which this one was read.
+    pub fn detached(&self) -> Self {
+        Self {
+            topic: self.topic.to_string().into(),
+            payload: Bytes::copy_from_slice(&self.payload),
+            ..self.clone()
+        }
+    }
+
     pub fn check_storable(&self) -> Result<()> {
-        topic::check_name(&self.topic)?;
         if self.qos > 2 {
             bail!(InvalidInput, "qos must be 0, 1 or 2, not {}", self.qos);
         }
@@ -138,8 +146,8 @@ impl Message {
     }
 
     pub fn check_publishable(&self) -> Result<()> {
-        self.check_storable()?;
         topic::check_publishable(&self.topic)?;
+        self.check_storable()?;
         self.properties.as_ref().map_or(Ok(()), |properties| properties.check())
     }
 }

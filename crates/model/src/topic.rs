@@ -1,5 +1,7 @@
 //! Topic names and filters, by the MQTT specification.
 
+use std::collections::BTreeSet;
+
 use crate::error::{Result, bail, quoted};
 
 const LONGEST: usize = 65_535;
@@ -29,9 +31,9 @@ fn shape_fault(text: &str) -> Option<&'static str> {
     }
 }
 
-/// Accepts whatever a broker might deliver.
+/// Accepts every topic that MQTT allows.
 pub fn check_name(topic: &str) -> Result<()> {
-    let wildcard = memchr::memchr2(b'+', b'#', topic.as_bytes()).map(|_| "only filters may hold '+' or '#'");
+    let wildcard = has_wildcard(topic).then_some("only filters may hold '+' or '#'");
     match shape_fault(topic).or(wildcard) {
         Some(fault) => bail!(InvalidInput, "invalid topic {}: {fault}", quoted(topic)),
         None => Ok(()),
@@ -78,44 +80,66 @@ pub fn matches(filter: &[u8], topic: &[u8]) -> bool {
     at == topic.len()
 }
 
-/// The narrowest filter that covers both, if some topic matches both.
-pub fn merge(first: &str, second: &str) -> Option<String> {
-    let hides = |wild: &str, system: &str| wild.starts_with(['+', '#']) && system.starts_with('$');
-    if hides(first, second) || hides(second, first) {
-        return None;
-    }
-    let (mut first, mut second) = (first.split('/'), second.split('/'));
-    let mut levels = Vec::new();
-    loop {
-        match (first.next(), second.next()) {
-            (None, None) => break,
-            (Some("#"), _) | (_, Some("#")) => {
-                levels.push("#");
-                break;
-            }
-            (Some("+"), Some(_)) | (Some(_), Some("+")) => levels.push("+"),
-            (Some(one), Some(other)) if one == other => levels.push(one),
-            _ => return None,
-        }
-    }
-    Some(levels.join("/"))
+pub fn is_shared(filter: &str) -> bool {
+    filter.starts_with("$share/")
 }
 
-/// Filters that match all that `filters` do, no topic twice: brokers differ on how many copies an overlap gives.
-pub fn cover<'a>(filters: impl IntoIterator<Item = &'a str>) -> Vec<String> {
-    let mut cover: Vec<String> = Vec::new();
-    for filter in filters {
-        let mut filter = filter.to_owned();
-        while let Some((index, merged)) =
-            cover.iter().enumerate().find_map(|(index, other)| Some((index, merge(&filter, other)?)))
-        {
-            cover.swap_remove(index);
-            filter = merged;
+/// The filter that a `$share/group/filter` matches by.
+pub fn unshared(filter: &str) -> &str {
+    filter.strip_prefix("$share/").and_then(|rest| rest.split_once('/')).map_or(filter, |(_, filter)| filter)
+}
+
+fn has_wildcard(filter: &str) -> bool {
+    memchr::memchr2(b'+', b'#', filter.as_bytes()).is_some()
+}
+
+/// A wildcard at the start does not match a topic that starts with `$`.
+fn hides(wild: &str, system: &str) -> bool {
+    wild.starts_with(['+', '#']) && system.starts_with('$')
+}
+
+/// Whether some topic matches both filters.
+pub fn overlap(first: &str, second: &str) -> bool {
+    let (first, second) = (unshared(first), unshared(second));
+    let (mut ones, mut others) = (first.split('/'), second.split('/'));
+    loop {
+        match (ones.next(), others.next()) {
+            (None, None) | (Some("#"), _) | (_, Some("#")) => {
+                return !hides(first, second) && !hides(second, first);
+            }
+            (Some(one), Some(other)) if one == other || one == "+" || other == "+" => {}
+            _ => return false,
         }
-        cover.push(filter);
     }
-    cover.sort();
-    cover
+}
+
+/// Whether `wide` matches every topic that `narrow` does.
+fn includes(wide: &str, narrow: &str) -> bool {
+    let (mut wides, mut narrows) = (wide.split('/'), narrow.split('/'));
+    loop {
+        match (wides.next(), narrows.next()) {
+            (None, None) | (Some("#"), _) => return !hides(wide, narrow),
+            (Some(one), Some(other)) if one == other || (one == "+" && other != "#") => {}
+            _ => return false,
+        }
+    }
+}
+
+/// The filters that share a topic with another of them.
+pub fn overlapping<'a>(filters: impl IntoIterator<Item = &'a String>) -> BTreeSet<&'a String> {
+    let filters: Vec<&String> = filters.into_iter().collect();
+    // Two plain filters never overlap, which keeps a long list of exact topics cheap.
+    let special = filters.iter().filter(|filter| has_wildcard(filter) || is_shared(filter));
+    let pairs = special.flat_map(|one| filters.iter().map(move |other| [*one, *other]));
+    pairs.filter(|[one, other]| one != other && overlap(one, other)).flatten().collect()
+}
+
+/// The fewest of `filters` that match the same topics as all of them.
+pub fn without_redundant<'a>(filters: impl IntoIterator<Item = &'a str>) -> BTreeSet<String> {
+    let filters: BTreeSet<&str> = filters.into_iter().collect();
+    let wild: Vec<&str> = filters.iter().copied().filter(|filter| has_wildcard(filter)).collect();
+    let is_needed = |filter: &&str| !wild.iter().any(|wide| wide != filter && includes(wide, filter));
+    filters.into_iter().filter(is_needed).map(str::to_owned).collect()
 }
 
 #[cfg(test)]
@@ -152,24 +176,32 @@ mod tests {
     }
 
     #[test]
-    fn a_cover_matches_every_wanted_topic_exactly_once() {
-        let topics = all(&["a", "b", "", "$s"], 3);
+    fn filters_relate_as_the_topics_that_they_match_do() {
+        let topics = all(&["a", "b", "", "$s"], 4);
         let mut filters = all(&["a", "$s", "+", "#"], 3);
         filters.retain(|filter| check_filter(filter).is_ok());
-        let hits = |filters: &[String], topic: &str| {
-            filters.iter().filter(|filter| matches(filter.as_bytes(), topic.as_bytes())).count()
-        };
-        for (index, first) in filters.iter().enumerate() {
+        let hit = |filter: &String, topic: &String| matches(filter.as_bytes(), topic.as_bytes());
+        for first in &filters {
             for second in &filters {
-                let wanted = [first.clone(), second.clone(), filters[index * 7 % filters.len()].clone()];
-                let cover = cover(wanted.iter().map(String::as_str));
+                let is_shared = topics.iter().any(|topic| hit(first, topic) && hit(second, topic));
+                assert_eq!(overlap(first, second), is_shared, "{first} {second}");
+                let needed = without_redundant([first.as_str(), second.as_str()]);
                 for topic in &topics {
-                    assert!(
-                        (hits(&wanted, topic).min(1)..=1).contains(&hits(&cover, topic)),
-                        "{wanted:?} {topic}"
+                    let is_wanted = hit(first, topic) || hit(second, topic);
+                    assert_eq!(
+                        needed.iter().any(|filter| hit(filter, topic)),
+                        is_wanted,
+                        "{first} {second} {topic}"
                     );
                 }
             }
         }
+    }
+
+    #[test]
+    fn only_a_filter_within_another_is_redundant() {
+        let needed = without_redundant(["a/#", "a/+/c", "a", "+/status", "b/status", "$SYS/status"]);
+        assert_eq!(Vec::from_iter(&needed), ["$SYS/status", "+/status", "a/#"]);
+        assert_eq!(Vec::from_iter(overlapping(&needed)), ["+/status", "a/#"]);
     }
 }

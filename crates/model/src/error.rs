@@ -31,19 +31,21 @@ pub struct Error {
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-macro_rules! error {
+#[macro_export]
+macro_rules! __error {
     ($kind:ident, $($text:tt)+) => {
         $crate::error::Error::new($crate::error::Kind::$kind, format!($($text)+))
     };
 }
 
-macro_rules! bail {
+#[macro_export]
+macro_rules! __bail {
     ($($all:tt)+) => {
         return Err($crate::error::error!($($all)+))
     };
 }
 
-pub(crate) use {bail, error};
+pub use {__bail as bail, __error as error};
 
 impl Error {
     pub fn new(kind: Kind, message: String) -> Self {
@@ -83,12 +85,6 @@ impl From<serde_json::Error> for Error {
         // The position is noise: options arrive as JSON that the user never saw.
         let text = cause.to_string();
         error!(InvalidInput, "{}", text.rsplit_once(" at line ").map_or(text.as_str(), |(what, _)| what))
-    }
-}
-
-impl From<parquet::errors::ParquetError> for Error {
-    fn from(cause: parquet::errors::ParquetError) -> Self {
-        error!(FileError, "{cause}")
     }
 }
 

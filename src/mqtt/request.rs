@@ -1,0 +1,64 @@
+//! Requests that wait for their reply.
+
+use bytes::Bytes;
+use model::message::{Delivery, Record};
+use tokio::sync::oneshot;
+
+pub struct Request {
+    pub reply_topic: String,
+    pub correlation_data: Option<Bytes>,
+    /// Set once the request is on its way, as nothing earlier can be its reply.
+    pub answer: Option<oneshot::Sender<Record>>,
+}
+
+#[derive(Default)]
+pub struct Requests {
+    waiting: Vec<(u64, Request)>,
+    added: u64,
+}
+
+impl Requests {
+    pub fn add(&mut self, request: Request) -> u64 {
+        self.added += 1;
+        self.waiting.push((self.added, request));
+        self.added
+    }
+
+    pub fn remove(&mut self, number: u64) {
+        self.waiting.retain(|(other, _)| *other != number);
+    }
+
+    pub fn expect_reply(&mut self, number: u64) -> oneshot::Receiver<Record> {
+        let (answer, reply) = oneshot::channel();
+        self.waiting
+            .iter_mut()
+            .find(|(other, _)| *other == number)
+            .map(|(_, request)| request.answer.insert(answer));
+        reply
+    }
+
+    pub fn reply_topics(&self) -> impl Iterator<Item = &String> {
+        self.waiting.iter().map(|(_, request)| &request.reply_topic)
+    }
+
+    /// Answers the oldest request that this message fits. Some responders leave out the correlation data.
+    pub fn offer(&mut self, record: &Record) {
+        let correlation = || record.message.properties.as_ref()?.correlation_data.as_ref();
+        let fits = |request: &&mut Request| {
+            request.answer.is_some()
+                && record.delivery != Delivery::Retained
+                && request.reply_topic == *record.message.topic
+                && correlation()
+                    .is_none_or(|data| request.correlation_data.as_ref().is_none_or(|ours| ours == data))
+        };
+        if let Some(answer) = self
+            .waiting
+            .iter_mut()
+            .map(|(_, request)| request)
+            .find(fits)
+            .and_then(|request| request.answer.take())
+        {
+            answer.send(record.clone()).ok();
+        }
+    }
+}
