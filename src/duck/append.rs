@@ -11,29 +11,29 @@ use arrow_schema::{DataType, Schema, SchemaRef};
 use libduckdb_sys as ffi;
 use parking_lot::Mutex;
 
-use super::{Connection, Owned, c_string, guarded, vector};
+use super::{Connection, Owned, c_string, run_callback, vector};
 use crate::error::{Result, bail, error};
 
 /// DuckDB's vector size.
 pub const CHUNK_ROWS: usize = 2048;
 
 /// The rows that a connection is appending, and how many of them DuckDB has taken.
-pub(super) type Feed = Arc<Mutex<Option<(RecordBatch, usize)>>>;
+pub(super) type RowsToAppend = Arc<Mutex<Option<(RecordBatch, usize)>>>;
 
-/// A feed, and the columns that a statement expects of it.
-type Binding = (Feed, SchemaRef);
+/// Where a prepared INSERT finds its rows, and the columns that it expects.
+type BindData = (RowsToAppend, SchemaRef);
 
-// Set only while we append, so that the function is of no use to anyone's SQL.
-thread_local!(static APPENDING: RefCell<Option<Binding>> = const { RefCell::new(None) });
+// Set only during `append`, so that the table function fails in a user's SQL.
+thread_local!(static APPENDING: RefCell<Option<BindData>> = const { RefCell::new(None) });
 
 impl Connection {
     /// Appends within the open transaction.
     pub fn append(&self, table: &str, rows: &RecordBatch) -> Result<()> {
-        *self.feed.lock() = Some((rows.clone(), 0));
-        APPENDING.set(Some((self.feed.clone(), rows.schema())));
+        *self.rows_to_append.lock() = Some((rows.clone(), 0));
+        APPENDING.set(Some((self.rows_to_append.clone(), rows.schema())));
         let outcome = self.repeat(&format!("INSERT INTO {table} FROM mqttstash_appending()"));
         APPENDING.take();
-        self.feed.lock().take();
+        self.rows_to_append.lock().take();
         outcome
     }
 }
@@ -45,7 +45,8 @@ fn types(schema: &Schema) -> impl Iterator<Item = &DataType> {
 pub fn register(connection: &Connection) -> Result<()> {
     // SAFETY: DuckDB copies the definition.
     unsafe {
-        let function = Owned::new(ffi::duckdb_create_table_function(), ffi::duckdb_destroy_table_function);
+        let function = ffi::duckdb_create_table_function();
+        let function = Owned::non_null(function, ffi::duckdb_destroy_table_function, "create a function")?;
         ffi::duckdb_table_function_set_name(function.raw, c"mqttstash_appending".as_ptr());
         ffi::duckdb_table_function_set_bind(function.raw, Some(bind));
         ffi::duckdb_table_function_set_init(function.raw, Some(init));
@@ -58,35 +59,36 @@ pub fn register(connection: &Connection) -> Result<()> {
 }
 
 unsafe extern "C" fn bind(info: ffi::duckdb_bind_info) {
-    unsafe extern "C" fn release(binding: *mut c_void) {
-        drop(unsafe { Box::from_raw(binding.cast::<Binding>()) });
+    unsafe extern "C" fn release(bind_data: *mut c_void) {
+        // SAFETY: this is the box that `bind` made, and DuckDB releases it once.
+        drop(unsafe { Box::from_raw(bind_data.cast::<BindData>()) });
     }
-    // SAFETY: DuckDB copies names and types, and releases the binding once.
+    // SAFETY: DuckDB copies names and types, and releases the bind data once.
     unsafe {
-        guarded(info, ffi::duckdb_bind_set_error, || {
-            let binding = APPENDING.with_borrow(Clone::clone);
-            let binding = binding.ok_or_else(|| error!(QueryError, "mqttstash_appending is internal"))?;
-            for field in binding.1.fields() {
+        run_callback(info, ffi::duckdb_bind_set_error, || {
+            let bind_data = APPENDING.with_borrow(Clone::clone);
+            let bind_data = bind_data.ok_or_else(|| error!(QueryError, "mqttstash_appending is internal"))?;
+            for field in bind_data.1.fields() {
                 let (name, kind) = (c_string(field.name())?, vector::logical_type(field.data_type())?);
                 ffi::duckdb_bind_add_result_column(info, name.as_ptr(), kind.raw);
             }
-            ffi::duckdb_bind_set_bind_data(info, Box::into_raw(Box::new(binding)).cast(), Some(release));
+            ffi::duckdb_bind_set_bind_data(info, Box::into_raw(Box::new(bind_data)).cast(), Some(release));
             Ok(())
         });
     }
 }
 
-/// One thread scans by default, which keeps the rows in order.
+/// Leaves DuckDB's default of one scanning thread, which keeps the rows in order.
 unsafe extern "C" fn init(_: ffi::duckdb_init_info) {}
 
 unsafe extern "C" fn scan(info: ffi::duckdb_function_info, chunk: ffi::duckdb_data_chunk) {
-    // SAFETY: the chunk has the bound types, and the feed keeps the rows until the statement has ended.
+    // SAFETY: the chunk has the bound types, and `append` keeps the rows alive until the statement has ended.
     unsafe {
-        guarded(info, ffi::duckdb_function_set_error, || {
-            let (feed, schema) = &*ffi::duckdb_function_get_bind_data(info).cast::<Binding>();
-            let mut feed = feed.lock();
+        run_callback(info, ffi::duckdb_function_set_error, || {
+            let (to_append, schema) = &*ffi::duckdb_function_get_bind_data(info).cast::<BindData>();
+            let mut to_append = to_append.lock();
             let Some((rows, taken)) =
-                feed.as_mut().filter(|(rows, _)| types(rows.schema_ref()).eq(types(schema)))
+                to_append.as_mut().filter(|(rows, _)| types(rows.schema_ref()).eq(types(schema)))
             else {
                 bail!(InternalError, "the rows to append do not have the table's columns");
             };

@@ -6,7 +6,7 @@ use std::path::Path;
 use libduckdb_sys as ffi;
 use libloading::Library;
 
-use crate::error::{Result, error};
+use crate::error::{Result, bail, error};
 
 /// Fills the slots of the function table that we call, each from the symbol of its name.
 macro_rules! fill {
@@ -59,6 +59,9 @@ pub fn bind(path: &Path) -> Result<()> {
         let access =
             ffi::duckdb_extension_access { set_error: None, get_database: None, get_api: Some(get_api) };
         let bound = ffi::duckdb_rs_extension_api_init((&raw mut table).cast(), &access, "v1.2.0");
-        bound.map(drop).map_err(|cause| error!(StoreError, "{cause}"))
+        if !bound.map_err(|cause| error!(StoreError, "{cause}"))? {
+            bail!(StoreError, "its function table was not accepted");
+        }
+        Ok(())
     }
 }

@@ -17,18 +17,18 @@ use libduckdb_sys as ffi;
 use parking_lot::Mutex;
 
 use super::functions::{plain_type, register_scalar};
-use super::{CHUNK_ROWS, Connection, Query, guarded, vector};
+use super::{CHUNK_ROWS, Connection, Query, run_callback, vector};
 use crate::cancel::Cancel;
 use crate::columns::{self, Table};
 use crate::error::{Result, error};
 use crate::fork::PerProcess;
 
-/// Every batch costs those who take the result, so each thread joins this many small chunks into one.
-const JOINED: usize = 64;
+/// Each batch has a fixed cost for the reader, so each thread joins this many small chunks into one.
+const CHUNKS_PER_JOIN: usize = 64;
 const SMALL_ROWS: usize = CHUNK_ROWS / 8;
 const SMALL_BYTES: usize = 256 << 10;
 
-/// By a random key, so that the function is of no use to anyone's SQL.
+/// The running collections. Their keys are random, so that a user's SQL cannot reach one.
 static COLLECTORS: PerProcess<Mutex<HashMap<i64, Arc<Collector>>>> = PerProcess::new(Mutex::default);
 
 struct Collector {
@@ -38,10 +38,10 @@ struct Collector {
 }
 
 impl Connection {
-    /// The rows of `query` in `seq` order. They have the columns of `schema`, which are some of a store's.
+    /// The rows of `query` in `seq` order, with the columns of `schema`, a subset of the message columns.
     pub fn collect(&self, query: &Query, schema: &SchemaRef, cancel: &Cancel) -> Result<Table> {
         let (key, mut query) = (uuid::Uuid::new_v4().as_u64_pair().1 as i64, query.clone());
-        // The casts cost nothing, and make sure of the types that `receive` reads.
+        // The casts cost nothing, and guarantee the types that `receive` reads.
         let cast =
             |field: &Arc<arrow_schema::Field>| format!("{}::{}", field.name(), sql_type(field.data_type()));
         let columns = schema.fields().iter().map(cast).collect::<Vec<_>>().join(", ");
@@ -81,9 +81,10 @@ fn sql_type(kind: &DataType) -> &'static str {
 
 pub fn register(connection: &Connection) -> Result<()> {
     let (key, flag) = (ffi::DUCKDB_TYPE_DUCKDB_TYPE_BIGINT, ffi::DUCKDB_TYPE_DUCKDB_TYPE_BOOLEAN);
-    // SAFETY: DuckDB copies the type.
+    let any = plain_type(ffi::DUCKDB_TYPE_DUCKDB_TYPE_ANY)?;
+    // SAFETY: the function is still being defined, and DuckDB copies the type.
     register_scalar(connection, "mqttstash_collect", &[key], flag, receive, |function| unsafe {
-        ffi::duckdb_scalar_function_set_varargs(function, plain_type(ffi::DUCKDB_TYPE_DUCKDB_TYPE_ANY).raw);
+        ffi::duckdb_scalar_function_set_varargs(function, any.raw);
         ffi::duckdb_scalar_function_set_special_handling(function);
         ffi::duckdb_scalar_function_set_volatile(function);
     })
@@ -96,7 +97,7 @@ unsafe extern "C" fn receive(
 ) {
     // SAFETY: DuckDB has flattened the chunk. Only `collect` knows a key, and it passes the schema's columns.
     unsafe {
-        guarded(info, ffi::duckdb_scalar_function_set_error, || {
+        run_callback(info, ffi::duckdb_scalar_function_set_error, || {
             let rows: Vec<_> = (0..ffi::duckdb_data_chunk_get_size(chunk) as usize).collect();
             if rows.is_empty() {
                 return Ok(());
@@ -116,7 +117,7 @@ unsafe extern "C" fn receive(
 
 impl Collector {
     fn add(&self, mut arrays: Vec<ArrayRef>) -> Result<()> {
-        // Most columns repeat one value, so that one array serves all full chunks.
+        // Most columns repeat one value. Sharing the previous chunk's equal array saves their memory.
         let last = self.batches.lock().last().filter(|last| last.num_rows() == arrays[0].len()).cloned();
         for (array, earlier) in arrays.iter_mut().zip(last.iter().flat_map(RecordBatch::columns)) {
             if array == earlier {
@@ -131,7 +132,7 @@ impl Collector {
         let mut all = self.small.lock();
         let small = all.entry(thread::current().id()).or_default();
         small.push(batch);
-        let enough = if small.len() < JOINED { Vec::new() } else { std::mem::take(small) };
+        let enough = if small.len() < CHUNKS_PER_JOIN { Vec::new() } else { std::mem::take(small) };
         drop(all);
         self.join(&enough)
     }
@@ -145,7 +146,7 @@ impl Collector {
     }
 }
 
-/// Slices of `batches` in `seq` order. Chunks come in any order, and DuckDB may have joined some that lie apart.
+/// Slices of `batches` in `seq` order. Chunks come in any order, and one batch may hold several runs of rows.
 fn in_order(batches: &[RecordBatch]) -> Vec<RecordBatch> {
     let mut runs = BinaryHeap::new();
     for (index, batch) in batches.iter().enumerate() {

@@ -9,12 +9,12 @@ use arrow_schema::{DataType, Schema, SchemaRef};
 use libduckdb_sys as ffi;
 use serde::{Deserialize, Serialize};
 
-use super::{Connection, Owned, c_string, check, text};
+use super::{Connection, Owned, c_string, check_error_data, error_text, non_null};
 use crate::cancel::Cancel;
 use crate::columns::Table;
 use crate::error::{Kind, Result, bail};
 
-const MOST_PREPARED: usize = 16;
+const MAX_PREPARED: usize = 16;
 
 pub(super) type Statement = Owned<ffi::duckdb_prepared_statement>;
 
@@ -29,7 +29,7 @@ pub enum Param {
     Time(i64),
 }
 
-/// JSON has no NaN, and may round.
+/// Serialises a float as its bits, because JSON has no NaN and may round.
 mod bits {
     use serde::{Deserialize, Deserializer, Serializer};
 
@@ -60,14 +60,14 @@ impl<T: Into<Param>> From<Option<T>> for Param {
     }
 }
 
-/// What a query does to the database's memory limit. Whatever is free under it fills with cached blocks.
+/// What a query does to the database's memory limit. DuckDB caches blocks up to that limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Memory {
-    /// It may sort or join a great deal.
+    /// The query may sort or join many rows.
     #[default]
     Raise,
     Keep,
-    /// It is part of a long stream, which must not grow into what earlier queries were given.
+    /// The query is a page of a long stream, which must not fill the limit that earlier queries raised.
     Lower,
 }
 
@@ -79,10 +79,10 @@ pub struct Query {
     /// Stop after the batch that brings the result to this many bytes.
     pub budget: Option<usize>,
     pub memory: Memory,
-    /// These columns of messages in `seq` order are all that it yields, so `Connection::collect` may run it.
+    /// Set if the query yields only these message columns, in `seq` order, so `collect` may run it.
     #[serde(skip)]
     pub messages: Option<SchemaRef>,
-    /// Worth keeping prepared, which halves the time of a small query. One that reads a table must have
+    /// Keeps the statement prepared, which halves the time of a small query. If it reads a table it must have
     /// parameters: without any, DuckDB 1 keeps a plan that rests on old statistics.
     pub recurring: bool,
 }
@@ -100,12 +100,12 @@ impl Query {
 
     /// Whether `table` was cut short by the budget.
     pub fn is_spent(&self, table: &Table) -> bool {
-        self.budget.is_some_and(|budget| table.batches.iter().map(size).sum::<usize>() >= budget)
+        self.budget.is_some_and(|budget| table.batches.iter().map(content_size).sum::<usize>() >= budget)
     }
 }
 
 /// Counts content, not capacity, so that both ends of a socket agree on it.
-fn size(batch: &RecordBatch) -> usize {
+fn content_size(batch: &RecordBatch) -> usize {
     use arrow_array::cast::AsArray;
     let content = batch.columns().iter().map(|column| match column.data_type() {
         DataType::Utf8 => column.as_string::<i32>().values().len(),
@@ -115,10 +115,10 @@ fn size(batch: &RecordBatch) -> usize {
     content.sum::<usize>() + batch.num_rows() * batch.num_columns() * 4
 }
 
-/// Takes a result: first an empty batch that carries its schema, then its rows. `false` stops the query.
+/// Receives a result: first an empty batch with the schema, then the rows. Returning `false` stops the query.
 pub type Flow<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<bool>;
 
-/// Collects what `run` passes to its flow.
+/// Collects the batches that `run` yields into a table.
 pub fn gather(run: impl FnOnce(Flow) -> Result<()>) -> Result<Table> {
     let mut table = Table::empty();
     run(&mut |batch| {
@@ -136,7 +136,7 @@ unsafe impl Send for Interrupt {}
 
 impl Interrupt {
     fn fire(&self) {
-        // SAFETY: the hook that owns this is removed before the query returns its connection.
+        // SAFETY: `run` removes the hook that owns this before it returns, so the connection is open.
         unsafe { ffi::duckdb_interrupt(self.0) }
     }
 }
@@ -160,8 +160,8 @@ impl Connection {
         // SAFETY: the statement is prepared, and a zeroed result is a valid empty one.
         let run = |statement: &Statement| unsafe {
             let mut result = Owned::new(std::mem::zeroed(), ffi::duckdb_destroy_result);
-            ffi::duckdb_execute_prepared(statement.raw, &mut result.raw);
-            failure(&mut result.raw, &Cancel::default())
+            let state = ffi::duckdb_execute_prepared(statement.raw, &mut result.raw);
+            check_result(state, &mut result.raw, &Cancel::default())
         };
         let query = Query { recurring: true, ..Query::new(sql, []) };
         self.with_statement(&query, run).map_err(|error| error.with_kind(Kind::StoreError))
@@ -169,8 +169,8 @@ impl Connection {
 
     /// Runs a query that anyone may have written: one statement, which only reads.
     pub fn read(&self, query: &Query, cancel: &Cancel, flow: Flow) -> Result<()> {
-        // SAFETY: the statement is prepared.
         self.with_statement(query, |statement| {
+            // SAFETY: the statement is prepared.
             match unsafe { ffi::duckdb_prepared_statement_type(statement.raw) } {
                 ffi::duckdb_statement_type_DUCKDB_STATEMENT_TYPE_SELECT => {
                     self.run(statement, query, cancel, flow)
@@ -196,7 +196,7 @@ impl Connection {
         work(&statement)?;
         if query.recurring {
             let mut prepared = self.prepared.borrow_mut();
-            if prepared.len() == MOST_PREPARED {
+            if prepared.len() == MAX_PREPARED {
                 prepared.remove(0);
             }
             prepared.push((query.sql.clone(), statement));
@@ -211,14 +211,17 @@ impl Connection {
         // SAFETY: each handle is checked before use.
         unsafe {
             let count = ffi::duckdb_extract_statements(connection, sql.as_ptr(), &mut parsed.raw);
-            let failure = text(ffi::duckdb_extract_statements_error(parsed.raw));
-            if !failure.is_empty() {
-                bail!(QueryError, "{failure}");
+            let failure = ffi::duckdb_extract_statements_error(parsed.raw);
+            if !failure.is_null() {
+                bail!(QueryError, "{}", error_text(failure, "parse a statement"));
             } else if count != 1 {
                 bail!(QueryError, "expected one SQL statement, found {count} (a PIVOT needs its IN list)");
             }
-            if ffi::duckdb_prepare_extracted_statement(connection, parsed.raw, 0, &mut statement.raw) != 0 {
-                bail!(QueryError, "{}", text(ffi::duckdb_prepare_error(statement.raw)));
+            let state =
+                ffi::duckdb_prepare_extracted_statement(connection, parsed.raw, 0, &mut statement.raw);
+            if state != ffi::DuckDBSuccess {
+                let failure = ffi::duckdb_prepare_error(statement.raw);
+                bail!(QueryError, "{}", error_text(failure, "prepare a statement"));
             }
         }
         Ok(statement)
@@ -226,32 +229,40 @@ impl Connection {
 
     fn run(&self, statement: &Statement, query: &Query, cancel: &Cancel, flow: Flow) -> Result<()> {
         let mut pending = Owned::new(null_mut(), ffi::duckdb_destroy_pending);
-        // SAFETY: a zeroed result is a valid empty one; arrays own their memory once exported.
+        // SAFETY: each handle is checked before use, a zeroed result is a valid empty one, and an exported
+        // array owns its memory.
         unsafe {
             if ffi::duckdb_pending_prepared_streaming(statement.raw, &mut pending.raw) != ffi::DuckDBSuccess {
-                bail!(QueryError, "{}", text(ffi::duckdb_pending_error(pending.raw)));
+                bail!(
+                    QueryError,
+                    "{}",
+                    error_text(ffi::duckdb_pending_error(pending.raw), "start a statement")
+                );
             }
-            // Only now: starting a query clears an earlier interrupt.
+            // Registered after the start, because starting a query clears an earlier interrupt.
             let interrupt = Interrupt(self.handle.raw);
             let _hook = cancel.on_cancel(move || interrupt.fire());
             let mut result = Owned::new(std::mem::zeroed(), ffi::duckdb_destroy_result);
-            ffi::duckdb_execute_pending(pending.raw, &mut result.raw);
-            failure(&mut result.raw, cancel)?;
+            let state = ffi::duckdb_execute_pending(pending.raw, &mut result.raw);
+            check_result(state, &mut result.raw, cancel)?;
             let options = ffi::duckdb_result_get_arrow_options(&mut result.raw);
-            let options = Owned::new(options, ffi::duckdb_destroy_arrow_options);
+            let options = Owned::non_null(options, ffi::duckdb_destroy_arrow_options, "describe a result")?;
             let schema = schema(&mut result.raw, options.raw)?;
             let mut wanted = flow(RecordBatch::new_empty(schema.clone()))?;
             let mut bytes = 0;
             while wanted && query.budget.is_none_or(|budget| bytes < budget) {
                 let chunk = Owned::new(ffi::duckdb_fetch_chunk(result.raw), ffi::duckdb_destroy_data_chunk);
                 if chunk.raw.is_null() {
-                    return failure(&mut result.raw, cancel);
+                    // No chunk means the end, unless the result has an error.
+                    return check_result(ffi::DuckDBSuccess, &mut result.raw, cancel);
                 }
                 let mut array = FFI_ArrowArray::empty();
-                check(ffi::duckdb_data_chunk_to_arrow(options.raw, chunk.raw, (&raw mut array).cast()))?;
+                let failure =
+                    ffi::duckdb_data_chunk_to_arrow(options.raw, chunk.raw, (&raw mut array).cast());
+                check_error_data(failure, "convert rows to Arrow")?;
                 let data = from_ffi_and_data_type(array, DataType::Struct(schema.fields().clone()))?;
                 let batch = RecordBatch::try_new(schema.clone(), StructArray::from(data).into_parts().1)?;
-                bytes += size(&batch);
+                bytes += content_size(&batch);
                 wanted = flow(batch)?;
             }
         }
@@ -288,27 +299,45 @@ fn bind(statement: &Statement, params: &[Param]) -> Result<()> {
     Ok(())
 }
 
-unsafe fn failure(result: *mut ffi::duckdb_result, cancel: &Cancel) -> Result<()> {
-    let message = unsafe { text(ffi::duckdb_result_error(result)) };
-    if !message.is_empty() {
-        cancel.check()?;
-        bail!(QueryError, "{message}");
+/// Fails if the return code or the result reports an error. Either can do so without the other.
+///
+/// # Safety
+/// `result` points to a result that is zeroed or that DuckDB has filled.
+unsafe fn check_result(
+    state: ffi::duckdb_state,
+    result: *mut ffi::duckdb_result,
+    cancel: &Cancel,
+) -> Result<()> {
+    // SAFETY: DuckDB returns null or a C string that the result owns.
+    unsafe {
+        let failure = ffi::duckdb_result_error(result);
+        if state != ffi::DuckDBSuccess || !failure.is_null() {
+            cancel.check()?;
+            bail!(QueryError, "{}", error_text(failure, "run a statement"));
+        }
     }
     Ok(())
 }
 
+/// # Safety
+/// `result` points to a successful result, and `options` are its Arrow options.
 unsafe fn schema(result: *mut ffi::duckdb_result, options: ffi::duckdb_arrow_options) -> Result<SchemaRef> {
+    const ACTION: &str = "describe a result";
     let mut exported = FFI_ArrowSchema::empty();
+    // SAFETY: each column exists, and its type and name are not null and outlive the export.
     unsafe {
         let count = ffi::duckdb_column_count(result);
-        let own = |column| {
-            Owned::new(ffi::duckdb_column_logical_type(result, column), ffi::duckdb_destroy_logical_type)
-        };
-        let types: Vec<_> = (0..count).map(own).collect();
-        let mut types: Vec<_> = types.iter().map(|kind| kind.raw).collect();
-        let mut names: Vec<_> = (0..count).map(|column| ffi::duckdb_column_name(result, column)).collect();
+        let (mut types, mut names) = (Vec::new(), Vec::new());
+        for column in 0..count {
+            let kind = ffi::duckdb_column_logical_type(result, column);
+            types.push(Owned::non_null(kind, ffi::duckdb_destroy_logical_type, ACTION)?);
+            names.push(non_null(ffi::duckdb_column_name(result, column).cast_mut(), ACTION)?.cast_const());
+        }
+        let mut raw_types: Vec<_> = types.iter().map(|kind| kind.raw).collect();
         let out = (&raw mut exported).cast();
-        check(ffi::duckdb_to_arrow_schema(options, types.as_mut_ptr(), names.as_mut_ptr(), count, out))?;
+        let failure =
+            ffi::duckdb_to_arrow_schema(options, raw_types.as_mut_ptr(), names.as_mut_ptr(), count, out);
+        check_error_data(failure, ACTION)?;
     }
     Ok(Arc::new(Schema::try_from(&exported)?))
 }

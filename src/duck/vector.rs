@@ -1,4 +1,4 @@
-//! Between Arrow's arrays and DuckDB's vectors, for the types that a store has.
+//! Copies between Arrow's arrays and DuckDB's vectors, for the column types of a store.
 
 use std::ops::Range;
 use std::slice;
@@ -17,11 +17,11 @@ use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow_schema::{DataType, TimeUnit};
 use libduckdb_sys as ffi;
 
-use super::{Owned, c_string};
+use super::{Owned, c_string, check_state, non_null};
 use crate::error::{Result, bail};
 
-/// Longer text lies outside its vector.
-const INLINED: usize = 12;
+/// DuckDB keeps text of up to this many bytes in the vector's cell, and longer text behind a pointer.
+const MAX_INLINED: usize = 12;
 
 pub fn logical_type(kind: &DataType) -> Result<Owned<ffi::duckdb_logical_type>> {
     // SAFETY: DuckDB copies the members' names and types.
@@ -49,7 +49,7 @@ pub fn logical_type(kind: &DataType) -> Result<Owned<ffi::duckdb_logical_type>> 
             other => bail!(InternalError, "a store has no column of {other}"),
         }
     };
-    Ok(Owned::new(raw, ffi::duckdb_destroy_logical_type))
+    Owned::non_null(raw, ffi::duckdb_destroy_logical_type, "create a type")
 }
 
 /// Puts `rows` of `array` at the start of `vector`.
@@ -60,11 +60,13 @@ pub unsafe fn fill(vector: ffi::duckdb_vector, array: &dyn Array, rows: Range<us
     if rows.is_empty() {
         return Ok(());
     }
+    non_null(vector, "provide a vector")?;
+    // SAFETY: the caller vouches for the type and the room. A list's child gets its room before it is filled.
     unsafe {
         if let Some(nulls) = array.nulls() {
             ffi::duckdb_vector_ensure_validity_writable(vector);
-            let words =
-                slice::from_raw_parts_mut(ffi::duckdb_vector_get_validity(vector), rows.len().div_ceil(64));
+            let mask = non_null(ffi::duckdb_vector_get_validity(vector), "provide a validity mask")?;
+            let words = slice::from_raw_parts_mut(mask, rows.len().div_ceil(64));
             let valid = nulls.inner().slice(rows.start, rows.len());
             words.iter_mut().zip(valid.bit_chunks().iter_padded()).for_each(|(word, bits)| *word = bits);
         }
@@ -72,13 +74,13 @@ pub unsafe fn fill(vector: ffi::duckdb_vector, array: &dyn Array, rows: Range<us
             DataType::Boolean => {
                 write(vector, array.as_boolean().values().slice(rows.start, rows.len()).iter())
             }
-            DataType::UInt8 => numbers::<UInt8Type>(vector, array, rows),
-            DataType::UInt16 => numbers::<UInt16Type>(vector, array, rows),
-            DataType::UInt32 => numbers::<UInt32Type>(vector, array, rows),
-            DataType::Int64 => numbers::<Int64Type>(vector, array, rows),
-            DataType::Timestamp(..) => numbers::<TimestampMicrosecondType>(vector, array, rows),
-            DataType::Utf8 => strings(vector, array.as_string::<i32>(), rows),
-            DataType::Binary => strings(vector, array.as_binary::<i32>(), rows),
+            DataType::UInt8 => write_numbers::<UInt8Type>(vector, array, rows),
+            DataType::UInt16 => write_numbers::<UInt16Type>(vector, array, rows),
+            DataType::UInt32 => write_numbers::<UInt32Type>(vector, array, rows),
+            DataType::Int64 => write_numbers::<Int64Type>(vector, array, rows),
+            DataType::Timestamp(..) => write_numbers::<TimestampMicrosecondType>(vector, array, rows),
+            DataType::Utf8 => write_strings(vector, array.as_string::<i32>(), rows),
+            DataType::Binary => write_strings(vector, array.as_binary::<i32>(), rows),
             DataType::List(_) => {
                 let lists = array.as_list::<i32>();
                 let offsets = &lists.value_offsets()[rows.start..=rows.end];
@@ -91,7 +93,7 @@ pub unsafe fn fill(vector: ffi::duckdb_vector, array: &dyn Array, rows: Range<us
                 if ffi::duckdb_list_vector_reserve(vector, items.len() as _) != ffi::DuckDBSuccess {
                     bail!(StoreError, "DuckDB has no room for {} user properties", items.len());
                 }
-                ffi::duckdb_list_vector_set_size(vector, items.len() as _);
+                check_state(ffi::duckdb_list_vector_set_size(vector, items.len() as _), "size a list")?;
                 fill(ffi::duckdb_list_vector_get_child(vector), lists.values(), items)?;
             }
             _ => {
@@ -104,30 +106,43 @@ pub unsafe fn fill(vector: ffi::duckdb_vector, array: &dyn Array, rows: Range<us
     Ok(())
 }
 
+/// # Safety
+/// `vector` is flat, its cells are `T`s, and it has room for `values`.
 unsafe fn write<T>(vector: ffi::duckdb_vector, values: impl Iterator<Item = T>) {
+    // SAFETY: the caller vouches for the cell type and the room.
     unsafe {
         let cells = ffi::duckdb_vector_get_data(vector).cast::<T>();
         values.enumerate().for_each(|(row, value)| cells.add(row).write(value));
     }
 }
 
-unsafe fn numbers<T: ArrowPrimitiveType>(vector: ffi::duckdb_vector, array: &dyn Array, rows: Range<usize>) {
+/// # Safety
+/// As for `fill`.
+unsafe fn write_numbers<T: ArrowPrimitiveType>(
+    vector: ffi::duckdb_vector,
+    array: &dyn Array,
+    rows: Range<usize>,
+) {
+    // SAFETY: Arrow and DuckDB lay out these numbers alike.
     unsafe { write(vector, array.as_primitive::<T>().values()[rows].iter().copied()) }
 }
 
-unsafe fn strings<T: ByteArrayType>(
+/// # Safety
+/// As for `fill`.
+unsafe fn write_strings<T: ByteArrayType>(
     vector: ffi::duckdb_vector,
     array: &GenericByteArray<T>,
     rows: Range<usize>,
 ) {
-    unsafe { write(vector, rows.map(|row| string(array.value(row).as_ref()))) }
+    // SAFETY: the cells point into the array, which outlives every use of the vector.
+    unsafe { write(vector, rows.map(|row| string_cell(array.value(row).as_ref()))) }
 }
 
 /// DuckDB's `string_t`: the length, and then the text, or its first four bytes and its address.
-fn string(bytes: &[u8]) -> [u8; 16] {
+fn string_cell(bytes: &[u8]) -> [u8; 16] {
     let mut cell = [0; 16];
     cell[..4].copy_from_slice(&(bytes.len() as u32).to_ne_bytes());
-    if bytes.len() <= INLINED {
+    if bytes.len() <= MAX_INLINED {
         cell[4..4 + bytes.len()].copy_from_slice(bytes);
     } else {
         cell[4..8].copy_from_slice(&bytes[..4]);
@@ -137,12 +152,16 @@ fn string(bytes: &[u8]) -> [u8; 16] {
 }
 
 /// # Safety
-/// What the cell points to is still there.
+/// The cell belongs to a row that is not null, in a vector that is still alive.
 pub unsafe fn bytes(string: &ffi::duckdb_string_t) -> &[u8] {
+    // SAFETY: both forms of the union start with the length, which tells the form.
     unsafe {
         let length = string.value.inlined.length as usize;
-        let start =
-            if length <= INLINED { string.value.inlined.inlined.as_ptr() } else { string.value.pointer.ptr };
+        let start = if length <= MAX_INLINED {
+            string.value.inlined.inlined.as_ptr()
+        } else {
+            string.value.pointer.ptr
+        };
         slice::from_raw_parts(start.cast(), length)
     }
 }
@@ -150,6 +169,7 @@ pub unsafe fn bytes(string: &ffi::duckdb_string_t) -> &[u8] {
 /// # Safety
 /// `mask` is the validity of a vector that has this row.
 pub unsafe fn is_valid(mask: *const u64, row: usize) -> bool {
+    // SAFETY: the mask has a bit for each row of its vector.
     unsafe { *mask.add(row / 64) >> (row % 64) & 1 == 1 }
 }
 
@@ -158,6 +178,8 @@ pub unsafe fn is_valid(mask: *const u64, row: usize) -> bool {
 /// # Safety
 /// `vector` is flat, of the `logical_type` of `kind`, and has those rows.
 pub unsafe fn read(vector: ffi::duckdb_vector, kind: &DataType, rows: &[usize]) -> Result<ArrayRef> {
+    non_null(vector, "provide a vector")?;
+    // SAFETY: the caller vouches for the type and the rows. A list's entries name rows of its child.
     unsafe {
         let mask = ffi::duckdb_vector_get_validity(vector);
         let nulls = (!mask.is_null())
@@ -196,6 +218,7 @@ pub unsafe fn read(vector: ffi::duckdb_vector, kind: &DataType, rows: &[usize]) 
     }
 }
 
+/// Some rows of a flat vector. The unsafe methods require that the rows exist and have cells of type `T`.
 struct Source<'a> {
     vector: ffi::duckdb_vector,
     rows: &'a [usize],
@@ -203,20 +226,24 @@ struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// The cells of null rows hold anything.
+    /// Yields `None` for a null row, whose cell may hold anything.
     unsafe fn cells<T: 'static>(&self) -> impl Iterator<Item = Option<&T>> {
+        // SAFETY: the vector is alive and not null.
         let cells = unsafe { ffi::duckdb_vector_get_data(self.vector) }.cast::<T>();
         self.rows.iter().enumerate().map(move |(at, row)| {
+            // SAFETY: the row exists and is not null, so its cell holds a `T`.
             self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(at)).then(|| unsafe { &*cells.add(*row) })
         })
     }
 
     unsafe fn numbers<T: ArrowPrimitiveType>(self, kind: &DataType) -> ArrayRef {
+        // SAFETY: Arrow and DuckDB lay out these numbers alike.
         let values = unsafe { self.cells::<T::Native>() }.map(|cell| cell.copied().unwrap_or_default());
         Arc::new(PrimitiveArray::<T>::new(values.collect(), self.nulls).with_data_type(kind.clone()))
     }
 
     unsafe fn strings<T: ByteArrayType<Offset = i32>>(self) -> Result<ArrayRef> {
+        // SAFETY: the cells are strings of a live vector, and null rows are skipped.
         let strings = || unsafe { self.cells().map(|cell| cell.map_or(&[][..], |cell| bytes(cell))) };
         let total = strings().map(<[u8]>::len).sum();
         if i32::try_from(total).is_err() {
@@ -228,8 +255,9 @@ impl Source<'_> {
             values.extend_from_slice(string);
             offsets.push(values.len() as i32);
         }
-        // SAFETY: the offsets rise to the end of the values, and DuckDB's text is UTF-8.
+        // SAFETY: the offsets start at 0 and never fall.
         let offsets = unsafe { OffsetBuffer::new_unchecked(offsets.into()) };
+        // SAFETY: the last offset is the end of the values, and DuckDB's text is UTF-8.
         Ok(Arc::new(unsafe { GenericByteArray::<T>::new_unchecked(offsets, values.into(), self.nulls) }))
     }
 }
