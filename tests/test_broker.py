@@ -1,13 +1,15 @@
 """The embedded broker, against paho's and Mosquitto's clients."""
 
 import contextlib
+import sys
+from pathlib import Path
 
 import pytest
 
 import mqttstash as ms
 from support import EVERYTHING, PROPERTIES, pairs, until
 from support.foreign import properties_of
-from support.processes import command, output, run
+from support.processes import command, output, python, run
 
 NOT_AUTHORIZED = 0x87
 
@@ -212,3 +214,47 @@ def test_a_kill_loses_nothing_that_it_acknowledged(spawn, path, qos):
     with ms.Store(path) as store:
         assert store["messages"].read(limit=len(acknowledged))["payload"] == acknowledged
     assert len(acknowledged) >= 200
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_closed_broker_holds_no_descriptors_threads_or_memory():
+    script = """
+        import contextlib, gc, os
+        from support import until
+        from support.foreign import Paho
+
+        closed = []
+
+        def use_a_broker():
+            broker = ms.Broker()
+            with contextlib.ExitStack() as clients:
+                def connect(protocol="5", **options):
+                    return clients.enter_context(Paho(broker.port, protocol, **options))
+
+                connect(clean=False).subscribe().__exit__()
+                connect("3.1.1", will=("will", b"gone", 1, True)).subscribe("$share/group/small")
+                subscriber, publisher = connect(clean=False).subscribe("small"), connect()
+                publisher.publish("retained", bytes(2 << 20), retain=True)
+                publisher.publish("queued", bytes(2 << 20))
+                publisher.publish("small")
+                subscriber.received(1)
+                broker.close()
+                closed.append(broker)
+
+        def held():
+            gc.collect()
+            return len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task"))
+
+        def megabytes():
+            with open("/proc/self/statm") as numbers:
+                return int(numbers.read().split()[1]) * os.sysconf("SC_PAGESIZE") >> 20
+
+        for _ in range(3):
+            use_a_broker()
+        before, memory = held(), megabytes()
+        for _ in range(8):
+            use_a_broker()
+        until(lambda: all(now <= then for now, then in zip(held(), before)) and megabytes() < memory + 10)
+    """
+    # With a fixed threshold, glibc returns each large block to the system as it is freed.
+    output(python(script), env={"MALLOC_MMAP_THRESHOLD_": "65536"}, cwd=Path(__file__).parent)

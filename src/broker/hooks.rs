@@ -1,4 +1,4 @@
-//! What the broker asks us: who may connect, and what becomes of each message.
+//! Our hooks in rmqtt. They decide who may connect, and pass each message through the rules.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -14,29 +14,29 @@ use rmqtt::hook::{Handler, HookResult, Parameter, ReturnType, Type};
 use rmqtt::types::{AuthResult, ConnectInfo, FromType, Id, Publish, PublishAclResult, PublishResult, Reason};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::Options;
 use super::rate::Buckets;
+use super::{Options, in_flight};
 use crate::clock;
 use crate::intake::{Intake, with_queue};
 use crate::message::{Message, Properties, Publisher, Record, Verdict};
 use crate::rules::Origin;
 use crate::topic;
 
-pub const DEEPEST: usize = 256;
+pub const MAX_TOPIC_LEVELS: usize = 256;
 
-pub struct Gate {
+pub struct Hooks {
     pub intake: Mutex<Intake>,
     /// Client ids and their filters.
     pub subscriptions: watch::Sender<BTreeSet<(ByteString, String)>>,
     options: Options,
     buckets: Mutex<Buckets>,
     last_publisher: Mutex<Option<(Id, Arc<Publisher>)>>,
-    seen: AtomicU64,
-    drains: mpsc::UnboundedSender<oneshot::Sender<()>>,
+    publishes_seen: AtomicU64,
+    drain_requests: mpsc::UnboundedSender<oneshot::Sender<()>>,
 }
 
 /// rmqtt refuses a `$` at the start of any level but the first, as in Homie's `device/$state`.
-/// Inside it we mark such levels with a NUL, which no real topic has.
+/// While a topic is inside rmqtt, we mark such levels with a NUL, which no real topic has.
 fn escaped(topic: &str) -> Option<ByteString> {
     topic.contains("/$").then(|| topic.replace("/$", "/\0$").into())
 }
@@ -71,23 +71,23 @@ fn message(publish: &Publish) -> Message {
     Message { topic, payload, qos: publish.qos.value(), retain: publish.retain, dup: publish.dup, properties }
 }
 
-/// Takes as long whichever byte differs.
+/// Compares in constant time, so that timing does not reveal which byte differs.
 fn same_secret(known: &[u8], given: &[u8]) -> bool {
     known.len() == given.len()
         && known.iter().zip(given).fold(0, |difference, (a, b)| difference | (a ^ b)) == 0
 }
 
-impl Gate {
+impl Hooks {
     pub async fn install(context: &ServerContext, options: Options, intake: Intake) -> Arc<Self> {
-        let (drains, requests) = mpsc::unbounded_channel();
-        let gate = Arc::new(Self {
+        let (drain_requests, requests) = mpsc::unbounded_channel();
+        let hooks = Arc::new(Self {
             intake: Mutex::new(intake),
             subscriptions: watch::Sender::default(),
             options,
             buckets: Mutex::default(),
             last_publisher: Mutex::default(),
-            seen: AtomicU64::new(0),
-            drains,
+            publishes_seen: AtomicU64::new(0),
+            drain_requests,
         });
         let register = context.extends.hook_mgr().register();
         for kind in [
@@ -103,25 +103,25 @@ impl Gate {
             Type::MessageDelivered,
             Type::MessageDropped,
         ] {
-            register.add(kind, Box::new(Hook(Arc::downgrade(&gate)))).await;
+            register.add(kind, Box::new(WeakHooks(Arc::downgrade(&hooks)))).await;
         }
         register.start().await;
-        tokio::spawn(gate.clone().answer_drains(requests));
-        gate
+        tokio::spawn(hooks.clone().answer_drains(requests));
+        hooks
     }
 
-    /// Waits until the broker has taken in what its sockets held, or under a flood for a second.
+    /// Waits until the broker has read all messages that wait in its sockets, but for at most a second.
     pub async fn drain(&self) {
         let (done, drained) = oneshot::channel();
-        self.drains.send(done).ok();
+        self.drain_requests.send(done).ok();
         tokio::time::timeout(Duration::from_secs(1), drained).await.ok();
     }
 
     async fn answer_drains(self: Arc<Self>, mut requests: mpsc::UnboundedReceiver<oneshot::Sender<()>>) {
         while let Some(done) = requests.recv().await {
             let mut before = None;
-            // A timer fires only after the runtime has looked at its sockets.
-            while !done.is_closed() && before.replace(self.seen.load(Ordering::Relaxed)) != before {
+            // The runtime polls its sockets before it fires a timer, so a quiet sleep means they are empty.
+            while !done.is_closed() && before.replace(self.publishes_seen.load(Ordering::Relaxed)) != before {
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
             done.send(()).ok();
@@ -148,14 +148,14 @@ impl Gate {
     }
 
     /// rmqtt announces its limits, but leaves enforcing most of them to us.
-    fn breach(&self, id: &Id, message: &Message) -> Option<(PublishAckReason, &'static str)> {
+    fn broken_limit(&self, id: &Id, message: &Message) -> Option<(PublishAckReason, &'static str)> {
         let too_fast = |rate| !self.buckets.lock().admit(&id.client_id, rate, Instant::now());
         if message.qos > self.options.max_qos {
             Some((PublishAckReason::ImplementationSpecificError, "the QoS is above max_qos"))
         } else if message.retain && !self.options.retain {
             Some((PublishAckReason::ImplementationSpecificError, "retained messages are turned off"))
         } else if topic::check_name(&message.topic).is_err()
-            || message.topic.split('/').nth(DEEPEST).is_some()
+            || message.topic.split('/').nth(MAX_TOPIC_LEVELS).is_some()
         {
             Some((PublishAckReason::TopicNameInvalid, "the topic is invalid or has over 256 levels"))
         } else {
@@ -166,7 +166,7 @@ impl Gate {
         }
     }
 
-    fn refuse(&self, cause: &str) {
+    fn count_refusal(&self, cause: &str) {
         let mut intake = self.intake.lock();
         intake.counts.received += 1;
         intake.count_drop(cause);
@@ -184,15 +184,15 @@ impl Gate {
         last.get_or_insert_with(|| (id.clone(), Arc::new(describe()))).1.clone()
     }
 
-    /// Returns once the message may be acknowledged.
+    /// Applies the limits and the rules. Returns when the message may be acknowledged.
     async fn admit(&self, id: &Id, publish: &Publish) -> PublishResult {
-        self.seen.fetch_add(1, Ordering::Relaxed);
+        self.publishes_seen.fetch_add(1, Ordering::Relaxed);
         let message = message(publish);
-        if let Some((code, cause)) = self.breach(id, &message) {
-            self.refuse(cause);
+        if let Some((code, cause)) = self.broken_limit(id, &message) {
+            self.count_refusal(cause);
             return PublishResult::reason_code(code, Some(cause.into()), false);
         }
-        let awaited = message.qos > 0;
+        let needs_ack = message.qos > 0;
         let record =
             Record { message, time: clock::now(), publisher: Some(self.publisher(id)), ..Record::default() };
         let ip = id.remote_addr.map(|address| address.ip().to_canonical());
@@ -202,14 +202,14 @@ impl Gate {
             let owner = intake.owner.clone();
             with_queue(owner.clone().as_ref(), |mut queue| {
                 let (verdict, stashed) = intake.take(record, origin, queue.as_deref_mut());
-                let queue = queue.filter(|queue| stashed && (awaited || queue.is_full()));
+                let queue = queue.filter(|queue| stashed && (needs_ack || queue.is_full()));
                 (verdict, owner.zip(queue.map(|queue| queue.hurry())))
             })
         };
         if let Some((owner, ticket)) = wait
             && owner.durable(ticket).await.is_err()
         {
-            // Hanging up, because no acknowledgement may follow a failed write.
+            // Disconnects the client, because a message that was not stored must not be acknowledged.
             return PublishResult::reason_code(PublishAckReason::UnspecifiedError, None, true);
         }
         match verdict {
@@ -218,27 +218,31 @@ impl Gate {
         }
     }
 
-    async fn answer(&self, parameter: &Parameter<'_>) -> Option<HookResult> {
+    async fn handle(&self, parameter: &Parameter<'_>) -> Option<HookResult> {
         match parameter {
             Parameter::MessagePublishCheckAcl(session, publish) => {
                 return Some(HookResult::PublishAclResult(PublishAclResult(
                     self.admit(&session.id, publish).await,
                 )));
             }
-            // Wills bypass the check above, and cannot be refused here, only addressed to nobody.
+            // Wills bypass the check above. This hook cannot refuse one, so it sends a denied will to nobody.
             Parameter::MessagePublish(_, from, will) if matches!(from.typ(), FromType::LastWill) => {
-                let mut passed = with_topic(will, escaped(&will.topic).unwrap_or_else(|| will.topic.clone()));
+                let mut forwarded =
+                    with_topic(will, escaped(&will.topic).unwrap_or_else(|| will.topic.clone()));
                 if !self.admit(&from.id, will).await.is_success() {
-                    (passed.retain, passed.target_clientid) = (false, Some("\0".into()));
-                    passed.topic = "$\0".into();
+                    (forwarded.retain, forwarded.target_clientid) = (false, Some("\0".into()));
+                    forwarded.topic = "$\0".into();
                 }
-                return Some(HookResult::Publish(passed));
+                return Some(HookResult::Publish(forwarded));
             }
             Parameter::MessagePublish(_, _, publish) => {
                 return Some(HookResult::Publish(with_topic(publish, escaped(&publish.topic)?)));
             }
-            Parameter::MessageDelivered(_, _, publish) if publish.topic.contains('\0') => {
-                return Some(HookResult::Publish(with_topic(publish, unescaped(&publish.topic))));
+            Parameter::MessageDelivered(session, from, publish) => {
+                in_flight::note_before_write(session, from, publish).await;
+                if publish.topic.contains('\0') {
+                    return Some(HookResult::Publish(with_topic(publish, unescaped(&publish.topic))));
+                }
             }
             Parameter::ClientAuthenticate(connect) => {
                 return Some(HookResult::AuthResult(self.authenticate(connect)));
@@ -261,10 +265,10 @@ impl Gate {
             }
             Parameter::ClientDisconnected(_, reason) => match reason.to_string().to_lowercase() {
                 text if text.contains("max size exceeded") => {
-                    self.refuse("the packet is over max_packet_size")
+                    self.count_refusal("the packet is over max_packet_size")
                 }
                 text if text.contains("malformed") => {
-                    self.refuse("the packet is malformed, or its message expiry is 0")
+                    self.count_refusal("the packet is malformed, or its message expiry is 0")
                 }
                 _ => {}
             },
@@ -279,14 +283,14 @@ impl Gate {
     }
 }
 
-/// Weak, because rmqtt's context refers to itself and is never freed.
-struct Hook(std::sync::Weak<Gate>);
+/// Weak, so that nothing in rmqtt can keep the store open.
+struct WeakHooks(std::sync::Weak<Hooks>);
 
 #[async_trait]
-impl Handler for Hook {
+impl Handler for WeakHooks {
     async fn hook(&self, parameter: &Parameter, _: Option<HookResult>) -> ReturnType {
         match self.0.upgrade() {
-            Some(gate) => (true, gate.answer(parameter).await),
+            Some(hooks) => (true, hooks.handle(parameter).await),
             None => (true, None),
         }
     }

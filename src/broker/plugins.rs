@@ -68,7 +68,7 @@ impl SharedSubscription for RoundRobin {
         _: &TopicName,
         members: &[Member],
     ) -> Option<(usize, IsOnline)> {
-        // Scrambled, so that two groups that take turns do not each stay with one member.
+        // All groups share the counter. Unscrambled, two alternating groups would each keep to one member.
         let turn = self.0.fetch_add(1, Ordering::Relaxed).wrapping_mul(0x9E37_79B9) >> 16;
         let mut candidates = (0..members.len()).map(|offset| (turn + offset) % members.len());
         let online = candidates.clone().find(|&index| members[index].4 != Some(false));

@@ -1,4 +1,4 @@
-//! `max_publish_rate`: a token bucket per client, which holds one second's worth.
+//! `max_publish_rate`: a token bucket per client, which holds the tokens for one second.
 
 use std::time::Instant;
 
@@ -22,7 +22,7 @@ impl Buckets {
         tokens >= 1.0
     }
 
-    /// A full bucket is as good as none.
+    /// Frees the full buckets. A client without a bucket starts with a full one.
     pub fn forget_full(&mut self, rate: f64, now: Instant) {
         self.tokens.retain(|_, bucket| refilled(*bucket, rate, now) < rate.max(1.0));
     }
