@@ -63,7 +63,7 @@ class Paho:
             self.client.subscribe(topic, options=SubscribeOptions(qos, retainAsPublished=True))
         else:
             self.client.subscribe(topic, qos)
-        self._answers.get(timeout=10)
+        self.granted = self._answers.get(timeout=10)[3][0].value
         return self
 
     def publish(self, topic, payload=b"", qos=1, retain=False, **given):
@@ -75,18 +75,18 @@ class Paho:
         sent.wait_for_publish(30)
         return self.reasons[sent.mid].value
 
-    def publish_all(self, messages, qos):
-        for sent in [self.client.publish(topic, payload, qos) for topic, payload in messages]:
+    def publish_all(self, messages, qos, retain=False):
+        for sent in [self.client.publish(topic, payload, qos, retain) for topic, payload in messages]:
             sent.wait_for_publish(60)
 
     def received(self, count):
         until(lambda: len(self.messages) >= count)
         return [(message.topic, message.payload) for message in self.messages]
 
-    def drained(self, topic="fence"):
+    def drained(self, topic="fence", qos=2):
         """All that the broker took before this call, which shows that nothing else will come."""
         token = uuid.uuid4().bytes
-        self.publish(topic, token, qos=2)
+        self.publish(topic, token, qos)
         until(lambda: any(message.payload == token for message in self.messages))
         self.messages[:] = [message for message in self.messages if message.payload != token]
         return self.received(0)
@@ -94,12 +94,15 @@ class Paho:
     def die(self):
         self.client.socket().shutdown(socket.SHUT_RDWR)
 
+    def leave(self):
+        self.client.disconnect()
+        self.client.loop_stop()
+
     def __enter__(self):
         return self
 
     def __exit__(self, *exception):
-        self.client.disconnect()
-        self.client.loop_stop()
+        self.leave()
         # paho leaves these to the garbage collector.
         with contextlib.suppress(OSError):
             self.client._reset_sockets()

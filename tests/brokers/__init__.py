@@ -1,0 +1,1 @@
+"""Tests against the brokers that people run, each with its default settings."""
