@@ -141,17 +141,16 @@ class RabbitMq(Server):
             "rabbitmq.conf",
             f"listeners.tcp.default = 127.0.0.1:{self.amqp_port}",
             f"mqtt.listeners.tcp.default = 127.0.0.1:{self.port}",
-            "distribution.listener.interface = 127.0.0.1",
         )
         env = {
             "PATH": f"{self._home / 'bin'}{os.pathsep}{os.environ['PATH']}",
             "HOME": self._folder,
             "ERL_EPMD_ADDRESS": "127.0.0.1",
             "ERL_EPMD_PORT": epmd_port,
-            # Also for the short-lived Erlang nodes that RabbitMQ starts, which do not read its configuration.
             "ERL_AFLAGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
+            # Unless Erlang names the node, RabbitMQ first tries its distribution port on every interface.
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-sname rabbit@localhost",
             "RABBITMQ_NODENAME": "rabbit@localhost",
-            "RABBITMQ_DIST_PORT": self._another_port(),
             "RABBITMQ_CONFIG_FILE": configuration,
             "RABBITMQ_CONF_ENV_FILE": self._write("rabbitmq-env.conf"),
             "RABBITMQ_ENABLED_PLUGINS_FILE": self._write("enabled_plugins", "[rabbitmq_mqtt]."),
