@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := Cargo.toml Cargo.lock $(shell find src -name '*.rs')
+SOURCES := Cargo.toml Cargo.lock $(shell find $(wildcard src crates) -name '*.rs' -o -name Cargo.toml)
 
 # One interpreter for every cargo command, or each would rebuild PyO3.
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 export VIRTUAL_ENV := $(abspath .venv)
 
-.PHONY: setup demo test lint soak spark test-duckdb test-dist bench
+.PHONY: setup demo test lint soak spark test-brokers test-duckdb test-dist bench
 .NOTPARALLEL:
 
 setup: .venv/built
@@ -15,12 +15,12 @@ demo: setup
 	$(BIN)/mqttstash demo
 
 test: lint
-	cargo test --release --locked
+	cargo test --workspace --release --locked
 	$(BIN)/pytest $(PYTEST_ARGS)
 
 lint: .venv/built .venv/group-lint .venv/group-test
-	cargo fmt --check
-	cargo clippy --release --locked --all-targets --features python -- -D warnings
+	cargo fmt --all --check
+	cargo clippy --workspace --release --locked --all-targets --features python -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
@@ -33,6 +33,11 @@ soak: .venv/built .venv/group-test
 # Needs Java.
 spark: .venv/built .venv/group-test .venv/group-spark
 	$(BIN)/pytest tests/spark --timeout 900
+
+# Needs Debian, micromamba, and Node.js 20 with npm.
+test-brokers: .venv/built .venv/group-test
+	PYTHON=$(PYTHON) tests/brokers/install.sh all
+	$(BIN)/pytest tests/brokers --brokers all $(PYTEST_ARGS)
 
 # The suite on the oldest duckdb wheel that we allow, and then on the newest.
 test-duckdb: .venv/built .venv/group-test
