@@ -48,8 +48,8 @@ def test_a_wrong_authority_or_host_name_is_refused(secured, store, tmp_path):
     port = secured()
     trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
     for host, ca, cause in [
-        ("localhost", None, "UnknownIssuer"),
-        ("localhost", "other.pem", "UnknownIssuer"),
+        ("localhost", None, "not signed by an authority that we trust"),
+        ("localhost", "other.pem", "not signed by an authority that we trust"),
         ("127.0.0.1", "ca.pem", "not valid for name"),
     ]:
         with pytest.raises(ms.ConnectError, match=cause):

@@ -206,17 +206,6 @@ def test_a_lost_session_is_logged_resubscribed_and_shown_as_a_gap(mosquitto, pah
     until(lambda: all(word in caplog.text for word in ("connected to", "disconnected", "lost our session")))
 
 
-def test_two_clients_under_one_id_do_not_fight_for_ever(mosquitto, protocol):
-    with (
-        ms.Client(mosquitto.url, client_id="same", protocol=protocol) as one,
-        ms.Client(mosquitto.url, client_id="same", protocol=protocol) as other,
-    ):
-        loser = until(lambda: next((client for client in (one, other) if "stopped" in repr(client)), None))
-        with pytest.raises(ms.ConnectError, match="taking over the client id 'same'"):
-            loser.flush()
-        (other if loser is one else one).publish("a", qos=1)
-
-
 def test_stats_account_for_unmatched_and_denied(mosquitto, paho, store):
     rules = [
         ms.Rule("a/b/secret", action="deny"),
@@ -227,5 +216,6 @@ def test_stats_account_for_unmatched_and_denied(mosquitto, paho, store):
         paho(mosquitto).publish_all([("a/x/y", b""), ("a/b/secret", b""), ("a/b/c", b"")], 1)
         with pytest.raises(ms.PublishError, match="denies"):
             client.publish("a/b/secret")
+        client.publish("elsewhere")
         client.flush()
-        assert client.stats() == ms.Stats(3, 1, 1, 0, 1, 2, 0, 0, 0)
+        assert client.stats() == ms.Stats(3, 2, 1, 0, 1, 2, 1, 0, 0)

@@ -144,6 +144,32 @@ def test_into_the_broker_it_came_from_it_ends_and_keeps_current_values(mosquitto
         assert paho(mosquitto).subscribe("state").received(1) == [("state", b"old")]
 
 
+def test_it_never_replaces_a_retained_value_that_the_target_held(stash, mosquitto, paho, protocol):
+    def retained():
+        return dict(paho(mosquitto).subscribe("test/#").drained("test/fence"))
+
+    for topic in ("test/held", "test/cleared"):
+        paho(mosquitto).publish(topic, b"current", retain=True)
+    stash.append(
+        {"topic": topic, "payload": payload, "retain": True, "qos": 1}
+        for topic, payload in [("held", "old"), ("cleared", ""), ("free", "first"), ("free", "second")]
+    )
+    with ms.Client(mosquitto.url, protocol=protocol) as client:
+        report = stash.replay(client, speed=None, remap={"": "test/"}, after=1, prime=True)
+        assert report.reasons == {"changed: retain cleared: the broker holds a retained value": 2}
+        assert retained() == {"test/held": b"current", "test/cleared": b"current", "test/free": b"second"}
+        stash.replay(client, speed=None, remap={"": "test/"}, retain=True)
+        assert retained() == {"test/held": b"old", "test/free": b"second"}
+
+
+def test_where_retained_values_cannot_be_read_it_sets_none(stash):
+    stash.append([{"topic": "state", "payload": "old", "retain": True}])
+    seen = []
+    with scripted_broker(granted=0x87, seen=seen) as server:
+        assert "could not be read" in repr(stash.replay(server.url))
+    assert [first for first, _ in seen if first >> 4 == 3] == [0x30]
+
+
 def test_the_report_and_exit_status_show_what_was_not_delivered(file_store, path, start_mosquitto):
     broker = start_mosquitto("acl_file {acl}", "max_packet_size 500", acl="topic ok\n")
     topics = [

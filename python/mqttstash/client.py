@@ -178,9 +178,7 @@ class Client(Connection):
     ) -> _native.Call:
         # Without No Local, the row of an own message waits for its echo.
         may_echo = self.store is not None and (self._share is not None or self.protocol != "5")
-        self._unsettled |= message[2] == 0 and (
-            self._is_local or (self.store is not None and self.protocol != "5")
-        )
+        self._unsettled |= message[2] == 0 and (self._is_local or may_echo)
         return self._core.publish(message, _described(properties), patient, self._timeout)
 
     @blocking

@@ -38,8 +38,9 @@ pub fn no_store(path: &Path, why: &str) -> Error {
 
 /// The store's id, if this version can read it.
 pub fn identify(connection: &Connection, path: &Path) -> Result<String> {
-    let found = connection.execute("SELECT * FROM mqttstash", []);
-    let found = found.ok().filter(|table| table.schema.fields().len() >= 2);
+    let is_ours = connection.execute("FROM duckdb_tables() WHERE table_name = 'mqttstash'", [])?.len() > 0;
+    let found = is_ours.then(|| connection.execute("SELECT * FROM mqttstash", [])).transpose()?;
+    let found = found.filter(|table| table.schema.fields().len() >= 2);
     match found.as_ref().and_then(|table| table.rows().next()).map(|row| (row.integer(0), row.text(1))) {
         Some((Some(FORMAT), Some(id))) => Ok(id.to_owned()),
         Some((Some(newer), _)) if newer > FORMAT => bail!(

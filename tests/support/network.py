@@ -107,7 +107,7 @@ def read_packet(connection):
     return first, take(size | byte << shift)
 
 
-def scripted_broker(after_subscribe=b"", *, announced=b"", granted=2, seen=None, hang_up=False):
+def scripted_broker(after_subscribe=b"", *, accepted=0, announced=b"", granted=2, seen=None, hang_up=False):
     """An MQTT 5 broker that answers CONNECT, SUBSCRIBE and pings, and otherwise says only what it is told to."""
 
     def handle(connection):
@@ -115,7 +115,7 @@ def scripted_broker(after_subscribe=b"", *, announced=b"", granted=2, seen=None,
             first, body = read_packet(connection)
             (seen if seen is not None else []).append((first, body))
             if first == 0x10:
-                connection.sendall(packet(0x20, bytes([0, 0, len(announced)]) + announced))
+                connection.sendall(packet(0x20, bytes([0, accepted, len(announced)]) + announced))
             elif first == 0x82 and granted is not None:
                 said = after_subscribe() if callable(after_subscribe) else after_subscribe
                 connection.sendall(packet(0x90, body[:2] + bytes([0, granted])) + said)
