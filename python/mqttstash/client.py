@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from mqttstash import _engine, _native, _values
-from mqttstash._calls import Op, arguments, blocking, run, run_async, steps, twin
+from mqttstash._calls import Op, arguments, blocking, run, run_async, twin
 from mqttstash.broker import Broker
 from mqttstash.client_settings import Granted, Tls, Will
 from mqttstash.connection import Connection
@@ -15,7 +15,7 @@ from mqttstash.errors import InvalidInput
 from mqttstash.message import Message
 from mqttstash.messages import Messages
 from mqttstash.payloads import Payload, Properties, checked_properties, outgoing
-from mqttstash.rule import Rule, as_rules, rules_json
+from mqttstash.rule import Rule, rules_json
 
 if TYPE_CHECKING:
     from mqttstash.store import Store
@@ -131,18 +131,9 @@ class Client(Connection):
         is_same = (self.name, self._given_id) == (other.name, other._given_id)
         return is_same and bool(other._described()["session"]) and self._may_persist
 
-    @blocking
-    def set_rules(self, rules: Rule | Iterable[Rule]) -> Op[None]:
-        """Swaps the rule chain while running, without losing a message.
-
-        The first rule that stashes into a file makes the session persistent, as it does in the constructor.
-        """
-        listed = as_rules(rules)
-        if any(rule.stash and rule.enabled for rule in listed):
+    def _before_rules_change(self, rules: tuple[Rule, ...]) -> Op[None]:
+        if any(rule.stash and rule.enabled for rule in rules):
             yield from self._close_others(self._has_our_next_session)
-        yield from steps(super().set_rules)(listed)
-
-    set_rules_async = twin(set_rules)
 
     @property
     def client_id(self) -> str:

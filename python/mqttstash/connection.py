@@ -90,13 +90,20 @@ class Connection:
 
     @blocking
     def set_rules(self, rules: Rule | Iterable[Rule]) -> Op[None]:
-        """Swaps the rule chain while running, without losing a message."""
+        """Swaps the rule chain while running, without losing a message.
+
+        A Client's first rule that stashes into a file makes its session persistent, as in the constructor.
+        """
         listed = as_rules(rules)
+        yield from self._before_rules_change(listed)
         yield from settle()
         yield self._core.set_rules(rules_json(listed))
         self.rules = listed
 
     set_rules_async = twin(set_rules)
+
+    def _before_rules_change(self, rules: tuple[Rule, ...]) -> Op[None]:
+        yield from ()
 
     def _close(self, closing: Callable[[], _native.Call] | None = None) -> Op[None]:
         yield from settle()

@@ -145,7 +145,11 @@ impl Filters {
     }
 
     fn find_overlaps(&mut self) {
-        let in_force = self.known.keys().filter(|filter| !self.maybe_ended.contains(*filter));
+        // A shared subscription gets other messages than a plain one does, so their copies are never paired.
+        let is_all_shared = self.known.keys().all(|filter| topic::is_shared(filter));
+        let in_force = self.known.keys().filter(|filter| {
+            !self.maybe_ended.contains(*filter) && topic::is_shared(filter) == is_all_shared
+        });
         let overlapping = topic::overlapping(in_force).into_iter();
         self.overlapping = overlapping.map(|filter| (filter.clone(), self.known[filter] as usize)).collect();
     }
