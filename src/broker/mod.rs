@@ -62,7 +62,7 @@ fn listen(options: &Options) -> Result<Listener> {
     let cannot_listen = |cause: &dyn std::fmt::Display| {
         error!(
             ConnectError,
-            "cannot_listen listen on {} port {}: {cause}",
+            "cannot listen on {} port {}: {cause}",
             quoted(&options.host),
             options.port
         )
