@@ -23,6 +23,7 @@ lint: .venv/built .venv/group-lint .venv/group-test
 	cargo clippy --workspace --release --locked --all-targets --features python -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest mqttstash --mypy-config-file pyproject.toml
 

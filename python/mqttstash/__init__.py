@@ -3,19 +3,14 @@
 Start with `Store`, `Client` and `Rule`. `Broker` runs a broker in this process.
 """
 
-from mqttstash._engine import VERSION as __version__
-from mqttstash.action import Action, Failure, Inputs, Outcome
-from mqttstash.archive import Archive
-from mqttstash.broker import Broker
-from mqttstash.client import Client
-from mqttstash.client_settings import Granted, Tls, Will
-from mqttstash.connection import Stats
+from mqttstash._base.runtime import VERSION as __version__
 from mqttstash.errors import (
     ActionError,
     Closed,
     ConnectError,
     CursorOvertaken,
     Error,
+    Failure,
     FileError,
     InternalError,
     InvalidInput,
@@ -28,20 +23,28 @@ from mqttstash.errors import (
     StoreLocked,
     Timeout,
 )
-from mqttstash.follow import Follow
-from mqttstash.gaps import Gap
-from mqttstash.message import Message
-from mqttstash.messages import Messages
-from mqttstash.reader import Reader
-from mqttstash.replay import Playback, Replay
-from mqttstash.reports import ImportReport, Lateness, ReplayReport
-from mqttstash.rule import Rule
-from mqttstash.selection import Filter
-from mqttstash.stash import Stash
-from mqttstash.store import UNLIMITED, Store
-from mqttstash.task import StepReport, Task, TaskReport
-from mqttstash.topics import Topics
-from mqttstash.watch import Watch
+from mqttstash.publish.action import Action, Inputs, Outcome
+from mqttstash.publish.playback import Playback
+from mqttstash.publish.replay import Replay
+from mqttstash.publish.replay_report import Lateness, ReplayReport
+from mqttstash.publish.task import StepReport, Task, TaskReport
+from mqttstash.read.follow import Follow
+from mqttstash.read.message import Message
+from mqttstash.read.messages import Messages
+from mqttstash.read.reader import Reader
+from mqttstash.read.selection import Filter
+from mqttstash.record.broker import Broker
+from mqttstash.record.client import Client
+from mqttstash.record.client_settings import Granted, Tls, Will
+from mqttstash.record.connection import Stats
+from mqttstash.record.rule import Rule
+from mqttstash.store.archive import Archive
+from mqttstash.store.gaps import Gap
+from mqttstash.store.importing import ImportReport
+from mqttstash.store.stash import Stash
+from mqttstash.store.store import UNLIMITED, Store
+from mqttstash.views.topics import Topics
+from mqttstash.views.watch import Watch
 
 __all__ = [
     "UNLIMITED",

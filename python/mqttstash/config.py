@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mqttstash import _values
-from mqttstash.client_settings import Tls
+from mqttstash._base import values
 from mqttstash.errors import FileError, InvalidInput, MissingFile
-from mqttstash.rule import Rule
+from mqttstash.record.client_settings import Tls
+from mqttstash.record.rule import Rule
 
 _LARGEST_FILE = 16 << 20
 
@@ -49,9 +49,9 @@ _SCHEMA = {
 _TYPE_NAMES = {str: "text", Path: "a path", int: "a whole number", float: "a number", bool: "true or false"}
 
 
-def load(path: _values.PathLike) -> dict[str, Any]:
+def load(path: values.PathLike) -> dict[str, Any]:
     """Reads and checks a file. Rules become `Rule`s, and paths count from the file's folder."""
-    file = _values.path("the configuration file", path)
+    file = values.path("the configuration file", path)
     try:
         with file.open("rb") as opened:
             content = opened.read(_LARGEST_FILE + 1)
@@ -73,7 +73,7 @@ def load(path: _values.PathLike) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def at(place: str) -> Iterator[None]:
-    """Says where bad input stands."""
+    """Prefixes the message of an InvalidInput with `place`."""
     try:
         yield
     except InvalidInput as error:
@@ -92,7 +92,7 @@ def _checked(value: Any, schema: Any, place: str, folder: Path) -> Any:
     types = schema if isinstance(schema, tuple) else (schema,)
     if type(value) not in (str if kind is Path else kind for kind in types):
         raise InvalidInput(f"{place} must be {' or '.join(_TYPE_NAMES[kind] for kind in types)}")
-    return folder / _values.path(place, value) if schema is Path else value
+    return folder / values.path(place, value) if schema is Path else value
 
 
 def _checked_table(table: Any, schema: dict[str, Any], place: str, folder: Path) -> Any:
@@ -126,4 +126,4 @@ def password(table: dict[str, Any], key: str = "password") -> str | None:
     written, variable = table.pop(key, None), table.pop(f"{key}_env", None)
     if variable is not None and variable not in os.environ:
         raise InvalidInput(f"the environment variable {variable}, which should hold a password, is not set")
-    return os.environ[variable] if variable is not None else _values.optional_text(key, written)
+    return os.environ[variable] if variable is not None else values.optional_text(key, written)

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from mqttstash.action import Failure
+from dataclasses import dataclass
 
 
 class Error(Exception):
-    """The base of all that mqttstash raises."""
+    """The base class of every mqttstash error."""
 
     maybe_delivered: bool = False
-    """For a failed publish: whether its packet had already left."""
+    """For a failed publish: whether its packet had already been sent."""
 
 
 class InvalidInput(Error, ValueError):
@@ -32,11 +29,11 @@ class NoData(Error, LookupError):
 
 
 class Timeout(Error, TimeoutError):
-    """What was waited for did not happen in time."""
+    """A wait reached its timeout."""
 
 
 class ConnectError(Error, ConnectionError):
-    """A connection, a subscription or a listening port could not be had."""
+    """Connecting, subscribing or listening on a port failed."""
 
 
 class PublishError(Error, ConnectionError):
@@ -73,6 +70,18 @@ class Closed(Error, ValueError):
 
 class InternalError(Error, RuntimeError):
     """A fault in mqttstash itself."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why an Action failed. As another Action's payload it is sent as JSON."""
+
+    message: str
+    port: str | None = None
+    """`"topic"`, `"payload"`, or None for the action itself."""
+    reason: str | None = None
+    maybe_delivered: bool = False
+    """The packet had been sent before the failure."""
 
 
 class ActionError(Error):

@@ -1,4 +1,4 @@
-"""The pytest plug-in of mqttstash. It is only wiring, and imports the engine when a fixture is used."""
+"""The pytest plug-in of mqttstash. It is only wiring, and imports mqttstash only when a fixture is used."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
 
 def _traffic(stash: Stash) -> str:
     from mqttstash import Error
-    from mqttstash._display import text_table
+    from mqttstash._base.display import text_table
 
     try:
         last, total = stash.read(newest_first=True, limit=_TRAFFIC_SHOWN)[::-1], len(stash)

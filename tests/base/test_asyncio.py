@@ -81,7 +81,7 @@ def test_closing_the_loop_with_calls_pending(stash):
     assert len(stash) == 1
 
 
-def test_twins_have_the_signature_and_docs_of_their_methods():
+def test_async_variants_have_the_signature_and_docs_of_their_methods():
     assert inspect.iscoroutinefunction(ms.Stash.read_async)
     assert (ms.Stash.read_async.__name__, ms.Stash.read_async.__doc__) == (
         "read_async",

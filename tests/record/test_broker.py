@@ -257,4 +257,4 @@ def test_a_closed_broker_holds_no_descriptors_threads_or_memory():
         until(lambda: all(now <= then for now, then in zip(held(), before)) and megabytes() < memory + 10)
     """
     # With a fixed threshold, glibc returns each large block to the system as it is freed.
-    output(python(script), env={"MALLOC_MMAP_THRESHOLD_": "65536"}, cwd=Path(__file__).parent)
+    output(python(script), env={"MALLOC_MMAP_THRESHOLD_": "65536"}, cwd=Path(__file__).parents[1])

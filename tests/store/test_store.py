@@ -40,7 +40,7 @@ def test_a_closed_store_is_plain_duckdb(path):
 
 def test_a_store_of_format_1_opens_whole(path):
     path.write_bytes(
-        gzip.decompress((Path(__file__).parent / "fixtures" / "format-1.duckdb.gz").read_bytes())
+        gzip.decompress((Path(__file__).parents[1] / "fixtures" / "format-1.duckdb.gz").read_bytes())
     )
     with ms.Store(path) as store:
         sensors = store["sensors"]

@@ -88,7 +88,7 @@ def test_failures_show_the_nearest_messages_and_the_traffic(project):
         ["*MQTT traffic*", "1 * other *x1b*", "E*number 2 of 2 after #3*", "E*But this arrived:"]
     )
     assert "\x1b" not in result.stdout.str()
-    assert "_calls.py" not in result.stdout.str()
+    assert "calls.py" not in result.stdout.str()
 
 
 def test_the_modes_of_a_cassette(project, monkeypatch):
@@ -149,7 +149,7 @@ def test_another_broker_has_a_prefix_and_takes_a_cassette_only_on_request(projec
 def test_the_thermostat_passes_again_and_again_under_load(project, spawn, rounds):
     repeats = min(100, 2 * rounds)
     shutil.copytree(
-        Path(__file__).parent / "thermostat",
+        Path(__file__).parents[1] / "thermostat",
         project.path,
         dirs_exist_ok=True,
         ignore=shutil.ignore_patterns("__*"),

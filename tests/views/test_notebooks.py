@@ -76,7 +76,7 @@ kernel = pytest.mark.filterwarnings(
 @kernel
 @pytest.mark.parametrize("name", ["tour", "incident", "rules-and-actions"])
 def test_each_cell_of_a_notebook_can_be_run_twice(name, tmp_path):
-    notebook = nbformat.read(Path(__file__).parents[1] / "notebooks" / f"{name}.ipynb", 4)
+    notebook = nbformat.read(Path(__file__).parents[2] / "notebooks" / f"{name}.ipynb", 4)
     sources = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
     done = execute([source for source in sources for _ in range(2)], tmp_path)
     assert sum("text/html" in output.get("data", {}) for cell in done.cells for output in cell.outputs) >= 6

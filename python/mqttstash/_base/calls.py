@@ -1,6 +1,6 @@
 """Each operation is written once, as a generator that yields what it waits for.
 
-`blocking` makes the plain method of it, and `twin` the one for asyncio.
+`blocking` turns the generator into an ordinary method, and `async_variant` into its `_async` method.
 """
 
 from __future__ import annotations
@@ -13,55 +13,55 @@ import math
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
 
-from mqttstash import _engine
+from mqttstash._base import runtime
 from mqttstash._native import Call
 from mqttstash.errors import InvalidInput
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
-TICK = 0.2
+PROGRESS_INTERVAL = 0.2
 
 # Keeps these frames out of pytest's tracebacks.
 __tracebackhide__ = True
 
 
-class Ticking(NamedTuple):
-    """A long call, and what to do now and then while it runs."""
+class CallWithProgress(NamedTuple):
+    """A long call, and a function that shows its progress every `PROGRESS_INTERVAL` seconds."""
 
     call: Call
-    tick: Callable[[], None]
+    show_progress: Callable[[], None]
 
 
-Wait: TypeAlias = Call | Ticking | Awaitable[Any]
-Op: TypeAlias = Generator[Wait, Any, T]
+Waitable: TypeAlias = Call | CallWithProgress | Awaitable[Any]
+Operation: TypeAlias = Generator[Waitable, Any, T]
 
 _tokens = itertools.count()
 
 
-def wait(waited: Wait) -> Any:
+def wait(waitable: Waitable) -> Any:
     """Waits without the GIL. Ctrl-C cancels the call."""
-    if isinstance(waited, Awaitable):
-        getattr(waited, "close", lambda: None)()
+    if isinstance(waitable, Awaitable):
+        getattr(waitable, "close", lambda: None)()
         raise InvalidInput("an async function can only be used with run_async")
-    call, tick = waited if isinstance(waited, Ticking) else (waited, None)
+    call, show_progress = waitable if isinstance(waitable, CallWithProgress) else (waitable, None)
     try:
-        while not call.wait(TICK if tick else math.inf, True):
-            if tick:
-                tick()
+        while not call.wait(PROGRESS_INTERVAL if show_progress else math.inf, True):
+            if show_progress:
+                show_progress()
     except BaseException:
         call.cancel()
         raise
     return call.result()
 
 
-async def wait_async(waited: Wait) -> Any:
+async def wait_async(waitable: Waitable) -> Any:
     """Waits without blocking the loop. Cancelling the task cancels the call."""
     import asyncio
 
-    if isinstance(waited, Awaitable):
-        return await waited
-    call, tick = waited if isinstance(waited, Ticking) else (waited, None)
+    if isinstance(waitable, Awaitable):
+        return await waitable
+    call, show_progress = waitable if isinstance(waitable, CallWithProgress) else (waitable, None)
     loop, woken, token = asyncio.get_running_loop(), asyncio.Event(), next(_tokens)
 
     def wake() -> None:
@@ -69,57 +69,57 @@ async def wait_async(waited: Wait) -> Any:
         with contextlib.suppress(RuntimeError):
             loop.call_soon_threadsafe(woken.set)
 
-    _engine.start_courier()
-    _engine.wakers[token] = wake
+    runtime.start_dispatcher()
+    runtime.wakers[token] = wake
     try:
-        # Lets other tasks in, even where a call never has to wait.
+        # Lets other tasks run, even if the call is already complete.
         await asyncio.sleep(0)
         while not call.poll(token):
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(TICK if tick else None):
+                async with asyncio.timeout(PROGRESS_INTERVAL if show_progress else None):
                     await woken.wait()
             woken.clear()
-            if tick:
-                tick()
+            if show_progress:
+                show_progress()
     except BaseException:
         call.cancel()
         raise
     finally:
-        _engine.wakers.pop(token, None)
+        runtime.wakers.pop(token, None)
     return call.result()
 
 
-def run(op: Op[T]) -> T:
+def run(operation: Operation[T]) -> T:
     try:
-        waited = next(op)
+        waitable = next(operation)
         while True:
             try:
-                value = wait(waited)
+                value = wait(waitable)
             except BaseException as error:
-                waited = op.throw(error)
+                waitable = operation.throw(error)
             else:
-                waited = op.send(value)
+                waitable = operation.send(value)
     except StopIteration as done:
         return cast("T", done.value)
 
 
-async def run_async(op: Op[T]) -> T:
+async def run_async(operation: Operation[T]) -> T:
     try:
-        waited = next(op)
+        waitable = next(operation)
         while True:
             try:
-                value = await wait_async(waited)
+                value = await wait_async(waitable)
             except BaseException as error:
-                waited = op.throw(error)
+                waitable = operation.throw(error)
             else:
-                waited = op.send(value)
+                waitable = operation.send(value)
     except StopIteration as done:
         return cast("T", done.value)
 
 
-def blocking(operation: Callable[P, Op[T]]) -> Callable[P, T]:
-    # So that help() shows what the caller gets.
-    operation.__annotations__["return"] = operation.__annotations__["return"][len("Op[") : -1]
+def blocking(operation: Callable[P, Operation[T]]) -> Callable[P, T]:
+    # help() should show `T` as the return type, not `Operation[T]`.
+    operation.__annotations__["return"] = operation.__annotations__["return"][len("Operation[") : -1]
 
     @functools.wraps(operation)
     def method(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -128,15 +128,15 @@ def blocking(operation: Callable[P, Op[T]]) -> Callable[P, T]:
     return method
 
 
-def steps(method: Callable[P, T]) -> Callable[P, Op[T]]:
+def operation_of(method: Callable[P, T]) -> Callable[P, Operation[T]]:
     """The generator behind a blocking method, for one operation to use another with `yield from`."""
     operation = cast("Any", method).__wrapped__
     bound = operation.__get__(method.__self__) if hasattr(method, "__self__") else operation
-    return cast("Callable[P, Op[T]]", bound)
+    return cast("Callable[P, Operation[T]]", bound)
 
 
-def twin(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
-    operation = steps(method)
+def async_variant(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    operation = operation_of(method)
 
     @functools.wraps(operation)
     async def method_async(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -147,8 +147,8 @@ def twin(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     return method_async
 
 
-def arguments(constructor: Callable[..., object], /, *args: Any, **kwargs: Any) -> dict[str, Any]:
-    """What a constructor's `locals()` would hold, for its asyncio twin."""
-    given = inspect.signature(constructor).bind(*args, **kwargs)
-    given.apply_defaults()
-    return given.arguments
+def bind_arguments(constructor: Callable[..., object], /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    """A constructor's arguments by name, with their defaults, for the asyncio form of that constructor."""
+    bound = inspect.signature(constructor).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return bound.arguments

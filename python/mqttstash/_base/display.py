@@ -1,4 +1,4 @@
-"""Text and HTML forms: bounded in size, and with users' text kept as text."""
+"""Formats values as text and HTML, with a limit on size and with users' text escaped."""
 
 from __future__ import annotations
 
@@ -55,16 +55,16 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("sh") else "s")
 
 
-def _columns_taken(text: str) -> int:
+def _display_width(text: str) -> int:
     return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
 def text_rows(rows: Sequence[Sequence[str]], widths: list[int]) -> list[str]:
     """Aligned lines. `widths` grows as needed, so that a later call lines up with this one."""
     for row in rows:
-        widths[:] = [max(width, _columns_taken(text)) for width, text in zip(widths, row, strict=True)]
+        widths[:] = [max(width, _display_width(text)) for width, text in zip(widths, row, strict=True)]
     padded = (
-        (text + " " * (width - _columns_taken(text)) for text, width in zip(row, widths, strict=True))
+        (text + " " * (width - _display_width(text)) for text, width in zip(row, widths, strict=True))
         for row in rows
     )
     return ["  ".join(row).rstrip() for row in padded]

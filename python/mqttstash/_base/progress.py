@@ -8,22 +8,25 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from mqttstash import _native
-from mqttstash._calls import TICK, Op, Ticking
-from mqttstash._display import in_notebook
+from mqttstash._base.calls import PROGRESS_INTERVAL, CallWithProgress, Operation
+from mqttstash._base.display import in_notebook
 from mqttstash.errors import InvalidInput
 
 ShowProgress: TypeAlias = bool | Callable[[int, int | None], object] | None
 
 
 class Progress:
-    """`show` is True, False, a function of (done, total), or None for a line once the work takes a second."""
+    """Reports progress as `show` says: True, False, or a function of (done, total).
+
+    With None, a terminal or notebook shows a line once the work has taken a second.
+    """
 
     def __init__(self, verb: str, show: ShowProgress) -> None:
         if show is not None and not isinstance(show, bool) and not callable(show):
             raise InvalidInput("progress must be True, False, None or a function of (done, total)")
         self._out = sys.stdout if in_notebook() else sys.stderr
-        watched = in_notebook() or (self._out is not None and self._out.isatty())
-        self._verb, self._show = verb, watched if show is None else show
+        interactive = in_notebook() or (self._out is not None and self._out.isatty())
+        self._verb, self._show = verb, interactive if show is None else show
         self._due = time.monotonic() + (1 if show is None else 0)
         self._drawn = False
         self.total: int | None = None
@@ -38,7 +41,7 @@ class Progress:
 
     def update(self, done: int) -> None:
         if self.is_due:
-            self._due = time.monotonic() + TICK / 2
+            self._due = time.monotonic() + PROGRESS_INTERVAL / 2
             self._draw(done)
 
     def finish(self, done: int) -> None:
@@ -58,10 +61,10 @@ class Progress:
             print(f"\r{self._verb} {line}", end="", file=self._out, flush=True)
             self._drawn = True
 
-    def of(self, start: Callable[[_native.Counter], _native.Call]) -> Op[Any]:
+    def track(self, start: Callable[[_native.Counter], _native.Call]) -> Operation[Any]:
         """Runs a call that counts its own progress."""
         counter = _native.Counter()
         try:
-            return (yield Ticking(start(counter), lambda: self.update(counter.value)))
+            return (yield CallWithProgress(start(counter), lambda: self.update(counter.value)))
         finally:
             self.finish(counter.value)

@@ -1,4 +1,4 @@
-"""The life of the Rust core in this process: binding it to DuckDB, fetching its news, and closing at exit."""
+"""The Rust core in this process: its binding to DuckDB, its log lines and wake-ups, forks, and the exit."""
 
 from __future__ import annotations
 
@@ -25,34 +25,34 @@ class Closable(Protocol):
 
 
 running: list[Closable] = []
-"""Clients, brokers and background work. They go on without a reference, until closed."""
+"""Clients, brokers and background work. This list keeps each alive until it is closed."""
 
 stores: weakref.WeakSet[Closable] = weakref.WeakSet()
 
 wakers: dict[int, Callable[[], None]] = {}
 """What wakes each pending asyncio call, by its token."""
 
-_courier: threading.Thread | None = None
-_courier_lock = threading.Lock()
+_dispatcher: threading.Thread | None = None
+_dispatcher_lock = threading.Lock()
 _exiting = threading.Event()
 
 
-def forget(closable: Closable) -> None:
-    """Takes something that has closed off the list."""
-    with _courier_lock:
+def unregister(closable: Closable) -> None:
+    """Removes a closed object from `running`."""
+    with _dispatcher_lock:
         running[:] = [other for other in running if other is not closable]
 
 
-def start_courier() -> None:
+def start_dispatcher() -> None:
     """Starts the one thread that brings log lines and wake-ups from Rust into Python."""
-    global _courier
-    with _courier_lock:
-        if _courier is None and not _exiting.is_set():
-            _courier = threading.Thread(target=_deliver_news, name="mqttstash", daemon=True)
-            _courier.start()
+    global _dispatcher
+    with _dispatcher_lock:
+        if _dispatcher is None and not _exiting.is_set():
+            _dispatcher = threading.Thread(target=_dispatch, name="mqttstash", daemon=True)
+            _dispatcher.start()
 
 
-def _deliver_news() -> None:
+def _dispatch() -> None:
     last = False
     while not last:
         last = _exiting.is_set()
@@ -76,15 +76,15 @@ def _close_all() -> None:
         except Error as error:
             log.error("%s", error)
     _exiting.set()
-    if _courier is not None:
+    if _dispatcher is not None:
         _native.post_empty_news()
-        _courier.join(5)
+        _dispatcher.join(5)
 
 
-def _start_afresh() -> None:
-    global _courier, _courier_lock
+def _reset_after_fork() -> None:
+    global _dispatcher, _dispatcher_lock
     _native.note_fork()
-    _courier, _courier_lock = None, threading.Lock()
+    _dispatcher, _dispatcher_lock = None, threading.Lock()
     running.clear()
     stores.clear()
     wakers.clear()
@@ -106,4 +106,4 @@ def _bind_duckdb() -> None:
 _bind_duckdb()
 atexit.register(_close_all)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)
+    os.register_at_fork(after_in_child=_reset_after_fork)

@@ -24,7 +24,7 @@ MICROSECOND = timedelta(microseconds=1)
 LARGEST = 2**63 - 1
 
 
-def shown(value: object) -> str:
+def short_repr(value: object) -> str:
     text = repr(value)
     return text if len(text) <= 200 else text[:200] + "…"
 
@@ -35,11 +35,11 @@ def to_json(value: object) -> str:
 
 def text(name: str, value: object) -> str:
     if not isinstance(value, str):
-        raise InvalidInput(f"{name} must be text, not {shown(value)}")
+        raise InvalidInput(f"{name} must be text, not {short_repr(value)}")
     try:
         value.encode()
     except UnicodeEncodeError:
-        raise InvalidInput(f"{name} is not valid Unicode: {shown(value)}") from None
+        raise InvalidInput(f"{name} is not valid Unicode: {short_repr(value)}") from None
     return value
 
 
@@ -59,10 +59,10 @@ def secret(name: str, value: object) -> str:
     return value
 
 
-def word(name: str, value: object, words: Collection[str]) -> str:
-    """One of `words`, in any letter case."""
-    if not isinstance(value, str) or value.lower() not in words:
-        raise InvalidInput(f"{name} must be one of {', '.join(words)}, not {shown(value)}")
+def choice(name: str, value: object, choices: Collection[str]) -> str:
+    """One of `choices`, in any letter case."""
+    if not isinstance(value, str) or value.lower() not in choices:
+        raise InvalidInput(f"{name} must be one of {', '.join(choices)}, not {short_repr(value)}")
     return value.lower()
 
 
@@ -72,7 +72,7 @@ def is_flag(value: object) -> bool:
 
 def flag(name: str, value: object) -> bool:
     if not is_flag(value) and not (isinstance(value, int) and value in (0, 1)):
-        raise InvalidInput(f"{name} must be True or False, not {shown(value)}")
+        raise InvalidInput(f"{name} must be True or False, not {short_repr(value)}")
     return bool(value)
 
 
@@ -83,19 +83,19 @@ def integer(name: str, value: object, lowest: int = 0, highest: int = LARGEST) -
         or not lowest <= int(value) <= highest
     ):
         span = f"of at least {lowest}" if highest == LARGEST else f"from {lowest} to {highest}"
-        raise InvalidInput(f"{name} must be a whole number {span}, not {shown(value)}")
+        raise InvalidInput(f"{name} must be a whole number {span}, not {short_repr(value)}")
     return int(value)
 
 
 def qos(value: object, name: str = "qos") -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) not in (0, 1, 2):
-        raise InvalidInput(f"{name} must be 0, 1 or 2, not {shown(value)}")
+        raise InvalidInput(f"{name} must be 0, 1 or 2, not {short_repr(value)}")
     return int(value)
 
 
 def positive(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value) > 0:
-        raise InvalidInput(f"{name} must be a number above zero, not {shown(value)}")
+        raise InvalidInput(f"{name} must be a number above zero, not {short_repr(value)}")
     return min(float(value), 1e18)
 
 
@@ -107,7 +107,7 @@ def seconds(name: str, value: object) -> float:
         return _native.duration(value)
     number = value.total_seconds() if isinstance(value, timedelta) else value
     if isinstance(number, bool) or not isinstance(number, numbers.Real) or not float(number) >= 0:
-        raise InvalidInput(f"{name} must be seconds, a timedelta or text like '15m', not {shown(value)}")
+        raise InvalidInput(f"{name} must be seconds, a timedelta or text like '15m', not {short_repr(value)}")
     return min(float(number), 1e10)
 
 
@@ -121,7 +121,7 @@ def size(name: str, value: object) -> int:
         return integer(name, value, 1)
     parts = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i)?)?b?\s*", value.lower())
     if not parts:
-        raise InvalidInput(f"{name} must be a size such as 1000000 or '10GB', not {shown(value)}")
+        raise InvalidInput(f"{name} must be a size such as 1000000 or '10GB', not {short_repr(value)}")
     unit = (1024 if parts[3] else 1000) ** " kmgt".index(parts[2] or " ")
     return integer(name, round(float(parts[1]) * unit), 1)
 
@@ -133,7 +133,7 @@ def moment(name: str, value: object) -> str | None:
     if isinstance(value, date):
         return value.isoformat()
     if value is not None and not isinstance(value, str):
-        raise InvalidInput(f"{name} must be a datetime, a date, a timedelta or text, not {shown(value)}")
+        raise InvalidInput(f"{name} must be a datetime, a date, a timedelta or text, not {short_repr(value)}")
     return optional_text(name, value)
 
 
@@ -153,14 +153,14 @@ def instant(name: str, value: object, tz: object) -> datetime | None:
 
 def path(name: str, value: object) -> Path:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in str(value):
-        raise InvalidInput(f"{name} must be a path, not {shown(value)}")
+        raise InvalidInput(f"{name} must be a path, not {short_repr(value)}")
     return Path(value).expanduser()
 
 
 def parameters(values: Iterable[object]) -> str:
     """SQL parameters."""
     if isinstance(values, str | bytes | dict) or not isinstance(values, Iterable):
-        raise InvalidInput(f"params must be a list or tuple, not {shown(values)}")
+        raise InvalidInput(f"params must be a list or tuple, not {short_repr(values)}")
     return to_json([_parameter(value) for value in values])
 
 
@@ -179,4 +179,4 @@ def _parameter(value: object) -> Any:
         return {"Time": (value.astimezone(UTC) - EPOCH) // MICROSECOND}
     if isinstance(value, str | date):
         return {"Text": text("a parameter", str(value))}
-    raise InvalidInput(f"a parameter must be None, a number, text, bytes or a time, not {shown(value)}")
+    raise InvalidInput(f"a parameter must be None, a number, text, bytes or a time, not {short_repr(value)}")

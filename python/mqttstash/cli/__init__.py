@@ -25,15 +25,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status
     except KeyboardInterrupt as interrupt:
         for note in getattr(interrupt, "__notes__", []):
-            output.say(output.in_command_terms(note))
+            output.print_status(output.in_command_terms(note))
         return 130
     except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would complain again at exit.
+        # The reader, such as `head`, closed the pipe. Python would raise again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (Error, OSError) as error:
         text = " ".join([str(error), *getattr(error, "__notes__", [])])
-        output.say(f"mqttstash: {output.in_command_terms(' '.join(text.split()))}")
+        output.print_status(f"mqttstash: {output.in_command_terms(' '.join(text.split()))}")
         return 1
     finally:
         logger.removeHandler(handler)

@@ -6,13 +6,14 @@ import argparse
 from collections.abc import Callable
 from typing import NoReturn
 
-from mqttstash import _display, _engine, importing
+from mqttstash._base import display, runtime
 from mqttstash.cli import commands, demo, service
+from mqttstash.store import importing
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {_display.safe(message)} (see --help)\n")
+        self.exit(2, f"{self.prog}: {display.safe(message)} (see --help)\n")
 
 
 def _filter(text: str) -> tuple[str, ...]:
@@ -41,7 +42,7 @@ def _format(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-f", "--format", choices=["table", "jsonl", "csv"], default="table")
 
 
-def _selection(parser: argparse.ArgumentParser, whole: bool = True) -> None:
+def _selection(parser: argparse.ArgumentParser, read_options: bool = True) -> None:
     add = parser.add_argument_group("selection").add_argument
     add("-t", "--topic", action="append", metavar="FILTER", help="an MQTT filter; may be repeated")
     add("--connection", metavar="NAME")
@@ -60,7 +61,7 @@ def _selection(parser: argparse.ArgumentParser, whole: bool = True) -> None:
     add("--tz", metavar="ZONE", help="of times that name none")
     add("--unpack", action="store_true", help="add a column per JSON field")
     add("--levels", metavar="NAMES", help="add topic levels as columns, like _/line/device")
-    if whole:
+    if read_options:
         add("--latest", action="store_true", help="the newest message per topic")
         add("--limit", type=int, metavar="N")
         add("--newest-first", action="store_true")
@@ -97,7 +98,7 @@ def _service(parser: argparse.ArgumentParser) -> None:
 
 def parser() -> argparse.ArgumentParser:
     top = _Parser(prog="mqttstash", description="The flight recorder for MQTT.")
-    top.add_argument("--version", action="version", version=f"mqttstash {_engine.VERSION}")
+    top.add_argument("--version", action="version", version=f"mqttstash {runtime.VERSION}")
     subparsers = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(
@@ -141,7 +142,7 @@ def parser() -> argparse.ArgumentParser:
         "print messages as they come",
         _store,
         _format,
-        lambda made: _selection(made, whole=False),
+        lambda made: _selection(made, read_options=False),
     )
     add("-n", "--lines", type=int, default=10, help="start with this many stored ones")
     add("--cursor", metavar="NAME", help="keep the position in the store, and resume there")

@@ -10,33 +10,34 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mqttstash import _display, _engine, _native, config
-from mqttstash.archive import Archive
-from mqttstash.cli.output import Printer, say
-from mqttstash.client import Client
-from mqttstash.client_settings import Tls
+from mqttstash import _native, config
+from mqttstash._base import display, runtime
+from mqttstash.cli.output import Printer, print_status
 from mqttstash.errors import InvalidInput, NotFound
-from mqttstash.reader import Reader
-from mqttstash.replay import Replay
-from mqttstash.selection import Selecting
-from mqttstash.source import Source
-from mqttstash.stash import Stash
-from mqttstash.store import Store
+from mqttstash.publish.replay import Replay
+from mqttstash.read.reader import Reader
+from mqttstash.read.selection import ReadOptions
+from mqttstash.record.client import Client
+from mqttstash.record.client_settings import Tls
+from mqttstash.store.archive import Archive
+from mqttstash.store.source import Source
+from mqttstash.store.stash import Stash
+from mqttstash.store.store import Store
 
 
-def given(arguments: Namespace, *names: str) -> dict[str, Any]:
+def passed_options(arguments: Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
 
 
 def client_options(arguments: Namespace) -> dict[str, Any]:
-    options = given(arguments, "url", "username", "client_id", "protocol", "password_env")
+    options = passed_options(arguments, "url", "username", "client_id", "protocol", "password_env")
     options["password"] = config.password(options) or os.environ.get("MQTTSTASH_PASSWORD")
-    tls = given(arguments, "ca", "cert", "key", "alpn", "key_password_env")
+    tls = passed_options(arguments, "ca", "cert", "key", "alpn", "key_password_env")
     return options | {"tls": Tls(key_password=config.password(tls, "key_password"), **tls) if tls else None}
 
 
 def stash_name(store: Store, name: str | None, new: str | None = None) -> str:
-    """The one that is named, the only one, or in an empty store `new`."""
+    """Returns `name` if there is one, else the store's only stash, or `new` if the store is empty."""
     names = [stash.name for stash in store.stashes()]
     if name is None and len(names) > 1:
         raise NotFound(f"pass --stash with one of {', '.join(map(repr, names))}")
@@ -62,7 +63,7 @@ def _source(arguments: Namespace) -> Iterator[Source]:
 
 
 def _selection(arguments: Namespace, **changes: Any) -> dict[str, Any]:
-    return given(arguments, "topic", *Selecting.__annotations__) | changes
+    return passed_options(arguments, "topic", *ReadOptions.__annotations__) | changes
 
 
 def ls(arguments: Namespace) -> None:
@@ -104,52 +105,56 @@ def sql(arguments: Namespace) -> None:
 
 def gaps(arguments: Namespace) -> None:
     with Store(arguments.store, read_only=True) as store:
-        found = store.gaps(**given(arguments, "at", "since", "until", "tz", "connection"))
+        found = store.gaps(**passed_options(arguments, "at", "since", "until", "tz", "connection"))
         print(
-            _display.text_table(
+            display.text_table(
                 ["connection", "start", "end", "cause", "kept"], [list(vars(gap).values()) for gap in found]
             )
         )
 
 
 def replay(arguments: Namespace) -> int:
-    options = given(arguments, "max_gap", "qos", "retain", "prime")
+    options = passed_options(arguments, "max_gap", "qos", "retain", "prime")
     options |= {"speed": arguments.speed, "remap": dict(arguments.remap or ())}
     with _source(arguments) as source:
         reader, connection = Reader(source, **_selection(arguments)), client_options(arguments)
         count = Replay(reader, arguments.url, loop=arguments.loop or 1, **options).count() or 0
-        what = _display.plural(count, "message") + ("" if arguments.loop else ", over and over,")
+        what = display.plural(count, "message") + ("" if arguments.loop else ", over and over,")
         target = _native.shown_url(arguments.url, connection["tls"] is not None)
-        say(f"{'would replay' if arguments.dry_run else 'replaying'} {what} from {source._title} to {target}")
+        print_status(
+            f"{'would replay' if arguments.dry_run else 'replaying'} {what} from {source._title} to {target}"
+        )
         if arguments.dry_run:
             return 0
         with Client(**connection) as client:
             report = Replay(reader, client, loop=arguments.loop or None, **options).run()
     for line in repr(report).splitlines():
-        say(line)
+        print_status(line)
     return 0 if report.ok else 1
 
 
 def publish(arguments: Namespace) -> int:
     payload = sys.stdin.buffer.read() if arguments.message is None else os.fsencode(arguments.message)
-    properties = given(arguments, "message_expiry", "content_type", "response_topic", "correlation_data")
+    properties = passed_options(
+        arguments, "message_expiry", "content_type", "response_topic", "correlation_data"
+    )
     properties |= {"user_properties": arguments.user_property} if arguments.user_property else {}
     if arguments.slot is not None and not arguments.topic.startswith(f"{arguments.slot}/"):
         raise InvalidInput(f"invalid topic {arguments.topic!r}: it does not start with '{arguments.slot}/'")
     with Client(**client_options(arguments)) as client:
         if properties and client.protocol != "5":
-            _engine.log.warning("ignored %s: MQTT 3.1.1 has no properties", ", ".join(properties))
+            runtime.log.warning("ignored %s: MQTT 3.1.1 has no properties", ", ".join(properties))
             properties = {}
         client.publish(arguments.topic, payload, arguments.qos, arguments.retain, **properties)
     return 0
 
 
 def import_file(arguments: Namespace) -> None:
-    options = given(
+    options = passed_options(
         arguments, "format", "payload_encoding", "tz", "time_format", "payload_starts", "on_truncated"
     )
     columns = {ours: theirs or None for ours, theirs in arguments.column or ()}
-    # Before a store is made for it.
+    # A missing file must fail before the store is created.
     os.stat(arguments.file)
     with Store(arguments.store) as store:
         name = stash_name(store, arguments.stash, new="messages")
@@ -162,20 +167,20 @@ def import_file(arguments: Namespace) -> None:
             if is_new and name in store:
                 store.drop_stash(name)
             raise
-    say(f"imported {_display.plural(report.messages, 'message')} into stash {name!r}")
+    print_status(f"imported {display.plural(report.messages, 'message')} into stash {name!r}")
     if report.truncated:
-        lines = _display.cell(", ".join(map(str, report.truncated)), 200)
-        say(f"left out, because their payloads were cut short: lines {lines}")
+        lines = display.cell(", ".join(map(str, report.truncated)), 200)
+        print_status(f"left out, because their payloads were cut short: lines {lines}")
 
 
 def export(arguments: Namespace) -> None:
     with _source(arguments) as source:
         count = source.export(arguments.file, format=arguments.format, **_selection(arguments))
-    say(f"exported {_display.plural(count, 'message')} to {arguments.file}")
+    print_status(f"exported {display.plural(count, 'message')} to {arguments.file}")
 
 
 def archive(arguments: Namespace) -> None:
     os.stat(arguments.store)
     with Store(arguments.store) as store:
         count = store[stash_name(store, arguments.stash)].archive(arguments.folder)
-    say(f"archived {_display.plural(count, 'message')} to {arguments.folder}")
+    print_status(f"archived {display.plural(count, 'message')} to {arguments.folder}")

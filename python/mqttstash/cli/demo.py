@@ -10,7 +10,7 @@ from argparse import Namespace
 from pathlib import Path
 
 import mqttstash as ms
-from mqttstash._display import text_table
+from mqttstash._base.display import text_table
 
 _ROUNDS = 200
 _MACHINES = [f"plant/line{line}/{machine}" for line in (1, 2) for machine in ("oven", "press")]

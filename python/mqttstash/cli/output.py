@@ -9,12 +9,12 @@ import sys
 import time
 from collections.abc import Iterable
 
-from mqttstash import _display
-from mqttstash.messages import Messages
+from mqttstash._base import display
+from mqttstash.read.messages import Messages
 
 CLEAR_LINE = "\r\x1b[K"
 _UNESCAPED_BY_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-# The library's errors name Python arguments.
+# The library's errors name Python arguments. These patterns turn them into command-line options.
 _COMMAND_TERMS = [
     (r"columns=\{'(\w+)': '?([^}]*?)'?\}", r"--column '\1=\2'"),
     (r"\{'time': None\}", "--column time="),
@@ -32,15 +32,15 @@ def in_command_terms(text: str) -> str:
     return text
 
 
-def say(text: str) -> None:
-    """A line for the user, apart from the data."""
-    print((CLEAR_LINE if sys.stderr.isatty() else "") + _display.safe(text), file=sys.stderr, flush=True)
+def print_status(text: str) -> None:
+    """Prints a line to stderr, so that stdout holds only data."""
+    print((CLEAR_LINE if sys.stderr.isatty() else "") + display.safe(text), file=sys.stderr, flush=True)
 
 
 class LogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.created))
-        say(f"{when} {record.levelname} {record.getMessage()}")
+        print_status(f"{when} {record.levelname} {record.getMessage()}")
 
 
 class Printer:
@@ -61,12 +61,12 @@ class Printer:
         if self._format == "jsonl":
             text = _UNESCAPED_BY_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
         elif self._format == "csv" and sys.stdout.isatty():
-            text = "\n".join(map(_display.safe, text.split("\n")))
+            text = "\n".join(map(display.safe, text.split("\n")))
         sys.stdout.buffer.write(text.encode())
         sys.stdout.buffer.flush()
 
     def print_all(self, results: Iterable[Messages]) -> bool:
-        """Says whether there were any rows."""
+        """Returns whether there were any rows."""
         for rows in results:
             # In pieces, so that `| head` has its lines at once.
             for start in range(0, len(rows), 2000):
@@ -75,15 +75,15 @@ class Printer:
 
     def _table(self, rows: Messages, first: bool) -> str:
         names = rows._brief_names()
-        if rows._is_whole:
+        if rows._has_message_columns:
             # The payload goes last, as it is the widest.
             names = [*(name for name in names if name != "payload"), "verdict", "source_ip", "payload"]
         width = max(60, shutil.get_terminal_size().columns // 2) if sys.stdout.isatty() else 100_000
         cells = [
-            [_display.cell(value, width) for value in row]
+            [display.cell(value, width) for value in row]
             for row in zip(*(rows[name] for name in names), strict=True)
         ]
         if first:
             self._widths = [0] * len(names)
-            cells.insert(0, [_display.safe(name) for name in names])
-        return "".join(f"{line}\n" for line in _display.text_rows(cells, self._widths))
+            cells.insert(0, [display.safe(name) for name in names])
+        return "".join(f"{line}\n" for line in display.text_rows(cells, self._widths))

@@ -12,19 +12,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mqttstash import _values, config
-from mqttstash._engine import log
-from mqttstash.broker import Broker
-from mqttstash.cli.commands import client_options, given, stash_name
+from mqttstash import config
+from mqttstash._base import values
+from mqttstash._base.runtime import log
+from mqttstash.cli.commands import client_options, passed_options, stash_name
 from mqttstash.cli.output import CLEAR_LINE
-from mqttstash.client import Client
-from mqttstash.connection import Connection
 from mqttstash.errors import Error, InvalidInput
-from mqttstash.rule import Rule
-from mqttstash.stash import Stash
-from mqttstash.store import Store
+from mqttstash.record.broker import Broker
+from mqttstash.record.client import Client
+from mqttstash.record.connection import Connection
+from mqttstash.record.rule import Rule
+from mqttstash.store.stash import Stash
+from mqttstash.store.store import Store
 
-_TURN_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 _STASH_OPTIONS = ("max_age", "max_messages", "max_bytes", "archive", "archive_every")
 
 
@@ -36,7 +37,7 @@ class _Archiving:
     due: float = 0
 
     def run(self) -> bool:
-        """A folder that is away for now must not stop the recording."""
+        """Returns whether it succeeded. An unreachable folder must not stop the recording."""
         self.due = time.monotonic() + self.every
         try:
             if count := self.stash.archive(self.folder):
@@ -47,21 +48,21 @@ class _Archiving:
         return True
 
 
-def _described(arguments: Namespace) -> dict[str, Any]:
+def _load_setup(arguments: Namespace) -> dict[str, Any]:
     """The configuration file with the options added, all checked before a store is made."""
-    described = config.load(arguments.config) if arguments.config else {}
-    described |= given(arguments, "store") | ({"admit_group": True} if arguments.admit_group else {})
+    setup = config.load(arguments.config) if arguments.config else {}
+    setup |= passed_options(arguments, "store") | ({"admit_group": True} if arguments.admit_group else {})
     if arguments.command == "serve":
         users = {name: {"password_env": variable} for name, variable in arguments.user or ()}
-        options = given(arguments, "host", "port", "name", "allow_anonymous") | (
+        options = passed_options(arguments, "host", "port", "name", "allow_anonymous") | (
             {"users": users} if users else {}
         )
-        described["broker"] = {"port": 1883} | described.get("broker", {}) | options
+        setup["broker"] = {"port": 1883} | setup.get("broker", {}) | options
     elif arguments.url:
-        described.setdefault("connections", []).append(
-            client_options(arguments) | given(arguments, "name", "qos", "share")
+        setup.setdefault("connections", []).append(
+            client_options(arguments) | passed_options(arguments, "name", "qos", "share")
         )
-    elif stray := given(
+    elif stray := passed_options(
         arguments,
         "name",
         "qos",
@@ -77,72 +78,72 @@ def _described(arguments: Namespace) -> dict[str, Any]:
         "alpn",
     ):
         raise InvalidInput(f"--{next(iter(stray)).replace('_', '-')} goes with --url")
-    elif not described.get("connections") and "broker" not in described:
+    elif not setup.get("connections") and "broker" not in setup:
         raise InvalidInput("pass --url, or a --config file with [[connections]]")
-    if "store" not in described and (
-        arguments.command == "record" or given(arguments, "topic", "stash", *_STASH_OPTIONS)
+    if "store" not in setup and (
+        arguments.command == "record" or passed_options(arguments, "topic", "stash", *_STASH_OPTIONS)
     ):
         raise InvalidInput("name the store's file, as in `mqttstash record plant.duckdb --url mqtt://host`")
-    for connection in described.get("connections", []):
+    for connection in setup.get("connections", []):
         connection["password"] = config.password(connection)
-    for name, user in (users := described.get("broker", {}).get("users", {})).items():
-        users[name] = _values.secret(f"the password of {name!r}", config.password(user))
+    for name, user in (users := setup.get("broker", {}).get("users", {})).items():
+        users[name] = values.secret(f"the password of {name!r}", config.password(user))
     for topic in arguments.topic or ():
         Rule(topic)
-    return described
+    return setup
 
 
-def _add_option_rules(arguments: Namespace, described: dict[str, Any], store: Store) -> None:
-    parts = [described, described.get("broker", {}), *described.get("connections", [])]
-    has_rules, settings = any(part.get("rules") for part in parts), given(arguments, *_STASH_OPTIONS)
+def _add_option_rules(arguments: Namespace, setup: dict[str, Any], store: Store) -> None:
+    parts = [setup, setup.get("broker", {}), *setup.get("connections", [])]
+    has_rules, settings = any(part.get("rules") for part in parts), passed_options(arguments, *_STASH_OPTIONS)
     if has_rules and not (arguments.topic or settings):
         return
-    stashes = described.setdefault("stashes", {})
+    stashes = setup.setdefault("stashes", {})
     name = stash_name(
         store, arguments.stash or (next(iter(stashes)) if len(stashes) == 1 else None), new="messages"
     )
     stashes[name] = stashes.get(name, {}) | settings
     topics = arguments.topic or ([] if has_rules else ["#"])
-    described["rules"] = [*(Rule(topic, stash=name) for topic in topics), *described.get("rules", [])]
+    setup["rules"] = [*(Rule(topic, stash=name) for topic in topics), *setup.get("rules", [])]
 
 
-def _define_stashes(described: dict[str, Any], store: Store) -> list[_Archiving]:
+def _define_stashes(setup: dict[str, Any], store: Store) -> list[_Archiving]:
     archives = []
-    for name, settings in described.get("stashes", {}).items():
+    for name, settings in setup.get("stashes", {}).items():
         with config.at(f"stashes.{name}"):
             folder, every = (
                 settings.pop("archive", None),
-                _values.seconds("archive_every", settings.pop("archive_every", "10m")),
+                values.seconds("archive_every", settings.pop("archive_every", "10m")),
             )
             if folder is not None:
                 # Before any new limit applies, so that retention deletes nothing that is not archived.
                 archives.append(_Archiving(store.stash(name), folder, every, due=time.monotonic() + every))
-                archives[-1].stash._hold_for(folder)
+                archives[-1].stash._register_archive(folder)
             store.stash(name, **settings)
     return archives
 
 
 def run(arguments: Namespace) -> int:
-    described = _described(arguments)
+    setup = _load_setup(arguments)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     archives: list[_Archiving] = []
     with contextlib.ExitStack() as stack:
         store, connections = None, list[Connection]()
         try:
-            if "store" in described:
+            if "store" in setup:
                 store = stack.enter_context(
-                    Store(described["store"], admit_group=described.get("admit_group", False))
+                    Store(setup["store"], admit_group=setup.get("admit_group", False))
                 )
-                _add_option_rules(arguments, described, store)
-                archives = _define_stashes(described, store)
+                _add_option_rules(arguments, setup, store)
+                archives = _define_stashes(setup, store)
             wanted: list[tuple[Any, dict[str, Any]]] = (
-                [(Broker, described["broker"])] if "broker" in described else []
+                [(Broker, setup["broker"])] if "broker" in setup else []
             )
             for kind, options in [
                 *wanted,
-                *((Client, options) for options in described.get("connections", [])),
+                *((Client, options) for options in setup.get("connections", [])),
             ]:
-                rules = [*options.pop("rules", []), *described.get("rules", [])]
+                rules = [*options.pop("rules", []), *setup.get("rules", [])]
                 connections.append(stack.enter_context(kind(**options, store=store, rules=rules)))
             log.info("ready: %s", f"recording into {store.path}" if store else "not stashing")
             _keep_running(connections, archives)
@@ -170,7 +171,7 @@ def _counts(connections: list[Connection]) -> str:
 def _keep_running(connections: list[Connection], archives: list[_Archiving]) -> None:
     before = (time.monotonic(), 0)
     while True:
-        time.sleep(_TURN_SECONDS)
+        time.sleep(_POLL_SECONDS)
         for connection in connections:
             connection.check()
         for archiving in archives:

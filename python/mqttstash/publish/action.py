@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from typing import Any, Final
 
-from mqttstash import _display, _engine, _native, _values
-from mqttstash._calls import Op, blocking, twin
-from mqttstash.client import Client
-from mqttstash.errors import ActionError, Error, InvalidInput
-from mqttstash.message import Message
-from mqttstash.messages import Messages
-from mqttstash.payloads import as_bytes, as_json, checked_property, jsonable
+from mqttstash import _native
+from mqttstash._base import display, runtime, values
+from mqttstash._base.calls import Operation, async_variant, blocking
+from mqttstash.errors import ActionError, Error, Failure, InvalidInput
+from mqttstash.read.message import Message
+from mqttstash.read.messages import Messages
+from mqttstash.record.client import Client
+from mqttstash.record.payloads import as_bytes, as_json, checked_property, jsonable
 
 
 class _Missing(enum.Enum):
@@ -28,20 +29,8 @@ _MISSING: Final = _Missing.MISSING
 
 
 @dataclass(frozen=True)
-class Failure:
-    """Why an Action failed. As another Action's payload it is sent as JSON."""
-
-    message: str
-    port: str | None = None
-    """`"topic"`, `"payload"`, or None for the action itself."""
-    reason: str | None = None
-    maybe_delivered: bool = False
-    """The packet had left before the failure."""
-
-
-@dataclass(frozen=True)
 class Outcome:
-    """What one run of an Action came to."""
+    """The result of one run of an Action."""
 
     status: str
     """`published`, `skipped` or `failed`."""
@@ -51,7 +40,7 @@ class Outcome:
 
     def _repr_html_(self) -> str:
         facts = asdict(self.failure) if self.failure else {}
-        return _display.html_facts(
+        return display.html_facts(
             f"Action {self.status}", facts | {"ignored": ", ".join(self.ignored) or None}
         )
 
@@ -76,7 +65,7 @@ class Action:
     """Publishes at most one message per run, and keeps no state between runs.
 
     Args:
-        topic: If empty, each run brings its own. Nothing is ever prefixed.
+        topic: If empty, each run must pass a topic. Nothing is ever prefixed.
         slot: Topics must start with `<slot>/`.
         on_error: `stop` raises ActionError; `continue` returns the failed Outcome.
         written_ever: A missing or None payload skips instead of failing.
@@ -94,31 +83,31 @@ class Action:
         written_ever: bool = False,
     ) -> None:
         if not isinstance(client, Client):
-            raise InvalidInput(f"an Action publishes through a Client, not {_values.shown(client)}")
+            raise InvalidInput(f"an Action publishes through a Client, not {values.short_repr(client)}")
         self.client, self.topic, self.slot = (
             client,
-            _values.text("topic", topic),
-            _values.optional_text("slot", slot),
+            values.text("topic", topic),
+            values.optional_text("slot", slot),
         )
-        self.retain, self.qos = _values.flag("retain", retain), _values.qos(qos)
-        self.on_error = _values.word("on_error", on_error, ["stop", "continue"])
-        self.written_ever = _values.flag("written_ever", written_ever)
-        if slot is not None and (slot.endswith("/") or self._topic_fault(f"{slot}/")):
+        self.retain, self.qos = values.flag("retain", retain), values.qos(qos)
+        self.on_error = values.choice("on_error", on_error, ["stop", "continue"])
+        self.written_ever = values.flag("written_ever", written_ever)
+        if slot is not None and (slot.endswith("/") or self._topic_failure(f"{slot}/")):
             raise InvalidInput(
                 f"invalid slot {slot!r}: it must be the first levels of a topic, without a last '/'"
             )
-        if topic and (failure := self._topic_fault(topic)):
+        if topic and (failure := self._topic_failure(topic)):
             error = InvalidInput(failure.message)
             error.add_note(failure.reason or "")
             raise error
 
-    def _topic_fault(self, topic: object) -> Failure | None:
+    def _topic_failure(self, topic: object) -> Failure | None:
         if not isinstance(topic, str):
             return Failure(
                 "MqttAction: Topic input is not a String", "topic", f"it is {type(topic).__name__}"
             )
         try:
-            _native.check("topic", _values.to_json(_values.text("the topic", topic)))
+            _native.check("topic", values.to_json(values.text("the topic", topic)))
         except InvalidInput as error:
             reason = str(error)
         else:
@@ -143,7 +132,7 @@ class Action:
         correlation_data: Any = None,
         user_properties: Any = None,
         content_type: Any = None,
-    ) -> Op[Outcome]:
+    ) -> Operation[Outcome]:
         """Checks the gate, the topic, the payload and the options, in that order, and publishes.
 
         A gate of None or False skips. Text, bytes and a Message's payload go as they are; a mapping,
@@ -155,13 +144,13 @@ class Action:
             raise ActionError(outcome.failure)
         return outcome
 
-    run_async = twin(run)
+    run_async = async_variant(run)
 
-    def _attempt(self, inputs: Inputs) -> Op[Outcome]:
-        if inputs.gate is None or (_values.is_flag(inputs.gate) and not inputs.gate):
+    def _attempt(self, inputs: Inputs) -> Operation[Outcome]:
+        if inputs.gate is None or (values.is_flag(inputs.gate) and not inputs.gate):
             return Outcome("skipped")
         topic = self.topic if inputs.topic is None else inputs.topic
-        if failure := self._topic_fault(topic):
+        if failure := self._topic_failure(topic):
             return Outcome("failed", failure)
         if self.written_ever and (inputs.payload is _MISSING or inputs.payload is None):
             return Outcome("skipped")
@@ -175,7 +164,7 @@ class Action:
         try:
             options = self._options(inputs, ignored)
             message = (topic, payload, self.qos, options.pop("retain", self.retain))
-            yield self.client._publishing(message, options, patient=False)
+            yield self.client._start_publish(message, options, wait_for_reconnect=False)
         except Error as error:
             return Outcome(
                 "failed",
@@ -193,15 +182,15 @@ class Action:
                 if name != "retain" and self.client.protocol != "5":
                     raise InvalidInput("MQTT 3.1.1 has no properties")
                 options[name] = (
-                    _values.flag(name, value) if name == "retain" else checked_property(name, value)
+                    values.flag(name, value) if name == "retain" else checked_property(name, value)
                 )
             except InvalidInput as error:
-                _engine.log.warning("MqttAction: ignored %s: %s", name, error)
+                runtime.log.warning("MqttAction: ignored %s: %s", name, error)
                 ignored.append(name)
         return options
 
     def __repr__(self) -> str:
-        return f"<Action to {_values.shown(self.topic) if self.topic else 'a topic of each run'}>"
+        return f"<Action to {values.short_repr(self.topic) if self.topic else 'a topic of each run'}>"
 
 
 def _encoded(payload: object) -> bytes:

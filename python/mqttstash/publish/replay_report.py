@@ -1,4 +1,4 @@
-"""What a replay and an import report."""
+"""The report of a replay."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import json
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from mqttstash import _display
+from mqttstash._base import display
 
 
 class Lateness(NamedTuple):
-    """How long after their deadlines messages were handed on, in seconds."""
+    """How long after their deadlines messages were sent, in seconds."""
 
     median: float
     p99: float
@@ -23,9 +23,9 @@ class ReplayReport:
 
     sent: int
     acknowledged: int
-    """By the broker, so only at QoS 1 and 2."""
+    """Acknowledged by the broker, so only at QoS 1 and 2."""
     refused: int
-    """By the broker or its announced limits."""
+    """Refused by the broker, or over a limit that it announced."""
     left_out: int
     """Not for publishing, such as `$SYS` topics."""
     changed: int
@@ -38,7 +38,7 @@ class ReplayReport:
     """Why messages were refused, left out or changed."""
     lateness: Lateness
     last_seq: int | None
-    """Of the last message sent: `after=` resumes from there."""
+    """The `seq` of the last message sent: `after=` resumes from there."""
     stopped: bool
     seconds: float
 
@@ -89,29 +89,12 @@ class ReplayReport:
         return "\n".join(
             [
                 f"{self._title()}: {facts}",
-                *(f"  {count:,} {_display.safe(why)}" for why, count in self.reasons.items()),
+                *(f"  {count:,} {display.safe(why)}" for why, count in self.reasons.items()),
             ]
         )
 
     def _repr_html_(self) -> str:
-        reasons = _display.html_table(
+        reasons = display.html_table(
             "", ["messages", "why"], [[count, why] for why, count in self.reasons.items()]
         )
-        return _display.html_facts(self._title(), self._facts()) + reasons
-
-
-@dataclass(frozen=True)
-class ImportReport:
-    """What `import_file` did."""
-
-    messages: int
-    format: str | None
-    """None for an empty file."""
-    truncated: list[int]
-    """The lines that `on_truncated="skip"` left out."""
-
-    def _repr_html_(self) -> str:
-        return _display.html_facts(
-            "Import",
-            {"messages": self.messages, "format": self.format, "truncated lines": self.truncated or None},
-        )
+        return display.html_facts(self._title(), self._facts()) + reasons

@@ -6,18 +6,18 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
-from mqttstash import _display, _engine, _values
-from mqttstash._calls import Op, blocking, steps, twin
-from mqttstash.action import Action, Failure, Inputs
-from mqttstash.errors import Error, InvalidInput
-from mqttstash.reader import Reader
+from mqttstash._base import display, runtime, values
+from mqttstash._base.calls import Operation, async_variant, blocking, operation_of
+from mqttstash.errors import Error, Failure, InvalidInput
+from mqttstash.publish.action import Action, Inputs
+from mqttstash.read.reader import Reader
 
 Step: TypeAlias = Reader | Action | Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
 class StepReport:
-    """What one step came to."""
+    """The result of one step."""
 
     branch: int
     """Counted from 0."""
@@ -25,7 +25,7 @@ class StepReport:
     status: str
     """`ok`, `no_data`, `error`, `published`, `skipped`, `failed`, or `not_run`."""
     value: Any = None
-    """What it passed on."""
+    """The value passed to the next step."""
     failure: Failure | None = None
 
 
@@ -61,14 +61,14 @@ class TaskReport:
         return ["branch", "step", "status", "failure"], rows
 
     def __repr__(self) -> str:
-        return f"Task {self.status}\n{_display.text_table(*self._table(), 60)}"
+        return f"Task {self.status}\n{display.text_table(*self._table(), 60)}"
 
     def _repr_html_(self) -> str:
-        return _display.html_table(f"Task {self.status}", *self._table())
+        return display.html_table(f"Task {self.status}", *self._table())
 
 
 class Task:
-    """Branches of steps. Each branch starts with the run's value, and each step gets the last one's.
+    """Branches of steps. Each branch starts with the run's value, and each step gets the previous result.
 
     A Reader takes text as its topic and passes on what it read. An Action takes its payload, or
     `Inputs`, and passes the value on. A function passes on what it returns.
@@ -80,12 +80,12 @@ class Task:
     """
 
     def __init__(self, max_actions: int = -1) -> None:
-        self.max_actions = _values.integer("max_actions", max_actions, -(2**31), 2**31)
+        self.max_actions = values.integer("max_actions", max_actions, -(2**31), 2**31)
         self._branches: list[tuple[tuple[Step, ...], Step | None]] = []
         self._actions = 0
 
     @classmethod
-    def from_config(cls, path: _values.PathLike) -> Self:
+    def from_config(cls, path: values.PathLike) -> Self:
         """A Task whose cap is `mqttbroker.maxActionPerTask` in a configuration file."""
         from mqttstash.config import load
 
@@ -95,7 +95,9 @@ class Task:
         """Adds a branch. `on_failure` is a step that gets each Failure of it."""
         every = [*steps] if on_failure is None else [*steps, on_failure]
         if not steps or not all(isinstance(step, Reader | Action) or callable(step) for step in every):
-            raise InvalidInput(f"a branch takes Readers, Actions and functions, not {_values.shown(every)}")
+            raise InvalidInput(
+                f"a branch takes Readers, Actions and functions, not {values.short_repr(every)}"
+            )
         actions = self._actions + sum(isinstance(step, Action) for step in every)
         if 0 <= self.max_actions < actions:
             raise InvalidInput(
@@ -106,42 +108,44 @@ class Task:
         return self
 
     @blocking
-    def run(self, value: Any = None) -> Op[TaskReport]:
+    def run(self, value: Any = None) -> Operation[TaskReport]:
         """Runs the branches in order, and reports each step. A function's exception is raised."""
         reports: list[StepReport] = []
         for index, (branch, on_failure) in enumerate(self._branches):
-            start, passed, going = len(reports), value, not _error_in(reports)
+            start, passed, continuing = len(reports), value, not _error_in(reports)
             for step in branch:
                 report = (
-                    (yield from _take(index, step, passed)) if going else StepReport(index, step, "not_run")
+                    (yield from _run_step(index, step, passed))
+                    if continuing
+                    else StepReport(index, step, "not_run")
                 )
                 stops = report.status == "failed" and isinstance(step, Action) and step.on_error == "stop"
-                going &= not stops and report.status not in ("skipped", "error")
+                continuing &= not stops and report.status not in ("skipped", "error")
                 passed = report.value
                 reports.append(report)
             for failure in [report.failure for report in reports[start:] if report.failure]:
                 if on_failure is None:
-                    _engine.log.warning("%s (%s)", _display.safe(failure.message), failure.reason)
+                    runtime.log.warning("%s (%s)", display.safe(failure.message), failure.reason)
                 else:
-                    reports.append((yield from _take(index, on_failure, failure)))
+                    reports.append((yield from _run_step(index, on_failure, failure)))
         return TaskReport(reports, _error_in(reports))
 
-    run_async = twin(run)
+    run_async = async_variant(run)
 
 
 def _error_in(reports: list[StepReport]) -> Error | None:
     return next((report.value for report in reports if report.status == "error"), None)
 
 
-def _take(branch: int, step: Step, value: Any) -> Op[StepReport]:
+def _run_step(branch: int, step: Step, value: Any) -> Operation[StepReport]:
     if isinstance(step, Action):
         outcome = yield from step._attempt(value if isinstance(value, Inputs) else Inputs(value))
         return StepReport(branch, step, outcome.status, value, outcome.failure)
     if isinstance(step, Reader):
         try:
-            found = yield from steps(step.run)(value if isinstance(value, str) else None)
+            found = yield from operation_of(step.run)(value if isinstance(value, str) else None)
         except Error as error:
-            _engine.log.warning("a Task ended: %s", error)
+            runtime.log.warning("a Task ended: %s", error)
             return StepReport(branch, step, "error", error)
         return StepReport(branch, step, found.status, found)
     result = step(value)

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-from mqttstash import _values
-from mqttstash._calls import Op, run, run_async
-from mqttstash.message import Message
-from mqttstash.messages import Messages
-from mqttstash.reader import Reader
+from mqttstash._base import values
+from mqttstash._base.calls import Operation, run, run_async
+from mqttstash._base.protocols import StashLike
+from mqttstash.read.message import Message
+from mqttstash.read.messages import Messages
+from mqttstash.read.reader import Reader
 
-if TYPE_CHECKING:
-    from mqttstash.stash import Stash
-
-# How often a quiet follower moves its cursor over what it has no use for, ahead of retention.
+# How often an idle follower moves its cursor past non-matching messages, before retention deletes them.
 _IDLE_SECONDS = 5.0
 
 
@@ -23,30 +21,30 @@ class Follow:
     """The iterator of `Stash.follow`, for `for` and `async for`. An interrupted wait loses nothing."""
 
     def __init__(
-        self, stash: Stash, reader: Reader, cursor: str | None, timeout: _values.Duration | None
+        self, stash: StashLike, reader: Reader, cursor: str | None, timeout: values.Duration | None
     ) -> None:
         self._stash, self._reader = stash, reader
         self._cursor, self._timeout = (
-            _values.optional_text("cursor", cursor),
-            _values.seconds("timeout", timeout),
+            values.optional_text("cursor", cursor),
+            values.seconds("timeout", timeout),
         )
         self._page: Iterator[Message] = iter(())
         self._begun = False
         # An age counts from now, however long the following takes.
-        given = reader._selection
-        bounds = {name: _values.instant(name, given[name], given["tz"]) for name in ("since", "until")}
-        self._times = {name: _values.moment(name, bound) for name, bound in bounds.items()}
+        selection = reader._selection
+        bounds = {name: values.instant(name, selection[name], selection["tz"]) for name in ("since", "until")}
+        self._times = {name: values.moment(name, bound) for name, bound in bounds.items()}
         self._handed_out = self._looked_through = self._forgiven = 0
         self._saved: int | None = None
 
-    def _begin(self) -> Op[None]:
+    def _begin(self) -> Operation[None]:
         info, after = (yield from self._stash._info()), self._reader._selection["after"]
         self._saved = info["cursors"].get(self._cursor)
         resuming = after is None and self._saved is not None
         self._handed_out = self._looked_through = (self._saved if resuming else after) or 0
         self._forgiven, self._begun = 0 if resuming else info["trimmed"], True
 
-    def _save(self) -> Op[None]:
+    def _save(self) -> Operation[None]:
         if not self._begun:
             yield from self._begin()
         position = self._handed_out
@@ -54,13 +52,13 @@ class Follow:
             yield self._stash.store._core.move_cursor(self._stash.name, self._cursor, position)
             self._saved = position
 
-    def _next_page(self, deadline: float | None) -> Op[Messages | None]:
+    def _next_page(self, deadline: float | None) -> Operation[Messages | None]:
         deadline = time.monotonic() + self._timeout if deadline is None else deadline
         while True:
             selection = self._reader._json(accepted=True, after=self._looked_through, **self._times)
-            patience = min(deadline - time.monotonic(), _IDLE_SECONDS)
+            wait_seconds = min(deadline - time.monotonic(), _IDLE_SECONDS)
             table, looked_through = yield self._stash.store._core.next_page(
-                self._stash.name, selection, self._forgiven, patience
+                self._stash.name, selection, self._forgiven, wait_seconds
             )
             page = Messages(table, store=self._stash.store)
             if page and self._handed_out < self._forgiven:
@@ -75,7 +73,7 @@ class Follow:
             if time.monotonic() >= deadline:
                 return None
 
-    def _next(self, deadline: float | None = None) -> Op[Message | None]:
+    def _next(self, deadline: float | None = None) -> Operation[Message | None]:
         yield from self._save()
         if (message := next(self._page, None)) is None:
             self._page = iter((yield from self._next_page(deadline)) or ())
@@ -84,7 +82,7 @@ class Follow:
         return message
 
     def pages(self) -> Iterator[Messages]:
-        """Yields all that has come at once, and moves a cursor once per page. Far faster than one by one."""
+        """Yields messages in pages, and moves a cursor once per page. Far faster than one by one."""
         run(self._save())
         self._page, self._looked_through = iter(()), self._handed_out
         while page := run(self._next_page(None)):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
-from mqttstash._display import cell
+from mqttstash._base.display import cell
 from mqttstash.errors import InvalidInput
 
 

@@ -7,16 +7,15 @@ import operator
 import weakref
 from collections.abc import Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
-from mqttstash import _display, _native, _values
-from mqttstash._calls import Op, blocking, twin
-from mqttstash._progress import Progress, ShowProgress
+from mqttstash import _native
+from mqttstash._base import display, values
+from mqttstash._base.calls import Operation, async_variant, blocking
+from mqttstash._base.progress import Progress, ShowProgress
+from mqttstash._base.protocols import StoreLike
 from mqttstash.errors import NotFound
-from mqttstash.message import Message
-
-if TYPE_CHECKING:
-    from mqttstash.store import Store
+from mqttstash.read.message import Message
 
 _STORED = tuple(Message.__annotations__)
 _ROWS_AT_ONCE = 512
@@ -31,13 +30,15 @@ def optional_module(name: str) -> ModuleType:
 
 
 def export(
-    material: _native.Material, path: _values.PathLike, format: str | None, progress: ShowProgress
-) -> Op[int]:
-    target, bar = _values.path("path", path), Progress("exporting", progress)
-    format = format and _values.word("format", format, ["parquet", "jsonl", "csv"])
+    material: _native.Material, path: values.PathLike, format: str | None, progress: ShowProgress
+) -> Operation[int]:
+    target, bar = values.path("path", path), Progress("exporting", progress)
+    format = format and values.choice("format", format, ["parquet", "jsonl", "csv"])
     if bar.wanted:
         bar.total = yield material.count(True)
-    return int((yield from bar.of(lambda counter: material.export(target, _values.to_json(format), counter))))
+    return int(
+        (yield from bar.track(lambda counter: material.export(target, values.to_json(format), counter)))
+    )
 
 
 class Messages:
@@ -47,9 +48,9 @@ class Messages:
     `Messages`, and a column's name gives its values as a list.
     """
 
-    def __init__(self, table: _native.Table, status: str = "ok", store: Store | None = None) -> None:
+    def __init__(self, table: _native.Table, status: str = "ok", store: StoreLike | None = None) -> None:
         self._table = table
-        # Weak, so that a result does not keep the file open. A replay asks it where messages came from.
+        # Weak, so that a result does not keep the file open. Replay looks up the recorded brokers in it.
         self._store = weakref.ref(store) if store else lambda: None
         self._index = {name: position for position, name in enumerate(table.names)}
         self.status = status
@@ -64,8 +65,8 @@ class Messages:
 
     def __iter__(self) -> Iterator[Message]:
         for start in range(0, len(self), _ROWS_AT_ONCE):
-            for values in self._table.slice(start, start + _ROWS_AT_ONCE).tuples():
-                yield Message(self._index, values)
+            for row in self._table.slice(start, start + _ROWS_AT_ONCE).tuples():
+                yield Message(self._index, row)
 
     @overload
     def __getitem__(self, key: int) -> Message: ...
@@ -85,7 +86,7 @@ class Messages:
             )
             return type(self)(table, store=self._store())
         if not -len(self) <= operator.index(key) < len(self):
-            raise IndexError(f"there is no row {key} in {_display.plural(len(self), 'row')}")
+            raise IndexError(f"there is no row {key} in {display.plural(len(self), 'row')}")
         row = key % len(self)
         return Message(self._index, self._table.slice(row, row + 1).tuples()[0])
 
@@ -107,30 +108,30 @@ class Messages:
 
     @blocking
     def export(
-        self, path: _values.PathLike, format: str | None = None, *, progress: ShowProgress = False
-    ) -> Op[int]:
+        self, path: values.PathLike, format: str | None = None, *, progress: ShowProgress = False
+    ) -> Operation[int]:
         """Writes these rows as `parquet`, `jsonl` or `csv`, by default as the path's suffix says."""
         return (yield from export(_native.Material(self._table), path, format, progress))
 
-    export_async = twin(export)
+    export_async = async_variant(export)
 
     @property
-    def _is_whole(self) -> bool:
+    def _has_message_columns(self) -> bool:
         return tuple(self._index)[: len(_STORED)] == _STORED
 
     def _brief_names(self) -> list[str]:
-        """Of whole messages, the columns that a glance needs."""
+        """The columns to show in a preview: the main ones for messages, and all for other rows."""
         names = self.column_names
         return (
             ["seq", "time", "topic", "payload", "qos", "retain", *names[len(_STORED) :]]
-            if self._is_whole
+            if self._has_message_columns
             else names
         )
 
     def _preview(self) -> tuple[str, list[str], list[list[object]]]:
         shown = list(self) if len(self) <= 12 else [*self[:5], *self[-5:]]
         names = self._brief_names()[:14]
-        if self._is_whole:
+        if self._has_message_columns:
             usual = {"verdict": "accept", "direction": "received", "delivery": "live", "source_ip": None}
             names[6:6] = [
                 name for name, value in usual.items() if any(row.get(name) != value for row in shown)
@@ -138,12 +139,12 @@ class Messages:
         rows: list[list[object]] = [[row[name] for name in names] for row in shown]
         if len(shown) < len(self):
             rows.insert(5, ["…"] * len(names))
-        title = _display.plural(len(self), "message" if self._is_whole else "row")
+        title = display.plural(len(self), "message" if self._has_message_columns else "row")
         return title + ("" if self.status == "ok" else f" ({self.status})"), names, rows
 
     def __repr__(self) -> str:
         title, names, rows = self._preview()
-        return f"{title}\n{_display.text_table(names, rows, 60)}" if rows else title
+        return f"{title}\n{display.text_table(names, rows, 60)}" if rows else title
 
     def _repr_html_(self) -> str:
-        return _display.html_table(*self._preview())
+        return display.html_table(*self._preview())

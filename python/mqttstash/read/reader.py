@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import tzinfo
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from mqttstash import _native, _values, messages, selection
-from mqttstash._calls import Op, blocking, run, run_async, twin
-from mqttstash._progress import ShowProgress
-from mqttstash.connection import settle
+from mqttstash import _native
+from mqttstash._base import values
+from mqttstash._base.calls import Operation, async_variant, blocking, run, run_async
+from mqttstash._base.own_publishes import flush_own_publishes
+from mqttstash._base.progress import ShowProgress
+from mqttstash._base.protocols import SourceLike
 from mqttstash.errors import InvalidInput, NoData
-from mqttstash.messages import Messages
-from mqttstash.selection import Filters, Topic
-
-if TYPE_CHECKING:
-    from mqttstash.source import Source
+from mqttstash.read import messages
+from mqttstash.read.messages import Messages
+from mqttstash.read.selection import Filters, Topic, checked_selection
 
 
 class Reader:
@@ -41,15 +41,15 @@ class Reader:
 
     def __init__(
         self,
-        stash: Source,
+        stash: SourceLike,
         topic: Topic = None,
         *,
         connection: str | None = None,
         verdict: str | None = None,
         include: Filters = (),
         exclude: Filters = (),
-        since: _values.Moment | None = None,
-        until: _values.Moment | None = None,
+        since: values.Moment | None = None,
+        until: values.Moment | None = None,
         after: int | None = None,
         latest: bool = False,
         limit: int | None = None,
@@ -59,42 +59,42 @@ class Reader:
         unpack: bool = False,
         levels: str | None = None,
     ) -> None:
-        self._selection = selection.describe(topic, locals())
+        self._selection = checked_selection(topic, locals())
         if not hasattr(stash, "_source"):
-            raise InvalidInput(f"a Reader reads a Stash or an Archive, not {_values.shown(stash)}")
+            raise InvalidInput(f"a Reader reads a Stash or an Archive, not {values.short_repr(stash)}")
         self.stash = stash
-        self.on_empty = _values.word("on_empty", on_empty, ["error", "abort", "ignore"])
+        self.on_empty = values.choice("on_empty", on_empty, ["error", "abort", "ignore"])
 
     def _json(self, topic: Topic = None, *, accepted: bool = False, **changes: Any) -> str:
         """The selection for the core. With `accepted`, denied messages are left out by default."""
-        described = self._selection | changes
+        selection = self._selection | changes
         if topic is not None:
-            described["topics"] = _values.texts("topic", topic)
-        verdict = described["verdict"] or ("accept" if accepted or described["latest"] else "any")
-        return _values.to_json(described | {"verdict": None if verdict == "any" else verdict})
+            selection["topics"] = values.texts("topic", topic)
+        verdict = selection["verdict"] or ("accept" if accepted or selection["latest"] else "any")
+        return values.to_json(selection | {"verdict": None if verdict == "any" else verdict})
 
     def _status(self, found: int, topic: Topic) -> str:
         if not found and self.on_empty == "error":
-            topics = self._selection["topics"] if topic is None else _values.texts("topic", topic)
-            on = "" if topics is None else f" on {', '.join(map(_values.shown, topics[:10]))}"
+            topics = self._selection["topics"] if topic is None else values.texts("topic", topic)
+            on = "" if topics is None else f" on {', '.join(map(values.short_repr, topics[:10]))}"
             raise NoData(f"no message{on} in {self.stash._title} matches the selection")
         return "no_data" if not found and self.on_empty == "abort" else "ok"
 
-    def _pin(self, accepted: bool = False) -> Op[_native.Material]:
+    def _pin(self, accepted: bool = False) -> Operation[_native.Material]:
         """Fixes the selection's end, for an export or a replay."""
-        yield from settle()
+        yield from flush_own_publishes()
         if self.on_empty == "error":
             first = self._json(accepted=accepted, limit=0 if self._selection["limit"] == 0 else 1)
             self._status((yield self.stash._source.count(first)), None)
         material: _native.Material = yield self.stash._source.pin(self._json(accepted=accepted))
         return material
 
-    def _stream(self, topic: Topic) -> Op[Callable[[], Op[Messages | None]]]:
+    def _stream(self, topic: Topic) -> Operation[Callable[[], Operation[Messages | None]]]:
         """Begins a stream, and returns the operation that takes its next batch."""
-        yield from settle()
+        yield from flush_own_publishes()
         stream, found = self.stash._source.stream(self._json(topic)), 0
 
-        def next_batch() -> Op[Messages | None]:
+        def next_batch() -> Operation[Messages | None]:
             nonlocal found
             if (table := (yield stream.next())) is None:
                 self._status(found, topic)
@@ -117,34 +117,34 @@ class Reader:
             yield batch
 
     @blocking
-    def run(self, topic: Topic = None) -> Op[Messages]:
+    def run(self, topic: Topic = None) -> Operation[Messages]:
         """Reads. A topic given here overrides the saved one."""
-        yield from settle()
+        yield from flush_own_publishes()
         table = yield self.stash._source.read(self._json(topic))
         return Messages(table, self._status(len(table), topic), self.stash._store)
 
-    run_async = twin(run)
+    run_async = async_variant(run)
 
     @blocking
-    def count(self, topic: Topic = None) -> Op[int]:
+    def count(self, topic: Topic = None) -> Operation[int]:
         """How many rows `run` would return."""
-        yield from settle()
+        yield from flush_own_publishes()
         return int((yield self.stash._source.count(self._json(topic))))
 
-    count_async = twin(count)
+    count_async = async_variant(count)
 
     @blocking
     def export(
-        self, path: _values.PathLike, format: str | None = None, *, progress: ShowProgress = None
-    ) -> Op[int]:
+        self, path: values.PathLike, format: str | None = None, *, progress: ShowProgress = None
+    ) -> Operation[int]:
         """Streams the result into a `parquet`, `jsonl` or `csv` file, and returns the number of rows.
 
         The file is replaced only once all is written.
         """
         return (yield from messages.export((yield from self._pin()), path, format, progress))
 
-    export_async = twin(export)
+    export_async = async_variant(export)
 
     def __repr__(self) -> str:
-        given = [f"{name}={_values.shown(value)}" for name, value in self._selection.items() if value]
-        return f"<Reader of {', '.join([self.stash._title, *given])}>"
+        arguments = [f"{name}={values.short_repr(value)}" for name, value in self._selection.items() if value]
+        return f"<Reader of {', '.join([self.stash._title, *arguments])}>"

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from typing import Any, TypeAlias, TypedDict
 
-from mqttstash import _native, _values
+from mqttstash import _native
+from mqttstash._base import values
 from mqttstash.errors import InvalidInput
 
 FIELDS = ("topic", "payload", "qos", "direction", "timestamp")
@@ -27,20 +28,20 @@ class Filter:
     value: str | bytes | int | datetime
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "field", _values.word("a filter's field", self.field, FIELDS))
-        object.__setattr__(self, "type", _values.word("a filter's type", self.type, TYPES))
-        _native.check("filter", _values.to_json(self._described()))
+        object.__setattr__(self, "field", values.choice("a filter's field", self.field, FIELDS))
+        object.__setattr__(self, "type", values.choice("a filter's type", self.type, TYPES))
+        _native.check("filter", values.to_json(self._for_core()))
 
-    def _described(self) -> dict[str, object]:
+    def _for_core(self) -> dict[str, object]:
         value: object = self.value
         if isinstance(value, bytes | bytearray | memoryview):
             value = list(bytes(value))
         elif isinstance(value, datetime) and (self.field, self.type) == ("timestamp", "matches"):
             value = value.isoformat()
         elif self.field == "qos" and not isinstance(value, str):
-            value = str(_values.qos(value))
+            value = str(values.qos(value))
         else:
-            value = _values.text("a filter's value", value)
+            value = values.text("a filter's value", value)
         return {"field": self.field, "type": self.type, "value": value}
 
 
@@ -49,22 +50,22 @@ Filters: TypeAlias = FilterLike | Iterable[FilterLike]
 Topic: TypeAlias = str | Iterable[str] | None
 
 
-class Matching(TypedDict, total=False):
-    """The arguments of `Reader` that judge each message by itself."""
+class MatchOptions(TypedDict, total=False):
+    """The keyword arguments of `Reader` except `after`, `latest`, `limit`, `newest_first` and `on_empty`."""
 
     connection: str | None
     verdict: str | None
     include: Filters
     exclude: Filters
-    since: _values.Moment | None
-    until: _values.Moment | None
+    since: values.Moment | None
+    until: values.Moment | None
     tz: str | tzinfo | None
     unpack: bool
     levels: str | None
 
 
-class Selecting(Matching, total=False):
-    """The keyword arguments of `Reader`."""
+class ReadOptions(MatchOptions, total=False):
+    """All keyword arguments of `Reader`."""
 
     after: int | None
     latest: bool
@@ -73,37 +74,37 @@ class Selecting(Matching, total=False):
     on_empty: str
 
 
-def _filters(name: str, given: Any) -> list[dict[str, object]]:
+def _filters(name: str, value: Any) -> list[dict[str, object]]:
     def is_triple(item: Any) -> bool:
         return isinstance(item, tuple | list) and len(item) == 3 and isinstance(item[0], str)
 
-    alone = isinstance(given, Filter | str) or is_triple(given) or not isinstance(given, Iterable)
-    filters = [] if given is None else [given] if alone else list(given)
+    alone = isinstance(value, Filter | str) or is_triple(value) or not isinstance(value, Iterable)
+    filters = [] if value is None else [value] if alone else list(value)
     for item in filters:
         if not isinstance(item, Filter) and not is_triple(item):
-            raise InvalidInput(f"{name} takes Filters or (field, type, value), not {_values.shown(item)}")
-    return [(item if isinstance(item, Filter) else Filter(*item))._described() for item in filters]
+            raise InvalidInput(f"{name} takes Filters or (field, type, value), not {values.short_repr(item)}")
+    return [(item if isinstance(item, Filter) else Filter(*item))._for_core() for item in filters]
 
 
-def describe(topic: Topic, given: Mapping[str, Any]) -> dict[str, Any]:
+def checked_selection(topic: Topic, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Checks a selection, and returns it as the core takes it. `verdict` stays None if left out."""
-    described = {
-        "topics": None if topic is None else _values.texts("topic", topic),
-        "connection": _values.optional_text("connection", given["connection"]),
-        "include": _filters("include", given["include"]),
-        "exclude": _filters("exclude", given["exclude"]),
-        "since": _values.moment("since", given["since"]),
-        "until": _values.moment("until", given["until"]),
-        "tz": _values.zone(given["tz"]),
-        "levels": _values.optional_text("levels", given["levels"]),
-        **{name: _values.flag(name, given[name]) for name in ("latest", "newest_first", "unpack")},
+    selection = {
+        "topics": None if topic is None else values.texts("topic", topic),
+        "connection": values.optional_text("connection", arguments["connection"]),
+        "include": _filters("include", arguments["include"]),
+        "exclude": _filters("exclude", arguments["exclude"]),
+        "since": values.moment("since", arguments["since"]),
+        "until": values.moment("until", arguments["until"]),
+        "tz": values.zone(arguments["tz"]),
+        "levels": values.optional_text("levels", arguments["levels"]),
+        **{name: values.flag(name, arguments[name]) for name in ("latest", "newest_first", "unpack")},
         **{
-            name: None if given[name] is None else _values.integer(name, given[name])
+            name: None if arguments[name] is None else values.integer(name, arguments[name])
             for name in ("after", "limit")
         },
     }
-    _native.check("selection", _values.to_json(described))
-    verdict = given["verdict"]
-    return described | {
-        "verdict": None if verdict is None else _values.word("verdict", verdict, ["accept", "deny", "any"])
+    _native.check("selection", values.to_json(selection))
+    verdict = arguments["verdict"]
+    return selection | {
+        "verdict": None if verdict is None else values.choice("verdict", verdict, ["accept", "deny", "any"])
     }

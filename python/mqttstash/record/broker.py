@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from mqttstash import _display, _engine, _native, _values
-from mqttstash._calls import Op, arguments, blocking, run, run_async, twin
-from mqttstash.connection import Connection
+from mqttstash import _native
+from mqttstash._base import display, runtime, values
+from mqttstash._base.calls import Operation, async_variant, bind_arguments, blocking, run, run_async
+from mqttstash._base.protocols import StoreLike
 from mqttstash.errors import InvalidInput, Timeout
-from mqttstash.rule import Rule, rules_json
-
-if TYPE_CHECKING:
-    from mqttstash.store import Store
+from mqttstash.record.connection import Connection
+from mqttstash.record.rule import Rule, rules_json
 
 
 class Broker(Connection):
@@ -38,7 +37,7 @@ class Broker(Connection):
         port: int = 0,
         *,
         host: str = "127.0.0.1",
-        store: Store | None = None,
+        store: StoreLike | None = None,
         rules: Rule | Iterable[Rule] = (),
         name: str | None = None,
         users: Mapping[str, str] | None = None,
@@ -54,21 +53,24 @@ class Broker(Connection):
     async def start_async(cls, port: int = 0, **options: Any) -> Self:
         """The constructor, without blocking the event loop."""
         broker = cls.__new__(cls)
-        await run_async(broker._start(arguments(Broker, port, **options)))
+        await run_async(broker._start(bind_arguments(Broker, port, **options)))
         return broker
 
-    def _start(self, given: Mapping[str, Any]) -> Op[None]:
-        store, options = self._take_store(given["store"], given["rules"]), _options(given)
+    def _start(self, arguments: Mapping[str, Any]) -> Operation[None]:
+        store, options = (
+            self._set_store_and_rules(arguments["store"], arguments["rules"]),
+            _options(arguments),
+        )
         # In a notebook, a second Broker on one port is a cell that was run again.
-        for other in list(_engine.running) if _display.in_notebook() else []:
-            if isinstance(other, Broker) and other.port == given["port"]:
+        for other in list(runtime.running) if display.in_notebook() else []:
+            if isinstance(other, Broker) and other.port == arguments["port"]:
                 yield from other._close()
         self._core = yield _native.Broker.start(options, rules_json(self.rules), store)
-        _engine.running.append(self)
+        runtime.running.append(self)
 
     @property
     def port(self) -> int:
-        return int(self._described()["port"])
+        return int(self._info()["port"])
 
     @property
     def host(self) -> str:
@@ -80,40 +82,40 @@ class Broker(Connection):
 
     @blocking
     def wait_for_subscription(
-        self, topic: str | Iterable[str] | None = None, timeout: _values.Duration | None = 10
-    ) -> Op[None]:
+        self, topic: str | Iterable[str] | None = None, timeout: values.Duration | None = 10
+    ) -> Operation[None]:
         """Returns once some client would receive a message on `topic`, on one of several, or on any."""
         topics, seconds = (
-            None if topic is None else _values.texts("topic", topic),
-            _values.seconds("timeout", timeout),
+            None if topic is None else values.texts("topic", topic),
+            values.seconds("timeout", timeout),
         )
         if not (yield self._core.subscribed(topics, seconds)):
-            what = "anything" if topic is None else _values.shown(topic)
+            what = "anything" if topic is None else values.short_repr(topic)
             raise Timeout(f"nobody subscribed to {what} within {seconds:g} s")
 
-    wait_for_subscription_async = twin(wait_for_subscription)
+    wait_for_subscription_async = async_variant(wait_for_subscription)
 
 
-def _options(given: Mapping[str, Any]) -> str:
-    users, anonymous, rate = given["users"], given["allow_anonymous"], given["max_publish_rate"]
+def _options(arguments: Mapping[str, Any]) -> str:
+    users, anonymous, rate = arguments["users"], arguments["allow_anonymous"], arguments["max_publish_rate"]
     if users is not None and not isinstance(users, Mapping):
         raise InvalidInput("users must be a dict of usernames and passwords")
-    return _values.to_json(
+    return values.to_json(
         {
-            "host": _values.text("host", given["host"]),
-            "port": _values.integer("port", given["port"], 0, 65_535),
-            "name": _values.optional_text("name", given["name"]),
+            "host": values.text("host", arguments["host"]),
+            "port": values.integer("port", arguments["port"], 0, 65_535),
+            "name": values.optional_text("name", arguments["name"]),
             "users": users
             and {
-                _values.text("a username", name): _values.secret("a password", word)
-                for name, word in users.items()
+                values.text("a username", name): values.secret("a password", password)
+                for name, password in users.items()
             },
-            "allow_anonymous": None if anonymous is None else _values.flag("allow_anonymous", anonymous),
-            "max_qos": _values.qos(given["max_qos"], "max_qos"),
-            "retain": _values.flag("retain", given["retain"]),
-            "max_packet_size": _values.integer(
-                "max_packet_size", _values.size("max_packet_size", given["max_packet_size"]), 64, 2**28
+            "allow_anonymous": None if anonymous is None else values.flag("allow_anonymous", anonymous),
+            "max_qos": values.qos(arguments["max_qos"], "max_qos"),
+            "retain": values.flag("retain", arguments["retain"]),
+            "max_packet_size": values.integer(
+                "max_packet_size", values.size("max_packet_size", arguments["max_packet_size"]), 64, 2**28
             ),
-            "max_publish_rate": None if rate is None else _values.positive("max_publish_rate", rate),
+            "max_publish_rate": None if rate is None else values.positive("max_publish_rate", rate),
         }
     )

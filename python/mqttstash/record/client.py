@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import Any, Self, Unpack
 
-from mqttstash import _engine, _native, _values
-from mqttstash._calls import Op, arguments, blocking, run, run_async, twin
-from mqttstash.broker import Broker
-from mqttstash.client_settings import Granted, Tls, Will
-from mqttstash.connection import Connection
+from mqttstash import _native
+from mqttstash._base import runtime, values
+from mqttstash._base.calls import Operation, async_variant, bind_arguments, blocking, run, run_async
+from mqttstash._base.own_publishes import unflushed
+from mqttstash._base.protocols import StoreLike
 from mqttstash.errors import InvalidInput
-from mqttstash.message import Message
-from mqttstash.messages import Messages
-from mqttstash.payloads import Payload, Properties, checked_properties, outgoing
-from mqttstash.rule import Rule, rules_json
-
-if TYPE_CHECKING:
-    from mqttstash.store import Store
+from mqttstash.read.message import Message
+from mqttstash.read.messages import Messages
+from mqttstash.record.broker import Broker
+from mqttstash.record.client_settings import Granted, Tls, Will
+from mqttstash.record.connection import Connection
+from mqttstash.record.payloads import Payload, Properties, checked_properties, outgoing
+from mqttstash.record.rule import Rule, rules_json
 
 
 class Client(Connection):
@@ -27,15 +27,15 @@ class Client(Connection):
     Args:
         url: `mqtt://`, `mqtts://`, `ws://`, `wss://`, or `host[:port]`.
         store: Where the rules stash.
-        rules: It subscribes to the filters of those that stash.
+        rules: The client subscribes to the topic filter of each rule that stashes.
         name: The `connection` column. By default `host:port`.
         client_id: By default stable for a persistent session, and random otherwise.
         tls: `Tls(...)`, or True for the system's authorities. Either turns TLS on.
         protocol: `"5"` or `"3.1.1"`. By default 5, and 3.1.1 if the broker does not speak 5.
         qos: The highest QoS to receive at.
-        persistent: Whether the broker keeps messages while we are away. By default it does
+        persistent: Whether the broker keeps messages while this client is offline. By default it does
             if the rules stash into a file.
-        session_expiry: For how long it does, on MQTT 5.
+        session_expiry: How long the broker keeps a persistent session, on MQTT 5.
         share: A shared subscription's group, to split a feed between recorders.
         keep_alive: In seconds. A broker that is silent for 1.5 times as long counts as gone.
         timeout: For connecting, subscribing and each publish.
@@ -49,7 +49,7 @@ class Client(Connection):
         self,
         url: str,
         *,
-        store: Store | None = None,
+        store: StoreLike | None = None,
         rules: Rule | Iterable[Rule] = (),
         name: str | None = None,
         client_id: str | None = None,
@@ -59,10 +59,10 @@ class Client(Connection):
         protocol: str | None = None,
         qos: int = 2,
         persistent: bool | None = None,
-        session_expiry: _values.Duration = "1d",
+        session_expiry: values.Duration = "1d",
         share: str | None = None,
         keep_alive: int = 30,
-        timeout: _values.Duration = 10,
+        timeout: values.Duration = 10,
         will: Will | None = None,
         wait: bool = True,
     ) -> None:
@@ -71,20 +71,20 @@ class Client(Connection):
     @classmethod
     async def connect_async(cls, url: str, **options: Any) -> Self:
         """The constructor, without blocking the event loop."""
-        return await run_async(cls._connected(url, **options))
+        return await run_async(cls._create(url, **options))
 
     @classmethod
-    def _connected(cls, url: str, **options: Any) -> Op[Self]:
+    def _create(cls, url: str, **options: Any) -> Operation[Self]:
         client = cls.__new__(cls)
-        yield from client._connect(arguments(Client, url, **options))
+        yield from client._connect(bind_arguments(Client, url, **options))
         return client
 
-    def _connect(self, given: Mapping[str, Any]) -> Op[None]:
-        store = self._take_store(given["store"], given["rules"])
-        self._timeout, self._share = _values.seconds("timeout", given["timeout"]), given["share"]
-        self._given_id, self._may_persist = given["client_id"], given["persistent"] is not False
-        wait, will = _values.flag("wait", given["wait"]), _will(given["will"])
-        self._core = yield _native.Client.prepare(_options(given), will, rules_json(self.rules), store)
+    def _connect(self, arguments: Mapping[str, Any]) -> Operation[None]:
+        store = self._set_store_and_rules(arguments["store"], arguments["rules"])
+        self._timeout, self._share = values.seconds("timeout", arguments["timeout"]), arguments["share"]
+        self._requested_id, self._may_persist = arguments["client_id"], arguments["persistent"] is not False
+        wait, will = values.flag("wait", arguments["wait"]), _will(arguments["will"])
+        self._core = yield _native.Client.prepare(_options(arguments), will, rules_json(self.rules), store)
         yield from self._close_others(self._replaces)
         try:
             yield self._core.connect(wait)
@@ -93,20 +93,20 @@ class Client(Connection):
             del self._core
             raise
         self._is_local = any(
-            isinstance(other, Broker) and other.store and other._serves(self.url) for other in _engine.running
+            isinstance(other, Broker) and other.store and other._serves(self.url) for other in runtime.running
         )
-        _engine.running.append(self)
+        runtime.running.append(self)
 
-    def _close_others(self, is_replaced: Callable[[Client], bool]) -> Op[None]:
+    def _close_others(self, is_replaced: Callable[[Client], bool]) -> Operation[None]:
         """Closes the Clients on this store that this one replaces, as when a notebook's cell is run twice."""
-        for other in list(_engine.running):
+        for other in list(runtime.running):
             if (
                 isinstance(other, Client)
                 and other is not self
                 and self._shares_store(other)
                 and is_replaced(other)
             ):
-                _engine.log.warning(
+                runtime.log.warning(
                     "%s: a new Client replaces the one that was recording into this store", self.name
                 )
                 yield from other._close()
@@ -119,39 +119,39 @@ class Client(Connection):
         )
 
     def _replaces(self, other: Client) -> bool:
-        """Whether the two would share a session or double the rows."""
-        ours, theirs = self._described(), other._described()
+        """Whether the two would share a session or store each message twice."""
+        ours, theirs = self._info(), other._info()
         if ours["session"] or theirs["session"]:
             return bool(ours["session"] == theirs["session"])
         stashing = {(rule.topic, rule.stash) for rule in self.rules if rule.stash}
         doubled = any((rule.topic, rule.stash) in stashing for rule in other.rules)
         return doubled and ours["name"] == theirs["name"] and not self._share
 
-    def _has_our_next_session(self, other: Client) -> bool:
-        is_same = (self.name, self._given_id) == (other.name, other._given_id)
-        return is_same and bool(other._described()["session"]) and self._may_persist
+    def _holds_session_we_need(self, other: Client) -> bool:
+        is_same = (self.name, self._requested_id) == (other.name, other._requested_id)
+        return is_same and bool(other._info()["session"]) and self._may_persist
 
-    def _before_rules_change(self, rules: tuple[Rule, ...]) -> Op[None]:
+    def _before_rules_change(self, rules: tuple[Rule, ...]) -> Operation[None]:
         if any(rule.stash and rule.enabled for rule in rules):
-            yield from self._close_others(self._has_our_next_session)
+            yield from self._close_others(self._holds_session_we_need)
 
     @property
     def client_id(self) -> str:
-        return str(self._described()["client_id"])
+        return str(self._info()["client_id"])
 
     @property
     def protocol(self) -> str:
         """`"5"` or `"3.1.1"`."""
-        return str(self._described()["protocol"])
+        return str(self._info()["protocol"])
 
     @property
     def connected(self) -> bool:
-        return bool(self._described()["connected"])
+        return bool(self._info()["connected"])
 
     @property
     def granted(self) -> Granted | None:
         """What the broker agreed to on the last connection. None before the first."""
-        if (granted := self._described()["granted"]) is None:
+        if (granted := self._info()["granted"]) is None:
             return None
         protocol, qos, expiry = granted
         return Granted(protocol, qos, None if expiry is None else timedelta(seconds=expiry))
@@ -164,13 +164,14 @@ class Client(Connection):
         state = self._state()
         return f"{state} with {self.granted}" if state == "connected" else state
 
-    def _publishing(
-        self, message: tuple[str, bytes, int, bool], properties: dict[str, Any], patient: bool
+    def _start_publish(
+        self, message: tuple[str, bytes, int, bool], properties: dict[str, Any], wait_for_reconnect: bool
     ) -> _native.Call:
-        # Without No Local, the row of an own message waits for its echo.
+        # Without MQTT 5's No Local option, a message that we publish is stored when the broker sends it back.
         may_echo = self.store is not None and (self._share is not None or self.protocol != "5")
-        self._unsettled |= message[2] == 0 and (self._is_local or may_echo)
-        return self._core.publish(message, _described(properties), patient, self._timeout)
+        if message[2] == 0 and (self._is_local or may_echo):
+            unflushed[self] = self._core
+        return self._core.publish(message, _core_properties(properties), wait_for_reconnect, self._timeout)
 
     @blocking
     def publish(
@@ -180,17 +181,17 @@ class Client(Connection):
         qos: int = 0,
         retain: bool = False,
         **properties: Unpack[Properties],
-    ) -> Op[None]:
+    ) -> Operation[None]:
         """Publishes text or bytes as they are, and a mapping, list or number as JSON.
 
         Above QoS 0 it returns when the broker has answered. It waits through a reconnect, up to the client's
-        timeout. A message that raised is never sent later; `error.maybe_delivered` says whether it had left.
+        timeout. A message that raised is never sent later; `error.maybe_delivered` says if it was sent.
         """
-        yield self._publishing(
-            outgoing(topic, payload, qos, retain), checked_properties(properties), patient=True
+        yield self._start_publish(
+            outgoing(topic, payload, qos, retain), checked_properties(properties), wait_for_reconnect=True
         )
 
-    publish_async = twin(publish)
+    publish_async = async_variant(publish)
 
     @blocking
     def request(
@@ -198,11 +199,11 @@ class Client(Connection):
         topic: str,
         payload: Payload = b"",
         *,
-        timeout: _values.Duration | None = 10,
+        timeout: values.Duration | None = 10,
         reply_to: str | None = None,
         qos: int = 1,
         **properties: Unpack[Properties],
-    ) -> Op[Message]:
+    ) -> Operation[Message]:
         """Publishes, and returns the reply or raises Timeout.
 
         On MQTT 5 the request carries a response topic and correlation data. `reply_to` names the topic on
@@ -210,31 +211,31 @@ class Client(Connection):
         """
         checked = checked_properties(properties)
         response_topic = checked.pop("response_topic", None)
-        reply_topic = response_topic if reply_to is None else _values.text("reply_to", reply_to)
-        message, seconds = outgoing(topic, payload, qos, False), _values.seconds("timeout", timeout)
-        return Messages((yield self._core.request(message, _described(checked), reply_topic, seconds)))[0]
+        reply_topic = response_topic if reply_to is None else values.text("reply_to", reply_to)
+        message, seconds = outgoing(topic, payload, qos, False), values.seconds("timeout", timeout)
+        return Messages((yield self._core.request(message, _core_properties(checked), reply_topic, seconds)))[
+            0
+        ]
 
-    request_async = twin(request)
+    request_async = async_variant(request)
 
-    def _leave(self, end_session: bool) -> Op[None]:
-        ending = _values.flag("end_session", end_session)
+    def _disconnect(self, end_session: bool) -> Operation[None]:
+        ending = values.flag("end_session", end_session)
         return self._close(lambda: self._core.close(ending))
 
     def close(self, end_session: bool = False) -> None:
         """Flushes and disconnects. With `end_session`, the broker stops keeping messages for us."""
-        run(self._leave(end_session))
+        run(self._disconnect(end_session))
 
     async def close_async(self, end_session: bool = False) -> None:
         """Flushes and disconnects. With `end_session`, the broker stops keeping messages for us."""
-        await run_async(self._leave(end_session))
+        await run_async(self._disconnect(end_session))
 
 
-def _described(properties: dict[str, Any]) -> tuple[str, bytes | None] | None:
+def _core_properties(properties: dict[str, Any]) -> tuple[str, bytes | None] | None:
     correlation_data = properties.pop("correlation_data", None)
     return (
-        (_values.to_json(properties), correlation_data)
-        if properties or correlation_data is not None
-        else None
+        (values.to_json(properties), correlation_data) if properties or correlation_data is not None else None
     )
 
 
@@ -247,27 +248,31 @@ def _will(will: object) -> tuple[str, bytes, int, bool] | None:
         )
     except TypeError:
         raise InvalidInput(
-            f"will must be Will(topic, payload, qos, retain), not {_values.shown(will)}"
+            f"will must be Will(topic, payload, qos, retain), not {values.short_repr(will)}"
         ) from None
 
 
-def _options(given: Mapping[str, Any]) -> str:
-    tls, protocol, persistent = given["tls"], given["protocol"], given["persistent"]
+def _options(arguments: Mapping[str, Any]) -> str:
+    tls, protocol, persistent = arguments["tls"], arguments["protocol"], arguments["persistent"]
     if not isinstance(tls, Tls | bool | None):
-        raise InvalidInput(f"tls must be Tls(...), True or None, not {_values.shown(tls)}")
-    return _values.to_json(
+        raise InvalidInput(f"tls must be Tls(...), True or None, not {values.short_repr(tls)}")
+    return values.to_json(
         {
-            "url": _values.secret("url", given["url"]),
-            "password": None if given["password"] is None else _values.secret("password", given["password"]),
-            "tls": tls._described() if isinstance(tls, Tls) else {} if tls else None,
-            "protocol": None if protocol is None else _values.word("protocol", str(protocol), ["5", "3.1.1"]),
-            "qos": _values.qos(given["qos"]),
-            "persistent": None if persistent is None else _values.flag("persistent", persistent),
-            "session_expiry": _values.duration("session_expiry", given["session_expiry"]),
-            "keep_alive": _values.integer("keep_alive", given["keep_alive"], 1, 65_535),
-            "timeout": _values.seconds("timeout", given["timeout"]),
+            "url": values.secret("url", arguments["url"]),
+            "password": None
+            if arguments["password"] is None
+            else values.secret("password", arguments["password"]),
+            "tls": tls._for_core() if isinstance(tls, Tls) else {} if tls else None,
+            "protocol": None
+            if protocol is None
+            else values.choice("protocol", str(protocol), ["5", "3.1.1"]),
+            "qos": values.qos(arguments["qos"]),
+            "persistent": None if persistent is None else values.flag("persistent", persistent),
+            "session_expiry": values.duration("session_expiry", arguments["session_expiry"]),
+            "keep_alive": values.integer("keep_alive", arguments["keep_alive"], 1, 65_535),
+            "timeout": values.seconds("timeout", arguments["timeout"]),
             **{
-                name: _values.optional_text(name, given[name])
+                name: values.optional_text(name, arguments[name])
                 for name in ("name", "client_id", "username", "share")
             },
         }

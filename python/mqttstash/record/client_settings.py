@@ -1,4 +1,4 @@
-"""What a Client is given besides plain values, and what the broker grants it."""
+"""A Client's TLS settings and will, and what the broker granted it."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import NamedTuple
 
-from mqttstash import _values
-from mqttstash.payloads import Payload
+from mqttstash._base import values
+from mqttstash.record.payloads import Payload
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,27 +21,27 @@ class Tls:
         key: Its private key, unless the certificate's file holds it.
         key_password: Opens an encrypted key.
         alpn: A protocol name to offer, or several. AWS IoT on port 443 needs `"x-amzn-mqtt-ca"`.
-        verify: False believes any server, which lets anyone on the way listen in.
+        verify: False accepts any server certificate, so anyone on the network path can read the traffic.
     """
 
-    ca: _values.PathLike | None = None
-    cert: _values.PathLike | None = None
-    key: _values.PathLike | None = None
+    ca: values.PathLike | None = None
+    cert: values.PathLike | None = None
+    key: values.PathLike | None = None
     key_password: str | None = field(default=None, repr=False)
     alpn: str | Sequence[str] | None = None
     verify: bool = True
 
-    def _described(self) -> dict[str, object]:
+    def _for_core(self) -> dict[str, object]:
         paths = {
             name: getattr(self, name) for name in ("ca", "cert", "key") if getattr(self, name) is not None
         }
         return {
             "key_password": None
             if self.key_password is None
-            else _values.secret("key_password", self.key_password),
-            "alpn": [] if self.alpn is None else _values.texts("alpn", self.alpn),
-            "skip_verification": not _values.flag("verify", self.verify),
-            **{name: str(_values.path(name, path)) for name, path in paths.items()},
+            else values.secret("key_password", self.key_password),
+            "alpn": [] if self.alpn is None else values.texts("alpn", self.alpn),
+            "skip_verification": not values.flag("verify", self.verify),
+            **{name: str(values.path(name, path)) for name, path in paths.items()},
         }
 
 

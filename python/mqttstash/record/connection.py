@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from mqttstash import _display, _engine, _native, _values
-from mqttstash._calls import Op, blocking, run, run_async, twin
+from mqttstash import _native
+from mqttstash._base import display, runtime, values
+from mqttstash._base.calls import Operation, async_variant, blocking, run, run_async
+from mqttstash._base.own_publishes import flush_own_publishes
+from mqttstash._base.protocols import StoreLike
 from mqttstash.errors import Closed, Error, InvalidInput
-from mqttstash.rule import Rule, as_rules, rules_json
-
-if TYPE_CHECKING:
-    from mqttstash.store import Store
+from mqttstash.record.rule import Rule, as_rules, rules_json
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Stats:
     denied: int
     """Denied by a rule, whether stashed or not."""
     duplicates: int
-    """Deliveries whose message has its row: QoS 2 resends, further copies, echoes, unchanged snapshots."""
+    """Already stored: QoS 2 resends, further copies, echoes, and unchanged retained messages."""
     dropped: int
     """Over a limit, or unreadable. The log and the store's `events` say which."""
     reconnects: int
@@ -41,40 +40,40 @@ class Stats:
         return int(vars(self)[name])
 
     def _repr_html_(self) -> str:
-        return _display.html_facts("Stats", asdict(self))
+        return display.html_facts("Stats", asdict(self))
 
 
 class Connection:
-    """A way into a store. It runs until it is closed, its store is closed, or the interpreter exits."""
+    """A Client or Broker. It runs until it is closed, its store is closed, or the interpreter exits."""
 
     _core: _native.Client | _native.Broker
-    store: Store | None
+    store: StoreLike | None
     rules: tuple[Rule, ...]
-    _unsettled = False
-    """QoS 0 messages of ours may still be on their way into a store of this process."""
 
-    def _take_store(self, store: Store | None, rules: Rule | Iterable[Rule]) -> _native.Store | None:
+    def _set_store_and_rules(
+        self, store: StoreLike | None, rules: Rule | Iterable[Rule]
+    ) -> _native.Store | None:
         if store is not None and not isinstance(getattr(store, "_core", None), _native.Store):
-            raise InvalidInput(f"store must be a Store, not {_values.shown(store)}")
-        _engine.start_courier()
+            raise InvalidInput(f"store must be a Store, not {values.short_repr(store)}")
+        runtime.start_dispatcher()
         self.store, self.rules = store, as_rules(rules)
         return None if store is None else store._core
 
-    def _described(self) -> dict[str, Any]:
+    def _info(self) -> dict[str, Any]:
         return dict(json.loads(self._core.describe()))
 
     @property
     def url(self) -> str:
-        """Without credentials."""
-        return str(self._described()["url"])
+        """The URL, without credentials."""
+        return str(self._info()["url"])
 
     @property
     def name(self) -> str:
-        """What the `connection` column says."""
-        return str(self._described()["name"])
+        """The value of the `connection` column."""
+        return str(self._info()["name"])
 
     def stats(self) -> Stats:
-        """Accounts for every message."""
+        """Counts of what happened to the messages so far."""
         return Stats(**json.loads(self._core.stats()))
 
     def check(self) -> None:
@@ -82,38 +81,38 @@ class Connection:
         self._core.check()
 
     @blocking
-    def flush(self) -> Op[None]:
+    def flush(self) -> Operation[None]:
         """Returns when all received so far is durable and readable."""
         yield self._core.flush()
 
-    flush_async = twin(flush)
+    flush_async = async_variant(flush)
 
     @blocking
-    def set_rules(self, rules: Rule | Iterable[Rule]) -> Op[None]:
+    def set_rules(self, rules: Rule | Iterable[Rule]) -> Operation[None]:
         """Swaps the rule chain while running, without losing a message.
 
         A Client's first rule that stashes into a file makes its session persistent, as in the constructor.
         """
         listed = as_rules(rules)
         yield from self._before_rules_change(listed)
-        yield from settle()
+        yield from flush_own_publishes()
         yield self._core.set_rules(rules_json(listed))
         self.rules = listed
 
-    set_rules_async = twin(set_rules)
+    set_rules_async = async_variant(set_rules)
 
-    def _before_rules_change(self, rules: tuple[Rule, ...]) -> Op[None]:
+    def _before_rules_change(self, rules: tuple[Rule, ...]) -> Operation[None]:
         yield from ()
 
-    def _close(self, closing: Callable[[], _native.Call] | None = None) -> Op[None]:
-        yield from settle()
+    def _close(self, closing: Callable[[], _native.Call] | None = None) -> Operation[None]:
+        yield from flush_own_publishes()
         try:
             yield (closing or self._core.close)()
         except Error:
-            _engine.forget(self)
+            runtime.unregister(self)
             raise
-        # Not after Ctrl-C, so that the exit still flushes.
-        _engine.forget(self)
+        # After Ctrl-C it stays registered, so that it is still flushed at exit.
+        runtime.unregister(self)
 
     def close(self) -> None:
         """Flushes and stops."""
@@ -141,9 +140,7 @@ class Connection:
             self._core.check()
         except Error as error:
             return "closed" if isinstance(error, Closed) else f"stopped: {error}"
-        return {True: "connected", False: "reconnecting", None: "listening"}[
-            self._described().get("connected")
-        ]
+        return {True: "connected", False: "reconnecting", None: "listening"}[self._info().get("connected")]
 
     def _summary(self) -> str:
         return self._state()
@@ -156,15 +153,6 @@ class Connection:
 
     def _repr_html_(self) -> str:
         title = (
-            f"{type(self).__name__} {self.url}: {self._summary()}, {_display.plural(len(self.rules), 'rule')}"
+            f"{type(self).__name__} {self.url}: {self._summary()}, {display.plural(len(self.rules), 'rule')}"
         )
-        return _display.html_facts(title, asdict(self.stats()))
-
-
-def settle() -> Op[None]:
-    """Lets a read see what this process has published at QoS 0."""
-    for client in list(_engine.running):
-        if isinstance(client, Connection) and client._unsettled:
-            client._unsettled = False
-            with contextlib.suppress(Error):
-                yield client._core.flush()
+        return display.html_facts(title, asdict(self.stats()))

@@ -7,7 +7,8 @@ import numbers
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias, TypedDict
 
-from mqttstash import _native, _values
+from mqttstash import _native
+from mqttstash._base import values
 from mqttstash.errors import InvalidInput
 
 Bytes: TypeAlias = bytes | bytearray | memoryview
@@ -30,8 +31,8 @@ def as_bytes(name: str, value: object) -> bytes:
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     if not isinstance(value, str):
-        raise InvalidInput(f"{name} must be text or bytes, not {_values.shown(value)}")
-    return _values.text(name, value).encode()
+        raise InvalidInput(f"{name} must be text or bytes, not {values.short_repr(value)}")
+    return values.text(name, value).encode()
 
 
 def checked_property(name: str, value: Any) -> Any:
@@ -41,23 +42,23 @@ def checked_property(name: str, value: Any) -> Any:
             raise InvalidInput("correlation_data is longer than 65,535 bytes")
         return data
     if name == "message_expiry":
-        return _values.integer(name, value, 0, 2**32 - 1)
+        return values.integer(name, value, 0, 2**32 - 1)
     if name == "payload_is_utf8":
-        return _values.flag(name, value)
+        return values.flag(name, value)
     if name == "user_properties":
         pairs = list(
             value.items() if isinstance(value, Mapping) else value if isinstance(value, Iterable) else [value]
         )
         if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
             raise InvalidInput(
-                f"user_properties must be a dict or a list of pairs, not {_values.shown(value)}"
+                f"user_properties must be a dict or a list of pairs, not {values.short_repr(value)}"
             )
-        value = [[_values.text("a user property", text) for text in pair] for pair in pairs]
+        value = [[values.text("a user property", text) for text in pair] for pair in pairs]
     elif name in Properties.__annotations__:
-        value = _values.text(name, value)
+        value = values.text(name, value)
     else:
         raise InvalidInput(f"{name} is no MQTT 5 property; there are {', '.join(Properties.__annotations__)}")
-    _native.check("properties", _values.to_json({name: value}))
+    _native.check("properties", values.to_json({name: value}))
     return value
 
 
@@ -82,7 +83,7 @@ def as_payload(name: str, value: object) -> bytes:
         return as_bytes(name, value)
     if not isinstance(value, Mapping | list | tuple | numbers.Real) and type(value).__module__ != "numpy":
         raise InvalidInput(
-            f"{name} must be text, bytes, a mapping, a list or a number, not {_values.shown(value)}"
+            f"{name} must be text, bytes, a mapping, a list or a number, not {values.short_repr(value)}"
         )
     try:
         return as_json(value)
@@ -92,10 +93,10 @@ def as_payload(name: str, value: object) -> bytes:
 
 def outgoing(topic: object, payload: object, qos: object, retain: object) -> tuple[str, bytes, int, bool]:
     return (
-        _values.text("topic", topic),
+        values.text("topic", topic),
         as_payload("payload", payload),
-        _values.qos(qos),
-        _values.flag("retain", retain),
+        values.qos(qos),
+        values.flag("retain", retain),
     )
 
 

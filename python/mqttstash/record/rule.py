@@ -1,4 +1,4 @@
-"""One link of the rule chain."""
+"""A rule: which messages to stash, accept or deny."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from dataclasses import KW_ONLY, asdict, dataclass
 from typing import TYPE_CHECKING
 
-from mqttstash import _native, _values
+from mqttstash import _native
+from mqttstash._base import values
+from mqttstash._base.protocols import StashLike
 from mqttstash.errors import InvalidInput
 
 if TYPE_CHECKING:
     from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
-
-    from mqttstash.stash import Stash
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,14 +25,14 @@ class Rule:
         topic: An MQTT filter.
         stash: The stash, or its name. One that is missing is created.
         action: `continue` leaves the decision to later rules; `accept` and `deny` end the chain.
-        when: `accepted` or `denied`: stash by the final verdict, wherever the rule stands.
+        when: `accepted` or `denied`: stash by the final verdict, wherever the rule is in the chain.
         client_id: Only from this publisher. Like `username` and `source_ip`, only on a Broker.
         source_ip: An address, or a network such as `10.0.0.0/8`.
     """
 
     topic: str
     _: KW_ONLY
-    stash: str | Stash | None = None
+    stash: str | StashLike | None = None
     action: str = "continue"
     priority: int = 100
     when: str | None = None
@@ -44,27 +44,27 @@ class Rule:
 
     def __post_init__(self) -> None:
         checked = {
-            "topic": _values.text("a rule's topic", self.topic),
-            "stash": _values.optional_text("stash", getattr(self.stash, "name", self.stash)),
-            "action": _values.word("action", self.action, ["continue", "accept", "deny"]),
-            "priority": _values.integer("priority", self.priority, -(2**31), 2**31),
-            "when": None if self.when is None else _values.word("when", self.when, ["accepted", "denied"]),
+            "topic": values.text("a rule's topic", self.topic),
+            "stash": values.optional_text("stash", getattr(self.stash, "name", self.stash)),
+            "action": values.choice("action", self.action, ["continue", "accept", "deny"]),
+            "priority": values.integer("priority", self.priority, -(2**31), 2**31),
+            "when": None if self.when is None else values.choice("when", self.when, ["accepted", "denied"]),
             "source_ip": None if self.source_ip is None else str(self.source_ip),
-            "enabled": _values.flag("enabled", self.enabled),
+            "enabled": values.flag("enabled", self.enabled),
             **{
-                name: _values.optional_text(name, getattr(self, name))
+                name: values.optional_text(name, getattr(self, name))
                 for name in ("client_id", "username", "label")
             },
         }
-        _native.check("rule", _values.to_json(checked))
+        _native.check("rule", values.to_json(checked))
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
     def __repr__(self) -> str:
-        given = [
+        arguments = [
             f"{name}={value!r}" for name, value in asdict(self).items() if value != getattr(Rule, name, value)
         ]
-        return f"Rule({', '.join([repr(self.topic), *given])})"
+        return f"Rule({', '.join([repr(self.topic), *arguments])})"
 
 
 def as_rules(rules: Rule | Iterable[Rule]) -> tuple[Rule, ...]:
@@ -72,10 +72,11 @@ def as_rules(rules: Rule | Iterable[Rule]) -> tuple[Rule, ...]:
     for rule in listed:
         if not isinstance(rule, Rule):
             raise InvalidInput(
-                f"rules takes Rule objects, like Rule('plant/#', stash='plant'), not {_values.shown(rule)}"
+                "rules takes Rule objects, like Rule('plant/#', stash='plant'), "
+                f"not {values.short_repr(rule)}"
             )
     return tuple(rule for rule in listed if isinstance(rule, Rule))
 
 
 def rules_json(rules: Iterable[Rule]) -> str:
-    return _values.to_json([vars(rule) for rule in rules])
+    return values.to_json([vars(rule) for rule in rules])

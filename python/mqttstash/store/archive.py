@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copy
 
-from mqttstash import _display, _native, _values
-from mqttstash._calls import wait
+from mqttstash import _native
+from mqttstash._base import display, values
+from mqttstash._base.calls import wait
 from mqttstash.errors import NotFound
-from mqttstash.source import Source
+from mqttstash.store.source import Source
 
 
 class Archive(Source):
@@ -18,8 +19,8 @@ class Archive(Source):
 
     _newest = "(time, seq)"
 
-    def __init__(self, folder: _values.PathLike) -> None:
-        self.folder = _values.path("folder", folder)
+    def __init__(self, folder: values.PathLike) -> None:
+        self.folder = values.path("folder", folder)
         self._core: _native.Archive = wait(_native.Archive.open(self.folder))
         self._source, self._title = self._core.source(None), f"archive {str(self.folder)!r}"
 
@@ -40,4 +41,4 @@ class Archive(Source):
         return narrowed
 
     def __repr__(self) -> str:
-        return f"<Archive: {_display.cell(self._title, 200)}>"
+        return f"<Archive: {display.cell(self._title, 200)}>"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from mqttstash.message import Message
+from mqttstash.read.message import Message
 
 
 @dataclass(frozen=True)

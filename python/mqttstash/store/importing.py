@@ -1,24 +1,42 @@
-"""What `append` and `import_file` are given, as the core takes it."""
+"""The arguments of `append` and `import_file`, converted for the core, and the report of an import."""
 
 from __future__ import annotations
 
 import base64
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from mqttstash import _values
+from mqttstash._base import display, values
 from mqttstash.errors import InvalidInput
-from mqttstash.message import Message
+from mqttstash.read.message import Message
 
 FORMATS = ("parquet", "jsonl", "csv", "mqtt-recorder", "mosquitto-json", "mosquitto-hex", "mosquitto-verbose")
 ENCODINGS = ("text", "base64", "hex")
 
 
+@dataclass(frozen=True)
+class ImportReport:
+    """What `import_file` did."""
+
+    messages: int
+    format: str | None
+    """None for an empty file."""
+    truncated: list[int]
+    """The lines that `on_truncated="skip"` left out."""
+
+    def _repr_html_(self) -> str:
+        return display.html_facts(
+            "Import",
+            {"messages": self.messages, "format": self.format, "truncated lines": self.truncated or None},
+        )
+
+
 def appendable(messages: Any, payload: object, fields: Mapping[str, Any]) -> object:
-    """An Arrow stream, or JSON Lines."""
+    """Converts the arguments of `append` to an Arrow stream or to JSON Lines."""
     if isinstance(messages, str):
         messages = {"topic": messages, "payload": payload, **fields}
     elif payload is not None or fields:
@@ -26,7 +44,9 @@ def appendable(messages: Any, payload: object, fields: Mapping[str, Any]) -> obj
     if hasattr(messages, "__arrow_c_stream__"):
         return messages.__arrow_c_stream__()
     if not isinstance(messages, Iterable) or isinstance(messages, bytes):
-        raise InvalidInput(f"append takes messages, a table or a data frame, not {_values.shown(messages)}")
+        raise InvalidInput(
+            f"append takes messages, a table or a data frame, not {values.short_repr(messages)}"
+        )
     lines = []
     for number, message in enumerate([messages] if isinstance(messages, Mapping) else messages, 1):
         try:
@@ -42,16 +62,16 @@ def json_row(message: Any) -> dict[str, Any]:
     if isinstance(message, tuple | list) and len(message) == 2:
         message = {"topic": message[0], "payload": message[1]}
     if not isinstance(message, Mapping):
-        raise InvalidInput(f"{_values.shown(message)} is no Message, dict or (topic, payload)")
+        raise InvalidInput(f"{values.short_repr(message)} is no Message, dict or (topic, payload)")
     row = {}
     for name, value in message.items():
         if name not in Message.__annotations__:
             if not isinstance(message, Message):
-                raise InvalidInput(f"{_values.shown(name)} is no column of a message")
+                raise InvalidInput(f"{values.short_repr(name)} is no column of a message")
         elif isinstance(value, bytes | bytearray | memoryview) and name in ("payload", "correlation_data"):
             row[f"{name}_base64"] = base64.b64encode(value).decode()
         elif value is not None:
-            row[name] = _values.text(name, value) if name == "topic" else value
+            row[name] = values.text(name, value) if name == "topic" else value
     return row
 
 
@@ -60,30 +80,33 @@ def _plain(value: Any) -> Any:
         return (value if value.tzinfo else value.astimezone()).isoformat()
     if type(value).__module__ == "numpy":
         return value.tolist()
-    raise TypeError(f"cannot store {_values.shown(value)}")
+    raise TypeError(f"cannot store {values.short_repr(value)}")
 
 
-def file_options(file: Path, given: Mapping[str, Any]) -> str:
-    columns = given["columns"] or {}
+def file_options(file: Path, arguments: Mapping[str, Any]) -> str:
+    columns = arguments["columns"] or {}
     if not isinstance(columns, Mapping):
         raise InvalidInput(
-            f"columns must be a dict such as {{'payload': 'message'}}, not {_values.shown(columns)}"
+            f"columns must be a dict such as {{'payload': 'message'}}, not {values.short_repr(columns)}"
         )
-    encoding = given["payload_encoding"]
-    return _values.to_json(
+    encoding = arguments["payload_encoding"]
+    return values.to_json(
         {
-            "format": given["format"] and _values.word("format", given["format"], FORMATS),
-            "payload_encoding": encoding and _values.word("payload_encoding", encoding, ENCODINGS),
-            "tz": _values.zone(given["tz"]),
+            "format": arguments["format"] and values.choice("format", arguments["format"], FORMATS),
+            "payload_encoding": encoding and values.choice("payload_encoding", encoding, ENCODINGS),
+            "tz": values.zone(arguments["tz"]),
             "columns": {
-                _values.text("a column", ours): _values.optional_text("a column", theirs)
+                values.text("a column", ours): values.optional_text("a column", theirs)
                 for ours, theirs in columns.items()
             },
-            "topics": _values.texts("topics", given["topics"]),
-            "skip_truncated": _values.word("on_truncated", given["on_truncated"], ["error", "skip"])
+            "topics": values.texts("topics", arguments["topics"]),
+            "skip_truncated": values.choice("on_truncated", arguments["on_truncated"], ["error", "skip"])
             == "skip",
-            "connection": _values.optional_text("connection", given["connection"])
+            "connection": values.optional_text("connection", arguments["connection"])
             or file.name.encode(errors="replace").decode(),
-            **{name: _values.optional_text(name, given[name]) for name in ("time_format", "payload_starts")},
+            **{
+                name: values.optional_text(name, arguments[name])
+                for name in ("time_format", "payload_starts")
+            },
         }
     )

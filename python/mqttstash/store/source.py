@@ -5,21 +5,22 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Unpack
 
-from mqttstash import _native, _values
-from mqttstash._calls import Op, blocking, steps, twin
-from mqttstash._progress import ShowProgress
-from mqttstash.connection import settle
-from mqttstash.messages import Messages
-from mqttstash.reader import Reader
-from mqttstash.replay import Replay, Target
-from mqttstash.reports import ReplayReport
-from mqttstash.selection import Matching, Selecting, Topic
-from mqttstash.topics import Topics
+from mqttstash import _native
+from mqttstash._base import values
+from mqttstash._base.calls import Operation, async_variant, blocking, operation_of
+from mqttstash._base.own_publishes import flush_own_publishes
+from mqttstash._base.progress import ShowProgress
+from mqttstash.publish.replay import Replay, Target
+from mqttstash.publish.replay_report import ReplayReport
+from mqttstash.read.messages import Messages
+from mqttstash.read.reader import Reader
+from mqttstash.read.selection import MatchOptions, ReadOptions, Topic
+from mqttstash.views.topics import Topics
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from mqttstash.store import Store
+    from mqttstash.store.store import Store
 
 
 class Source:
@@ -35,41 +36,43 @@ class Source:
         return Reader(self).count()
 
     @blocking
-    def read(self, topic: Topic = None, **selection: Unpack[Selecting]) -> Op[Messages]:
+    def read(self, topic: Topic = None, **selection: Unpack[ReadOptions]) -> Operation[Messages]:
         """Reads the selected messages: `read("plant/+/temp", since="15m")`. See `Reader` for the rest."""
-        return (yield from steps(Reader(self, topic, **selection).run)())
+        return (yield from operation_of(Reader(self, topic, **selection).run)())
 
-    read_async = twin(read)
+    read_async = async_variant(read)
 
     @blocking
-    def topics(self, topic: Topic = None, **selection: Unpack[Selecting]) -> Op[Topics]:
+    def topics(self, topic: Topic = None, **selection: Unpack[ReadOptions]) -> Operation[Topics]:
         """A row per topic: `count`, payload `bytes`, `first_time`, `last_time` and `last_payload`."""
         sql = f"""SELECT topic, count(*) AS count, sum(octet_length(payload))::BIGINT AS bytes,
                 min(time) AS first_time, max(time) AS last_time,
                 arg_max(payload, {self._newest}) AS last_payload
             FROM selected GROUP BY topic ORDER BY topic"""
-        yield from settle()
+        yield from flush_own_publishes()
         return Topics((yield self._source.aggregate(Reader(self, topic, **selection)._json(), sql, "[]")))
 
-    topics_async = twin(topics)
+    topics_async = async_variant(topics)
 
     @blocking
     def export(
         self,
-        path: _values.PathLike,
+        path: values.PathLike,
         topic: Topic = None,
         *,
         format: str | None = None,
         progress: ShowProgress = None,
-        **selection: Unpack[Selecting],
-    ) -> Op[int]:
+        **selection: Unpack[ReadOptions],
+    ) -> Operation[int]:
         """Streams the selected messages into a file, and returns their number.
 
         `format` is `parquet`, `jsonl` or `csv`, by default as the path's suffix says.
         """
-        return (yield from steps(Reader(self, topic, **selection).export)(path, format, progress=progress))
+        return (
+            yield from operation_of(Reader(self, topic, **selection).export)(path, format, progress=progress)
+        )
 
-    export_async = twin(export)
+    export_async = async_variant(export)
 
     @blocking
     def replay(
@@ -79,15 +82,15 @@ class Source:
         *,
         speed: float | None = 1.0,
         loop: int | None = 1,
-        max_gap: _values.Duration | None = None,
+        max_gap: values.Duration | None = None,
         remap: Mapping[str, str] | None = None,
         qos: int | None = None,
         retain: bool | None = None,
         prime: bool = False,
         progress: ShowProgress = None,
-        timeout: _values.Duration | None = 60,
-        **selection: Unpack[Selecting],
-    ) -> Op[ReplayReport]:
+        timeout: values.Duration | None = 60,
+        **selection: Unpack[ReadOptions],
+    ) -> Operation[ReplayReport]:
         """Replays the selected messages to a URL, a Client, a Task or a function. See `Replay`."""
         replay = Replay(
             Reader(self, topic, **selection),
@@ -102,9 +105,9 @@ class Source:
             progress=progress,
             timeout=timeout,
         )
-        return (yield from steps(replay.run)())
+        return (yield from operation_of(replay.run)())
 
-    replay_async = twin(replay)
+    replay_async = async_variant(replay)
 
     def plot(
         self,
@@ -113,13 +116,13 @@ class Source:
         *,
         ax: Axes | None = None,
         max_topics: int = 10,
-        **selection: Unpack[Matching],
+        **selection: Unpack[MatchOptions],
     ) -> Axes:
         """Draws numeric payloads, or a JSON field such as `a.b`, over time: a line per topic.
 
         Without a topic or a field it draws the message rate. Each pixel's lowest and highest value
         are kept, so spikes survive. Needs the `notebook` extra.
         """
-        from mqttstash.plot import plot
+        from mqttstash.views.plot import plot
 
-        return plot(Reader(self, topic, **selection), field, ax, _values.integer("max_topics", max_topics, 1))
+        return plot(Reader(self, topic, **selection), field, ax, values.integer("max_topics", max_topics, 1))

@@ -7,22 +7,23 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta, tzinfo
 from typing import TYPE_CHECKING, Any, Unpack
 
-from mqttstash import _display, _values, importing
-from mqttstash._calls import Op, blocking, run, steps, twin, wait
-from mqttstash._progress import Progress, ShowProgress
-from mqttstash.connection import settle
+from mqttstash._base import display, values
+from mqttstash._base.calls import Operation, async_variant, blocking, operation_of, run, wait
+from mqttstash._base.own_publishes import flush_own_publishes
+from mqttstash._base.progress import Progress, ShowProgress
 from mqttstash.errors import Closed, InvalidInput, NotFound, Timeout
-from mqttstash.follow import Follow
-from mqttstash.message import Message
-from mqttstash.messages import Messages
-from mqttstash.reader import Reader
-from mqttstash.reports import ImportReport
-from mqttstash.selection import Matching, Selecting, Topic
-from mqttstash.source import Source
-from mqttstash.watch import Watch
+from mqttstash.read.follow import Follow
+from mqttstash.read.message import Message
+from mqttstash.read.messages import Messages
+from mqttstash.read.reader import Reader
+from mqttstash.read.selection import MatchOptions, ReadOptions, Topic
+from mqttstash.store import importing
+from mqttstash.store.importing import ImportReport
+from mqttstash.store.source import Source
+from mqttstash.views.watch import Watch
 
 if TYPE_CHECKING:
-    from mqttstash.store import Store
+    from mqttstash.store.store import Store
 
 
 class Stash(Source):
@@ -38,8 +39,8 @@ class Stash(Source):
         self.name = name
         self._source, self._title = store._core.source(name), f"stash {name!r}"
 
-    def _info(self) -> Op[dict[str, Any]]:
-        yield from settle()
+    def _info(self) -> Operation[dict[str, Any]]:
+        yield from flush_own_publishes()
         info, end_when_opened = yield self.store._core.stash(self.name)
         return dict(json.loads(info), end_when_opened=end_when_opened)
 
@@ -50,7 +51,7 @@ class Stash(Source):
 
     @property
     def description(self) -> str | None:
-        return _values.optional_text("description", run(self._info())["description"])
+        return values.optional_text("description", run(self._info())["description"])
 
     @property
     def limits(self) -> dict[str, int | timedelta]:
@@ -70,30 +71,31 @@ class Stash(Source):
         topic: Topic = None,
         *,
         after: int | None = None,
-        timeout: _values.Duration | None = 10,
-        **selection: Unpack[Matching],
-    ) -> Op[Message]:
+        timeout: values.Duration | None = 10,
+        **selection: Unpack[MatchOptions],
+    ) -> Operation[Message]:
         """Returns the first matching message with `seq > after`, waiting for it if need be.
 
-        By default `after` is the stash's end when this Store was opened, so a reply that beat the call
-        is found and yesterday's is not. For request and reply, note `last_seq` first.
+        By default `after` is the stash's end when this Store was opened, so it finds a reply that arrived
+        just before the call, but none from an earlier run. For request and reply, pass the `last_seq`
+        from before the request.
         """
-        reader, seconds = Reader(self, topic, after=after, **selection), _values.seconds("timeout", timeout)
+        reader, seconds = Reader(self, topic, after=after, **selection), values.seconds("timeout", timeout)
         if after is None:
             after = (yield from self._info())["end_when_opened"]
         table, _ = yield self.store._core.next_page(
-            self.name, reader._json(accepted=True, after=after), _values.LARGEST, seconds
+            self.name, reader._json(accepted=True, after=after), values.LARGEST, seconds
         )
         if table:
             return Messages(table)[0]
-        others = yield from steps(self.read)(after=after, newest_first=True, limit=10)
+        others = yield from operation_of(self.read)(after=after, newest_first=True, limit=10)
         arrived = f"The last that did arrive: {others[::-1]!r}" if others else "Nothing arrived at all."
-        on = "" if topic is None else f" on {_values.shown(topic)}"
+        on = "" if topic is None else f" on {values.short_repr(topic)}"
         raise Timeout(
             f"no matching message{on} in {self._title} after seq {after} within {seconds:g} s. {arrived}"
         )
 
-    wait_for_async = twin(wait_for)
+    wait_for_async = async_variant(wait_for)
 
     def follow(
         self,
@@ -101,49 +103,49 @@ class Stash(Source):
         *,
         after: int | None = None,
         cursor: str | None = None,
-        timeout: _values.Duration | None = None,
-        **selection: Unpack[Matching],
+        timeout: values.Duration | None = None,
+        **selection: Unpack[MatchOptions],
     ) -> Follow:
         """Yields the stored messages and then live ones, without gap or repeat, to `for` or `async for`.
 
         Args:
             after: Starts after this `seq`, and moves a cursor there.
             cursor: A name under which the store keeps the position. It moves past a message when
-                the next one is asked for, so a receiver that died resumes with the one it had.
+                the next one is asked for, so a receiver that died gets its last message again.
             timeout: Ends the iteration once nothing has come for this long.
         """
-        if unfit := {"latest", "limit", "newest_first"} & selection.keys():
-            raise InvalidInput(f"follow does not take {', '.join(sorted(unfit))}")
+        if unsupported := {"latest", "limit", "newest_first"} & selection.keys():
+            raise InvalidInput(f"follow does not take {', '.join(sorted(unsupported))}")
         return Follow(self, Reader(self, topic, after=after, **selection), cursor, timeout)
 
     follow_async = follow
 
     @blocking
-    def drop_cursor(self, name: str) -> Op[None]:
+    def drop_cursor(self, name: str) -> Operation[None]:
         """Forgets a named cursor."""
-        yield self.store._core.move_cursor(self.name, _values.text("name", name), None)
+        yield self.store._core.move_cursor(self.name, values.text("name", name), None)
 
-    drop_cursor_async = twin(drop_cursor)
+    drop_cursor_async = async_variant(drop_cursor)
 
     def watch(
         self,
         topic: Topic = None,
         *,
         rows: int = 20,
-        every: _values.Duration = 0.5,
-        **selection: Unpack[Matching],
+        every: values.Duration = 0.5,
+        **selection: Unpack[MatchOptions],
     ) -> Watch:
         """In a notebook, shows a live table of each topic's newest message, and leaves the kernel free."""
         return Watch(
             self,
             Reader(self, topic, **selection),
-            _values.integer("rows", rows, 1, 500),
-            max(0.05, _values.seconds("every", every)),
+            values.integer("rows", rows, 1, 500),
+            max(0.05, values.seconds("every", every)),
         )
 
     @blocking
-    def append(self, messages: object, payload: str | bytes | None = None, **fields: Any) -> Op[int]:
-        """Adds messages, all or none, and returns their number.
+    def append(self, messages: object, payload: str | bytes | None = None, **fields: Any) -> Operation[int]:
+        """Adds messages and returns their number. A failed call adds no rows.
 
         Takes `append(topic, payload, qos=1, …)`, a Message or dict, a list of those or of
         `(topic, payload)` pairs, or any Arrow table or data frame with `topic` and `payload` columns.
@@ -154,17 +156,17 @@ class Stash(Source):
             {"connection": "append", "tz": "local"},
         )
         progress = Progress("appending", False)
-        report = yield from progress.of(
-            lambda counter: self.store._core.take_in(self.name, data, _values.to_json(options), counter)
+        report = yield from progress.track(
+            lambda counter: self.store._core.take_in(self.name, data, values.to_json(options), counter)
         )
         return int(json.loads(report)["messages"])
 
-    append_async = twin(append)
+    append_async = async_variant(append)
 
     @blocking
     def import_file(
         self,
-        path: _values.PathLike,
+        path: values.PathLike,
         format: str | None = None,
         *,
         payload_encoding: str | None = None,
@@ -176,12 +178,14 @@ class Stash(Source):
         on_truncated: str = "error",
         connection: str | None = None,
         progress: ShowProgress = None,
-    ) -> Op[ImportReport]:
-        """Adds a recording with its times, all or nothing. What the file leaves open is never guessed.
+    ) -> Operation[ImportReport]:
+        """Adds a recording with its times. A failed import adds no rows.
+
+        If the file is ambiguous, the error names the argument to pass.
 
         Args:
             format: `parquet`, `jsonl`, `csv`, `mqtt-recorder`, `mosquitto-json`, `mosquitto-hex` or
-                `mosquitto-verbose`. By default the content tells.
+                `mosquitto-verbose`. By default it is detected from the content.
             payload_encoding: `text`, `base64` or `hex`.
             tz: The zone of times that name none; `local` for the machine's.
             time_format: `s`, `ms`, `us`, `ns`, or a pattern such as `%d/%m/%Y %H:%M:%S`.
@@ -191,51 +195,53 @@ class Stash(Source):
             on_truncated: `error` or `skip`, for a payload that its source cut short.
             connection: For rows that name none. By default the file's name.
         """
-        file = _values.path("path", path)
+        file = values.path("path", path)
         options = importing.file_options(file, locals())
         progress_line = Progress("importing", progress)
-        report = yield from progress_line.of(
+        report = yield from progress_line.track(
             lambda counter: self.store._core.take_in(self.name, file, options, counter)
         )
         return ImportReport(**json.loads(report))
 
-    import_file_async = twin(import_file)
+    import_file_async = async_variant(import_file)
 
     @blocking
-    def delete(self, topic: Topic = None, *, all: bool = False, **selection: Unpack[Selecting]) -> Op[int]:
+    def delete(
+        self, topic: Topic = None, *, all: bool = False, **selection: Unpack[ReadOptions]
+    ) -> Operation[int]:
         """Deletes what `read` would return, and says how many. Needs a selection, or `all=True`."""
         reader = Reader(self, topic, **selection)
-        given = reader._selection
-        narrows = any(given[name] for name in ("include", "exclude", "since", "until", "after", "latest"))
-        narrows |= any(given[name] is not None for name in ("topics", "connection", "limit"))
-        if not (narrows or given["verdict"] in ("accept", "deny") or _values.flag("all", all)):
+        checked = reader._selection
+        narrows = any(checked[name] for name in ("include", "exclude", "since", "until", "after", "latest"))
+        narrows |= any(checked[name] is not None for name in ("topics", "connection", "limit"))
+        if not (narrows or checked["verdict"] in ("accept", "deny") or values.flag("all", all)):
             raise InvalidInput("delete needs a selection, or all=True")
-        yield from settle()
+        yield from flush_own_publishes()
         return int((yield self.store._core.delete(self.name, reader._json())))
 
-    delete_async = twin(delete)
+    delete_async = async_variant(delete)
 
     @blocking
-    def archive(self, folder: _values.PathLike) -> Op[int]:
+    def archive(self, folder: values.PathLike) -> Operation[int]:
         """Writes what is new as Parquet, partitioned by stash and date, and returns how many messages.
 
         It is safe to repeat and to kill. From then on, retention deletes only what the folder holds.
         """
-        yield from settle()
-        return int((yield self.store._core.archive(self.name, _values.path("folder", folder), True)))
+        yield from flush_own_publishes()
+        return int((yield self.store._core.archive(self.name, values.path("folder", folder), True)))
 
-    archive_async = twin(archive)
+    archive_async = async_variant(archive)
 
-    def _hold_for(self, folder: _values.PathLike) -> None:
-        """Holds retention back for `folder`, without writing to it yet."""
-        wait(self.store._core.archive(self.name, _values.path("folder", folder), False))
+    def _register_archive(self, folder: values.PathLike) -> None:
+        """Makes retention keep what `folder` does not hold yet, without writing to the folder."""
+        wait(self.store._core.archive(self.name, values.path("folder", folder), False))
 
     @blocking
-    def forget_archive(self, folder: _values.PathLike) -> Op[None]:
-        """Stops holding retention back for `folder`. Archiving there again would repeat messages."""
-        yield self.store._core.forget_archive(self.name, _values.path("folder", folder))
+    def forget_archive(self, folder: values.PathLike) -> Operation[None]:
+        """Lets retention delete what `folder` does not hold. Archiving there again would repeat messages."""
+        yield self.store._core.forget_archive(self.name, values.path("folder", folder))
 
-    forget_archive_async = twin(forget_archive)
+    forget_archive_async = async_variant(forget_archive)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Stash) and (other.store, other.name) == (self.store, self.name)
@@ -245,7 +251,7 @@ class Stash(Source):
 
     def __repr__(self) -> str:
         try:
-            return f"<Stash {self.name!r}, {_display.plural(len(self), 'message')}>"
+            return f"<Stash {self.name!r}, {display.plural(len(self), 'message')}>"
         except (Closed, NotFound):
             return f"<Stash {self.name!r}, closed>"
 
@@ -253,10 +259,10 @@ class Stash(Source):
         try:
             _, names, rows = self.read(newest_first=True, limit=5)[::-1]._preview()
             about = [
-                _display.plural(len(self), "message"),
+                display.plural(len(self), "message"),
                 *(f"{name} {value}" for name, value in self.limits.items()),
             ]
             title = f"Stash {self.name}" + (f" ({self.description})" if self.description else "")
         except (Closed, NotFound):
             return None
-        return _display.html_table(f"{title}: {', '.join(about)}", names, rows)
+        return display.html_table(f"{title}: {', '.join(about)}", names, rows)

@@ -1,4 +1,4 @@
-"""What the pytest fixtures are made of. `docs/testing.md` describes them."""
+"""The classes behind the pytest fixtures. `docs/testing.md` describes them."""
 
 from mqttstash.testing.cassette import Cassette
 from mqttstash.testing.expect import Expect, Pattern

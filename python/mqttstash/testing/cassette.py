@@ -11,14 +11,15 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from mqttstash import _native, _values
-from mqttstash._calls import Op, blocking, steps, twin
-from mqttstash.broker import Broker
+from mqttstash import _native
+from mqttstash._base import values
+from mqttstash._base.calls import Operation, async_variant, blocking, operation_of
 from mqttstash.errors import InvalidInput, MissingFile
-from mqttstash.messages import Messages
-from mqttstash.payloads import Properties
-from mqttstash.stash import Stash
-from mqttstash.store import Store
+from mqttstash.read.messages import Messages
+from mqttstash.record.broker import Broker
+from mqttstash.record.payloads import Properties
+from mqttstash.store.stash import Stash
+from mqttstash.store.store import Store
 from mqttstash.testing.external import ExternalBroker
 
 __tracebackhide__ = True
@@ -57,7 +58,7 @@ class Cassette:
         lines = []
         for number, text in enumerate(self.path.read_bytes().splitlines(), 1):
             try:
-                lines += _on(topic, [json.loads(text)], self._prefix) if text.strip() else []
+                lines += _filter_by_topic(topic, [json.loads(text)], self._prefix) if text.strip() else []
             except (ValueError, KeyError, TypeError) as error:
                 raise InvalidInput(f"{self.path}, line {number}, is not a message: {error}") from None
         return lines
@@ -85,9 +86,9 @@ class Cassette:
         topic: str | Iterable[str] | None = None,
         *,
         speed: float | None = None,
-        timeout: _values.Duration | None = None,
-    ) -> Op[int]:
-        """Publishes the recorded messages, flat out unless given a speed, and returns their number.
+        timeout: values.Duration | None = None,
+    ) -> Operation[int]:
+        """Publishes the recorded messages, by default as fast as possible, and returns their number.
 
         It first waits until the code under test has subscribed: with `topic`, to every topic that is
         played, and without, to one of them. While a first recording is made, it plays nothing.
@@ -108,20 +109,22 @@ class Cassette:
         if isinstance(self._broker, Broker):
             topics = sorted({line["topic"] for line in lines})
             for awaited in [topics] if topic is None else topics:
-                yield from steps(self._broker.wait_for_subscription)(
+                yield from operation_of(self._broker.wait_for_subscription)(
                     awaited, self._timeout if timeout is None else timeout
                 )
         with Store() as store:
-            tape, text = store.stash("cassette"), "\n".join(map(json.dumps, lines)).encode()
+            stash, text = store.stash("cassette"), "\n".join(map(json.dumps, lines)).encode()
             yield store._core.take_in(
-                tape.name, text, _values.to_json({"time_format": "s"}), _native.Counter()
+                stash.name, text, values.to_json({"time_format": "s"}), _native.Counter()
             )
-            report = yield from steps(tape.replay)(self._broker.url, speed=speed, retain=True, progress=False)
+            report = yield from operation_of(stash.replay)(
+                self._broker.url, speed=speed, retain=True, progress=False
+            )
         if not report.ok:
             raise AssertionError(f"The cassette was not delivered. {report!r}")
         return report.sent
 
-    play_async = twin(play)
+    play_async = async_variant(play)
 
     @blocking
     def assert_matches(
@@ -129,27 +132,27 @@ class Cassette:
         topic: str | Iterable[str] | None = None,
         *,
         ignore: str | Iterable[str] = (),
-        timeout: _values.Duration | None = None,
-    ) -> Op[None]:
+        timeout: values.Duration | None = None,
+    ) -> Operation[None]:
         """Waits for as many messages on `topic` as were recorded, and compares each topic's payloads.
 
         JSON is compared by value, without the `ignore` fields, such as `"ts"` or `"meta.id"`.
         While recording it compares nothing, and waits for the traffic to fall quiet instead.
         """
         seconds, ignored = (
-            _values.seconds("timeout", self._timeout if timeout is None else timeout),
-            _values.texts("ignore", ignore),
+            values.seconds("timeout", self._timeout if timeout is None else timeout),
+            values.texts("ignore", ignore),
         )
         recorded = None if self.recording else self._recorded(topic)
         deadline = time.monotonic() + seconds
         while True:
-            traffic = yield from steps(self._stash.read)()
-            actual = _on(topic, self._lines(traffic), self._prefix)
-            patience = min(deadline - time.monotonic(), 0.5 if recorded is None and actual else seconds)
+            traffic = yield from operation_of(self._stash.read)()
+            actual = _filter_by_topic(topic, self._lines(traffic), self._prefix)
+            wait_seconds = min(deadline - time.monotonic(), 0.5 if recorded is None and actual else seconds)
             if recorded is not None and len(actual) >= len(recorded):
                 break
             follow = self._stash.follow(after=traffic[-1].seq if traffic else 0, verdict="any")
-            if patience <= 0 or not (yield from follow._next(time.monotonic() + patience)):
+            if wait_seconds <= 0 or not (yield from follow._next(time.monotonic() + wait_seconds)):
                 break
         if recorded is not None:
             expected, found = _comparable(recorded, ignored), _comparable(actual, ignored)
@@ -159,7 +162,7 @@ class Cassette:
                     "\n".join([f"The traffic differs from {self.path.name}:", *difference[:60]])
                 )
 
-    assert_matches_async = twin(assert_matches)
+    assert_matches_async = async_variant(assert_matches)
 
     def _save(self) -> None:
         """Replaces the file in one step, so that a failure leaves the old one."""
@@ -176,8 +179,8 @@ class Cassette:
             new.unlink(missing_ok=True)
 
 
-def _on(topic: str | Iterable[str] | None, lines: list[Line], prefix: str) -> list[Line]:
-    filters = None if topic is None else [text.removeprefix(prefix) for text in _values.texts("topic", topic)]
+def _filter_by_topic(topic: str | Iterable[str] | None, lines: list[Line], prefix: str) -> list[Line]:
+    filters = None if topic is None else [text.removeprefix(prefix) for text in values.texts("topic", topic)]
     return [
         line
         for line in lines

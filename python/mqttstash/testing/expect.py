@@ -9,26 +9,31 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from mqttstash import _native, _values
-from mqttstash._calls import Op, blocking, steps, twin
-from mqttstash._display import cell
+from mqttstash import _native
+from mqttstash._base import values
+from mqttstash._base.calls import Operation, async_variant, blocking, operation_of
+from mqttstash._base.display import cell
 from mqttstash.errors import InvalidInput
-from mqttstash.message import Message
-from mqttstash.payloads import as_bytes
-from mqttstash.selection import Filters
-from mqttstash.stash import Stash
+from mqttstash.read.message import Message
+from mqttstash.read.selection import Filters
+from mqttstash.record.payloads import as_bytes
+from mqttstash.store.stash import Stash
 
 __tracebackhide__ = True
 
 
-def _holds(actual: Any, wanted: Any) -> bool:
+def _json_matches(actual: Any, wanted: Any) -> bool:
     """Whether `actual` has at least what `wanted` has. `True` is not `1`."""
     if isinstance(wanted, Mapping):
         return isinstance(actual, dict) and all(
-            key in actual and _holds(actual[key], value) for key, value in wanted.items()
+            key in actual and _json_matches(actual[key], value) for key, value in wanted.items()
         )
     if isinstance(wanted, list | tuple):
-        return isinstance(actual, list) and len(actual) == len(wanted) and all(map(_holds, actual, wanted))
+        return (
+            isinstance(actual, list)
+            and len(actual) == len(wanted)
+            and all(map(_json_matches, actual, wanted))
+        )
     if callable(wanted):
         return bool(wanted(actual))
     return not (
@@ -54,15 +59,15 @@ class Pattern:
     include: Filters = ()
     exclude: Filters = ()
 
-    def _fits(self, message: Message) -> bool:
+    def _matches(self, message: Message) -> bool:
         if self.payload is not None and message.payload != as_bytes("payload", self.payload):
             return False
         try:
-            return self.json is None or _holds(message.json(), self.json)
+            return self.json is None or _json_matches(message.json(), self.json)
         except InvalidInput:
             return False
 
-    def _likeness(self, message: Message) -> float:
+    def _similarity(self, message: Message) -> float:
         def ratio(one: str, other: str) -> float:
             return difflib.SequenceMatcher(None, one[:200], other[:200]).ratio()
 
@@ -75,7 +80,7 @@ class Pattern:
     def __repr__(self) -> str:
         return (
             ", ".join(
-                f"{name}={_values.shown(value)}"
+                f"{name}={values.short_repr(value)}"
                 for name, value in vars(self).items()
                 if value not in (None, ())
             )
@@ -90,25 +95,25 @@ def _line(message: Message) -> str:
 class Expect:
     """Assertions on a stash's traffic. Each looks at all of it, or at what came `after` a `seq`."""
 
-    def __init__(self, stash: Stash, timeout: _values.Duration = 5) -> None:
+    def __init__(self, stash: Stash, timeout: values.Duration = 5) -> None:
         self.stash, self.timeout = stash, timeout
 
-    def _find(self, pattern: Pattern, after: int, deadline: float) -> Op[Message | None]:
+    def _find(self, pattern: Pattern, after: int, deadline: float) -> Operation[Message | None]:
         follow = self.stash.follow(
             pattern.topic, after=after, include=pattern.include, exclude=pattern.exclude
         )
         end = 0
         while message := (yield from follow._next(deadline)):
-            if pattern._fits(message):
+            if pattern._matches(message):
                 return message
             # A stream of other messages must not keep us past the deadline.
             if time.monotonic() > deadline and message.seq >= (end := end or self.stash.last_seq):
                 break
         return None
 
-    def _missing(self, pattern: Pattern, after: int, what: str) -> Op[AssertionError]:
-        arrived = yield from steps(self.stash.read)(after=after, newest_first=True, limit=1000)
-        nearest = sorted(arrived, key=pattern._likeness, reverse=True)[:5]
+    def _missing(self, pattern: Pattern, after: int, what: str) -> Operation[AssertionError]:
+        arrived = yield from operation_of(self.stash.read)(after=after, newest_first=True, limit=1000)
+        nearest = sorted(arrived, key=pattern._similarity, reverse=True)[:5]
         instead = (
             "\n".join(["The nearest that arrived:", *map(_line, nearest)]) if nearest else "Nothing arrived."
         )
@@ -124,26 +129,26 @@ class Expect:
         include: Filters = (),
         exclude: Filters = (),
         after: int = 0,
-        timeout: _values.Duration | None = None,
-    ) -> Op[Message]:
+        timeout: values.Duration | None = None,
+    ) -> Operation[Message]:
         """Returns the first message like this, once there is one. See `Pattern`."""
         pattern = Pattern(topic, payload, json=json, include=include, exclude=exclude)
-        return (yield from steps(self.in_order)(pattern, after=after, timeout=timeout))[0]
+        return (yield from operation_of(self.in_order)(pattern, after=after, timeout=timeout))[0]
 
-    message_async = twin(message)
+    message_async = async_variant(message)
 
     @blocking
     def in_order(
         self,
         *patterns: Pattern | str | tuple[str, Any],
         after: int = 0,
-        timeout: _values.Duration | None = None,
-    ) -> Op[list[Message]]:
+        timeout: values.Duration | None = None,
+    ) -> Operation[list[Message]]:
         """Returns messages like these in this order; others may come between them.
 
         Each is a Pattern, a topic, `(topic, payload)` or `(topic, {JSON fields})`.
         """
-        seconds = _values.seconds("timeout", self.timeout if timeout is None else timeout)
+        seconds = values.seconds("timeout", self.timeout if timeout is None else timeout)
         deadline, found = time.monotonic() + seconds, list[Message]()
         for number, pattern in enumerate(map(_as_pattern, patterns), 1):
             start = found[-1].seq if found else after
@@ -154,7 +159,7 @@ class Expect:
             found.append(message)
         return found
 
-    in_order_async = twin(in_order)
+    in_order_async = async_variant(in_order)
 
     @blocking
     def none(
@@ -166,20 +171,20 @@ class Expect:
         include: Filters = (),
         exclude: Filters = (),
         after: int = 0,
-        within: _values.Duration = 0.2,
-    ) -> Op[None]:
+        within: values.Duration = 0.2,
+    ) -> Operation[None]:
         """Fails if there is a message like this, or one comes within the time."""
         pattern = Pattern(topic, payload, json=json, include=include, exclude=exclude)
-        message = yield from self._find(pattern, after, time.monotonic() + _values.seconds("within", within))
+        message = yield from self._find(pattern, after, time.monotonic() + values.seconds("within", within))
         if message:
             raise AssertionError(
                 f"Expected no message like: {pattern!r}\nBut this arrived:\n{_line(message)}"
             )
 
-    none_async = twin(none)
+    none_async = async_variant(none)
 
 
-def _as_pattern(given: Pattern | str | tuple[str, Any]) -> Pattern:
-    if isinstance(given, tuple):
-        return Pattern(*given) if isinstance(given[1], str | bytes) else Pattern(given[0], json=given[1])
-    return Pattern(given) if isinstance(given, str) else given
+def _as_pattern(value: Pattern | str | tuple[str, Any]) -> Pattern:
+    if isinstance(value, tuple):
+        return Pattern(*value) if isinstance(value[1], str | bytes) else Pattern(value[0], json=value[1])
+    return Pattern(value) if isinstance(value, str) else value

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from urllib.parse import urlsplit
 
-from mqttstash.client import Client
-from mqttstash.rule import Rule
-from mqttstash.stash import Stash
+from mqttstash.record.client import Client
+from mqttstash.record.rule import Rule
+from mqttstash.store.stash import Stash
 
 
 class ExternalBroker:
-    """Someone else's broker, whose traffic under `prefix` a clean session stashes."""
+    """A broker outside this process. A client with a clean session stashes its traffic under `prefix`."""
 
     def __init__(self, url: str, stash: Stash, prefix: str) -> None:
         self.url = url

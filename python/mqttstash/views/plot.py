@@ -7,13 +7,13 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
-from mqttstash import _values
-from mqttstash._calls import run, wait
-from mqttstash._display import cell
-from mqttstash.connection import settle
+from mqttstash._base import values
+from mqttstash._base.calls import run, wait
+from mqttstash._base.display import cell
+from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash.errors import NoData
-from mqttstash.messages import Messages, optional_module
-from mqttstash.reader import Reader
+from mqttstash.read.messages import Messages, optional_module
+from mqttstash.read.reader import Reader
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,10 +31,10 @@ _EXTREMES = """
 def plot(reader: Reader, field: str | None, ax: Axes | None, max_topics: int) -> Axes:
     def query(sql: str, *params: object, topics: list[str] | None = None) -> Messages:
         selection = reader._json(topics, accepted=True)
-        return Messages(wait(reader.stash._source.aggregate(selection, sql, _values.parameters(params))))
+        return Messages(wait(reader.stash._source.aggregate(selection, sql, values.parameters(params))))
 
     pyplot = optional_module("matplotlib.pyplot")
-    run(settle())
+    run(flush_own_publishes())
     spans = query(
         "SELECT topic, epoch_us(min(time)) AS first, epoch_us(max(time)) AS last FROM selected"
         " GROUP BY topic ORDER BY count(*) DESC, topic"
@@ -53,7 +53,7 @@ def plot(reader: Reader, field: str | None, ax: Axes | None, max_topics: int) ->
         busiest = spans[:max_topics]["topic"] if len(spans) > max_topics else None
         extremes = query(
             _EXTREMES,
-            _values.optional_text("field", field) or "",
+            values.optional_text("field", field) or "",
             first,
             -(-length // _BUCKETS),
             topics=busiest,
@@ -70,14 +70,14 @@ def plot(reader: Reader, field: str | None, ax: Axes | None, max_topics: int) ->
         _draw_values(ax, extremes, field or "value")
         if busiest:
             ax.set_title(f"the {max_topics} busiest of {len(spans):,} topics", loc="left", fontsize="medium")
-    _draw_time_axis(ax, reader._selection["tz"], _values.EPOCH + first * _values.MICROSECOND)
+    _draw_time_axis(ax, reader._selection["tz"], values.EPOCH + first * values.MICROSECOND)
     return ax
 
 
 def _draw_rate(ax: Axes, counts: dict[int, int], first: int, width: int) -> None:
     buckets = range(max(counts) + 1)
     edges: Any = [
-        _values.EPOCH + (first + bucket * width) * _values.MICROSECOND for bucket in range(len(buckets) + 1)
+        values.EPOCH + (first + bucket * width) * values.MICROSECOND for bucket in range(len(buckets) + 1)
     ]
     rates = [counts.get(bucket, 0) * 1e6 / width for bucket in buckets]
     ax.fill_between(edges, [*rates, rates[-1]], step="post", alpha=0.7, linewidth=0)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import deque
 from dataclasses import dataclass, field
 
-from mqttstash._display import CODE, MUTED, escaped, plural
-from mqttstash.message import Message
-from mqttstash.messages import Messages
+from mqttstash._base.display import CODE, MUTED, escaped, plural
+from mqttstash.read.message import Message
+from mqttstash.read.messages import Messages
 
 _MOST_LINES = 1000
 _MOST_CHILDREN = 100
@@ -38,7 +38,7 @@ class Topics(Messages):
                 node.messages += row["count"]
                 node.topics += 1
             node.row = row
-        # Breadth first, so that the limit cuts detail and not whole branches.
+        # Breadth first, so that the line limit drops deep levels and not whole branches.
         left, queue = _MOST_LINES, deque([root])
         while queue and left:
             node = queue.popleft()

@@ -3,39 +3,39 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from mqttstash import _display, _engine
-from mqttstash._calls import wait
+from mqttstash._base import display, runtime
+from mqttstash._base.calls import wait
+from mqttstash._base.protocols import StashLike
 from mqttstash.errors import Error, InvalidInput
-from mqttstash.message import Message
-from mqttstash.messages import Messages, optional_module
-
-if TYPE_CHECKING:
-    from mqttstash.reader import Reader
-    from mqttstash.stash import Stash
+from mqttstash.read.message import Message
+from mqttstash.read.messages import Messages, optional_module
+from mqttstash.read.reader import Reader
 
 
 class Watch:
     """The newest message of the most recently active topics, refreshed by a thread until `close`."""
 
-    def __init__(self, stash: Stash, reader: Reader, rows: int, every: float) -> None:
-        if not _display.in_notebook():
+    def __init__(self, stash: StashLike, reader: Reader, rows: int, every: float) -> None:
+        if not display.in_notebook():
             raise InvalidInput("watch() draws in a notebook; in a terminal, use `mqttstash tail`")
         self._stash, self._reader, self._rows, self._every = stash, reader, rows, every
         self._key = (stash.store.path, stash.name, reader._json())
         self._latest: dict[str, Message] = {}
         self._seen, self._stop = 0, threading.Event()
         # A cell that is run again replaces its table.
-        for other in list(_engine.running):
+        for other in list(runtime.running):
             if isinstance(other, Watch) and other._key == self._key:
                 other.close()
         self._refresh()
         self._handle = optional_module("IPython.display").display(
-            self._drawn("live"), raw=True, display_id=True
+            self._render("live"), raw=True, display_id=True
         )
-        self._thread = threading.Thread(target=self._keep_fresh, name="mqttstash-watch", daemon=True)
-        _engine.running.append(self)
+        self._thread = threading.Thread(
+            target=self._refresh_until_stopped, name="mqttstash-watch", daemon=True
+        )
+        runtime.running.append(self)
         self._thread.start()
 
     def _refresh(self) -> bool:
@@ -56,24 +56,24 @@ class Watch:
         self._seen = end
         return True
 
-    def _drawn(self, state: str) -> dict[str, str]:
+    def _render(self, state: str) -> dict[str, str]:
         title, names = f"{self._stash.name}: {state}, at seq {self._seen:,}", ["topic", "time", "payload"]
         rows = [[row[name] for name in names] for _, row in sorted(self._latest.items())]
         return {
-            "text/html": _display.html_table(title, names, rows),
-            "text/plain": _display.text_table(names, rows),
+            "text/html": display.html_table(title, names, rows),
+            "text/plain": display.text_table(names, rows),
         }
 
-    def _keep_fresh(self) -> None:
+    def _refresh_until_stopped(self) -> None:
         state = "stopped"
         try:
             while not self._stop.wait(self._every):
                 if self._refresh():
-                    self._handle.update(self._drawn("live"), raw=True)
+                    self._handle.update(self._render("live"), raw=True)
         except Error as error:
             state = f"stopped ({error})"
-        _engine.forget(self)
-        self._handle.update(self._drawn(state), raw=True)
+        runtime.unregister(self)
+        self._handle.update(self._render(state), raw=True)
 
     def close(self) -> None:
         """Stops refreshing. Closing the store does so too."""
@@ -81,4 +81,4 @@ class Watch:
         self._thread.join()
 
     def _ipython_display_(self) -> None:
-        """The table is on show already."""
+        """Shows nothing, because the constructor has displayed the table."""

@@ -1,0 +1,1 @@
+"""Private support for all other folders: native calls, argument checks, display and process state."""

@@ -1,0 +1,1 @@
+"""Sending messages through a Client: Action, Task and Replay."""

@@ -1,0 +1,1 @@
+"""Selecting messages and holding the results: Reader, Filter, Follow, Messages and Message."""

@@ -1,0 +1,1 @@
+"""Store, Stash and Archive, whose methods are the entry points to the folders below."""

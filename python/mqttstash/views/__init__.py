@@ -1,0 +1,1 @@
+"""What a notebook shows: plots, the live table and the topic tree."""
