@@ -1,0 +1,141 @@
+"""Sending recorded messages again."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from mqttstash import _native
+from mqttstash._base import runtime, values
+from mqttstash._base.calls import Operation, async_variant, blocking, run
+from mqttstash._base.own_publishes import flush_own_publishes
+from mqttstash._base.progress import Progress, ShowProgress
+from mqttstash._base.protocols import SourceLike
+from mqttstash.errors import Closed, InvalidInput
+from mqttstash.publish.playback import Playback
+from mqttstash.publish.replay_report import ReplayReport
+from mqttstash.publish.task import Task
+from mqttstash.read.message import Message
+from mqttstash.read.messages import Messages
+from mqttstash.read.reader import Reader
+from mqttstash.record.client import Client
+
+Target: TypeAlias = str | Client | Task | Callable[[Message], object]
+
+_ORIGINS = "SELECT DISTINCT connection, detail FROM events WHERE event IN ('connected', 'resumed')"
+
+
+class Replay:
+    """Sends messages in order, with their QoS, retain flag and properties, at their recorded pace.
+
+    Messages stored after the start are not sent. Denied messages are left out unless a Reader asks for them.
+
+    Args:
+        source: A Stash, an Archive, a Reader or Messages.
+        to: A URL, which gets a clean session of its own; a Client; a Task; or a function of a Message.
+        speed: How many times faster than recorded. None is as fast as possible.
+        loop: How many times. None is until stopped.
+        max_gap: Shortens longer pauses in the recording to this.
+        remap: Rewrites topic prefixes, as in `{"plant/": "test/plant/"}`. The longest wins.
+        qos: Sends all at this QoS.
+        retain: True keeps the recorded flags and False clears them. By default they are kept, except
+            on a topic where the target holds a retained value, and into the broker that was recorded from.
+        prime: First sends each topic's last retained message from before the window.
+        progress: True, False, or a function of (done, total). By default, long replays show a line.
+        timeout: Gives up when the broker has accepted no message for this long.
+    """
+
+    def __init__(
+        self,
+        source: SourceLike | Reader | Messages,
+        to: Target,
+        *,
+        speed: float | None = 1.0,
+        loop: int | None = 1,
+        max_gap: values.Duration | None = None,
+        remap: Mapping[str, str] | None = None,
+        qos: int | None = None,
+        retain: bool | None = None,
+        prime: bool = False,
+        progress: ShowProgress = None,
+        timeout: values.Duration | None = 60,
+    ) -> None:
+        self._source = source if isinstance(source, Reader | Messages) else Reader(source)
+        if not isinstance(to, str | Client | Task) and not callable(to):
+            raise InvalidInput(
+                f"a Replay goes to a URL, a Client, a Task or a function, not {values.short_repr(to)}"
+            )
+        if prime and isinstance(source, Messages):
+            raise InvalidInput(
+                "prime needs the messages before the window, so replay a Reader instead of Messages"
+            )
+        if not isinstance(remap, Mapping | None) or any(
+            set("+#") & set(f"{old}{new}") for old, new in (remap or {}).items()
+        ):
+            raise InvalidInput(
+                "remap takes prefixes without wildcards, like {'a/': 'b/a/'}, "
+                f"not {values.short_repr(remap)}"
+            )
+        self._to, self._progress = to, progress
+        self._options: dict[str, Any] = {
+            "speed": None if speed is None else values.positive("speed", speed),
+            "loops": None if loop is None else values.integer("loop", loop, 1),
+            "max_gap": None if max_gap is None else values.duration("max_gap", max_gap),
+            "remap": [[values.text("a prefix", prefix) for prefix in pair] for pair in (remap or {}).items()],
+            "qos": None if qos is None else values.qos(qos),
+            "retain": None if retain is None else values.flag("retain", retain),
+            "prime": values.flag("prime", prime),
+            "denied_too": isinstance(source, Reader),
+            "timeout": values.seconds("timeout", timeout),
+        }
+
+    def _material(self) -> Operation[_native.Material]:
+        if isinstance(self._source, Messages):
+            return _native.Material(self._source._table)
+        return (yield from self._source._pin(accepted=True))
+
+    def _count(self, material: _native.Material) -> Operation[int | None]:
+        primer = material.primer() if self._options["prime"] else None
+        primed = (yield primer.count(True)) if primer else 0
+        each_loop = yield material.count(self._options["denied_too"])
+        return None if self._options["loops"] is None else int(primed + each_loop * self._options["loops"])
+
+    @blocking
+    def count(self) -> Operation[int | None]:
+        """How many messages a run would process. None if it loops until stopped."""
+        return (yield from self._count((yield from self._material())))
+
+    def _prepare(self, progress: ShowProgress) -> Operation[Playback]:
+        material, line = (yield from self._material()), Progress("replaying", progress)
+        if line.wanted:
+            line.total = yield from self._count(material)
+        store = self._source._store() if isinstance(self._source, Messages) else self._source.stash._store
+        origins = []
+        if store and isinstance(self._to, str | Client):
+            with contextlib.suppress(Closed):
+                yield from flush_own_publishes()
+                origins = (yield store._core.sql(_ORIGINS, values.parameters(()))).tuples()
+        target = (yield from Client._create(self._to)) if isinstance(self._to, str) else self._to
+        client = target._core if isinstance(target, Client) else None
+        core = _native.Replay(material, client, values.to_json(self._options | {"origins": origins}))
+        return Playback(core, target, line, owns_client=isinstance(self._to, str))
+
+    @blocking
+    def run(self) -> Operation[ReplayReport]:
+        """Returns when all is acknowledged.
+
+        After Ctrl-C or an error, the exception's note and its `report` say where it stopped.
+        """
+        playback = yield from self._prepare(self._progress)
+        return (yield from playback._play())
+
+    run_async = async_variant(run)
+
+    def start(self) -> Playback:
+        """Runs in the background, and returns the controls."""
+        playback = run(self._prepare(self._progress or False))
+        runtime.running.append(playback)
+        threading.Thread(target=playback._play_in_background, name="mqttstash-replay", daemon=True).start()
+        return playback

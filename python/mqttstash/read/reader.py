@@ -1,0 +1,150 @@
+"""A saved read."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from datetime import tzinfo
+from typing import Any
+
+from mqttstash import _native
+from mqttstash._base import values
+from mqttstash._base.calls import Operation, async_variant, blocking, run, run_async
+from mqttstash._base.own_publishes import flush_own_publishes
+from mqttstash._base.progress import ShowProgress
+from mqttstash._base.protocols import SourceLike
+from mqttstash.errors import InvalidInput, NoData
+from mqttstash.read import messages
+from mqttstash.read.messages import Messages
+from mqttstash.read.selection import Filters, Topic, checked_selection
+
+
+class Reader:
+    """A saved read of a Stash or an Archive.
+
+    Args:
+        topic: An MQTT filter or a list of them. None means every message, `$` topics too.
+        connection: Only what the Client or Broker of this name stashed.
+        verdict: `accept`, `deny` or `any`. By default `any`, but `accept` with `latest` and in a Replay.
+        include: A row must match one of these filters, if there are any.
+        exclude: A row must match none of these.
+        since: Inclusive: a datetime, a date, text such as `31.12.2026 23:59`, or an age such as `15m`.
+        until: The same, exclusive.
+        after: Only messages with a higher `seq`.
+        latest: The newest message per topic within the connection and range, and then the filters.
+        limit: At most this many rows.
+        newest_first: Reverses the order, so that `limit` takes the newest.
+        on_empty: `error` raises NoData, `abort` gives `status == "no_data"`, `ignore` does neither.
+        tz: The zone of times that name none. By default the machine's.
+        unpack: Adds a typed column per JSON field.
+        levels: Adds topic levels as columns, as in `_/line/device`.
+    """
+
+    def __init__(
+        self,
+        stash: SourceLike,
+        topic: Topic = None,
+        *,
+        connection: str | None = None,
+        verdict: str | None = None,
+        include: Filters = (),
+        exclude: Filters = (),
+        since: values.Moment | None = None,
+        until: values.Moment | None = None,
+        after: int | None = None,
+        latest: bool = False,
+        limit: int | None = None,
+        newest_first: bool = False,
+        on_empty: str = "ignore",
+        tz: str | tzinfo | None = None,
+        unpack: bool = False,
+        levels: str | None = None,
+    ) -> None:
+        self._selection = checked_selection(topic, locals())
+        if not hasattr(stash, "_source"):
+            raise InvalidInput(f"a Reader reads a Stash or an Archive, not {values.short_repr(stash)}")
+        self.stash = stash
+        self.on_empty = values.choice("on_empty", on_empty, ["error", "abort", "ignore"])
+
+    def _json(self, topic: Topic = None, *, accepted: bool = False, **changes: Any) -> str:
+        """The selection for the core. With `accepted`, denied messages are left out by default."""
+        selection = self._selection | changes
+        if topic is not None:
+            selection["topics"] = values.texts("topic", topic)
+        verdict = selection["verdict"] or ("accept" if accepted or selection["latest"] else "any")
+        return values.to_json(selection | {"verdict": None if verdict == "any" else verdict})
+
+    def _status(self, found: int, topic: Topic) -> str:
+        if not found and self.on_empty == "error":
+            topics = self._selection["topics"] if topic is None else values.texts("topic", topic)
+            on = "" if topics is None else f" on {', '.join(map(values.short_repr, topics[:10]))}"
+            raise NoData(f"no message{on} in {self.stash._title} matches the selection")
+        return "no_data" if not found and self.on_empty == "abort" else "ok"
+
+    def _pin(self, accepted: bool = False) -> Operation[_native.Material]:
+        """Fixes the selection's end, for an export or a replay."""
+        yield from flush_own_publishes()
+        if self.on_empty == "error":
+            first = self._json(accepted=accepted, limit=0 if self._selection["limit"] == 0 else 1)
+            self._status((yield self.stash._source.count(first)), None)
+        material: _native.Material = yield self.stash._source.pin(self._json(accepted=accepted))
+        return material
+
+    def _stream(self, topic: Topic) -> Operation[Callable[[], Operation[Messages | None]]]:
+        """Begins a stream, and returns the operation that takes its next batch."""
+        yield from flush_own_publishes()
+        stream, found = self.stash._source.stream(self._json(topic)), 0
+
+        def next_batch() -> Operation[Messages | None]:
+            nonlocal found
+            if (table := (yield stream.next())) is None:
+                self._status(found, topic)
+                return None
+            found += len(table)
+            return Messages(table, store=self.stash._store)
+
+        return next_batch
+
+    def batches(self, topic: Topic = None) -> Iterator[Messages]:
+        """Streams a result that is larger than memory. It ends where the stash did when it began."""
+        next_batch = run(self._stream(topic))
+        while (batch := run(next_batch())) is not None:
+            yield batch
+
+    async def batches_async(self, topic: Topic = None) -> AsyncIterator[Messages]:
+        """`batches`, for `async for`."""
+        next_batch = await run_async(self._stream(topic))
+        while (batch := await run_async(next_batch())) is not None:
+            yield batch
+
+    @blocking
+    def run(self, topic: Topic = None) -> Operation[Messages]:
+        """Reads. A topic given here overrides the saved one."""
+        yield from flush_own_publishes()
+        table = yield self.stash._source.read(self._json(topic))
+        return Messages(table, self._status(len(table), topic), self.stash._store)
+
+    run_async = async_variant(run)
+
+    @blocking
+    def count(self, topic: Topic = None) -> Operation[int]:
+        """How many rows `run` would return."""
+        yield from flush_own_publishes()
+        return int((yield self.stash._source.count(self._json(topic))))
+
+    count_async = async_variant(count)
+
+    @blocking
+    def export(
+        self, path: values.PathLike, format: str | None = None, *, progress: ShowProgress = None
+    ) -> Operation[int]:
+        """Streams the result into a `parquet`, `jsonl` or `csv` file, and returns the number of rows.
+
+        The file is replaced only once all is written.
+        """
+        return (yield from messages.export((yield from self._pin()), path, format, progress))
+
+    export_async = async_variant(export)
+
+    def __repr__(self) -> str:
+        arguments = [f"{name}={values.short_repr(value)}" for name, value in self._selection.items() if value]
+        return f"<Reader of {', '.join([self.stash._title, *arguments])}>"

@@ -1,0 +1,110 @@
+"""Which messages: the arguments that reading, following, replaying, exporting and deleting share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+from typing import Any, TypeAlias, TypedDict
+
+from mqttstash import _native
+from mqttstash._base import values
+from mqttstash.errors import InvalidInput
+
+FIELDS = ("topic", "payload", "qos", "direction", "timestamp")
+TYPES = ("contains", "matches", "regex")
+
+
+@dataclass(frozen=True)
+class Filter:
+    """A test of one field: `topic`, `payload`, `qos`, `direction` or `timestamp`.
+
+    `type` is `contains`, `matches` (the whole field, exactly) or `regex` (found anywhere).
+    A timestamp's text is `dd.MM.yyyy HH:mm:ss:fff`. A payload filter also takes bytes.
+    """
+
+    field: str
+    type: str
+    value: str | bytes | int | datetime
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "field", values.choice("a filter's field", self.field, FIELDS))
+        object.__setattr__(self, "type", values.choice("a filter's type", self.type, TYPES))
+        _native.check("filter", values.to_json(self._for_core()))
+
+    def _for_core(self) -> dict[str, object]:
+        value: object = self.value
+        if isinstance(value, bytes | bytearray | memoryview):
+            value = list(bytes(value))
+        elif isinstance(value, datetime) and (self.field, self.type) == ("timestamp", "matches"):
+            value = value.isoformat()
+        elif self.field == "qos" and not isinstance(value, str):
+            value = str(values.qos(value))
+        else:
+            value = values.text("a filter's value", value)
+        return {"field": self.field, "type": self.type, "value": value}
+
+
+FilterLike: TypeAlias = Filter | tuple[str, str, str | bytes | int | datetime]
+Filters: TypeAlias = FilterLike | Iterable[FilterLike]
+Topic: TypeAlias = str | Iterable[str] | None
+
+
+class MatchOptions(TypedDict, total=False):
+    """The keyword arguments of `Reader` except `after`, `latest`, `limit`, `newest_first` and `on_empty`."""
+
+    connection: str | None
+    verdict: str | None
+    include: Filters
+    exclude: Filters
+    since: values.Moment | None
+    until: values.Moment | None
+    tz: str | tzinfo | None
+    unpack: bool
+    levels: str | None
+
+
+class ReadOptions(MatchOptions, total=False):
+    """All keyword arguments of `Reader`."""
+
+    after: int | None
+    latest: bool
+    limit: int | None
+    newest_first: bool
+    on_empty: str
+
+
+def _filters(name: str, value: Any) -> list[dict[str, object]]:
+    def is_triple(item: Any) -> bool:
+        return isinstance(item, tuple | list) and len(item) == 3 and isinstance(item[0], str)
+
+    alone = isinstance(value, Filter | str) or is_triple(value) or not isinstance(value, Iterable)
+    filters = [] if value is None else [value] if alone else list(value)
+    for item in filters:
+        if not isinstance(item, Filter) and not is_triple(item):
+            raise InvalidInput(f"{name} takes Filters or (field, type, value), not {values.short_repr(item)}")
+    return [(item if isinstance(item, Filter) else Filter(*item))._for_core() for item in filters]
+
+
+def checked_selection(topic: Topic, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Checks a selection, and returns it as the core takes it. `verdict` stays None if left out."""
+    selection = {
+        "topics": None if topic is None else values.texts("topic", topic),
+        "connection": values.optional_text("connection", arguments["connection"]),
+        "include": _filters("include", arguments["include"]),
+        "exclude": _filters("exclude", arguments["exclude"]),
+        "since": values.moment("since", arguments["since"]),
+        "until": values.moment("until", arguments["until"]),
+        "tz": values.zone(arguments["tz"]),
+        "levels": values.optional_text("levels", arguments["levels"]),
+        **{name: values.flag(name, arguments[name]) for name in ("latest", "newest_first", "unpack")},
+        **{
+            name: None if arguments[name] is None else values.integer(name, arguments[name])
+            for name in ("after", "limit")
+        },
+    }
+    _native.check("selection", values.to_json(selection))
+    verdict = arguments["verdict"]
+    return selection | {
+        "verdict": None if verdict is None else values.choice("verdict", verdict, ["accept", "deny", "any"])
+    }

@@ -1,0 +1,112 @@
+"""The arguments of `append` and `import_file`, converted for the core, and the report of an import."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from mqttstash._base import display, values
+from mqttstash.errors import InvalidInput
+from mqttstash.read.message import Message
+
+FORMATS = ("parquet", "jsonl", "csv", "mqtt-recorder", "mosquitto-json", "mosquitto-hex", "mosquitto-verbose")
+ENCODINGS = ("text", "base64", "hex")
+
+
+@dataclass(frozen=True)
+class ImportReport:
+    """What `import_file` did."""
+
+    messages: int
+    format: str | None
+    """None for an empty file."""
+    truncated: list[int]
+    """The lines that `on_truncated="skip"` left out."""
+
+    def _repr_html_(self) -> str:
+        return display.html_facts(
+            "Import",
+            {"messages": self.messages, "format": self.format, "truncated lines": self.truncated or None},
+        )
+
+
+def appendable(messages: Any, payload: object, fields: Mapping[str, Any]) -> object:
+    """Converts the arguments of `append` to an Arrow stream or to JSON Lines."""
+    if isinstance(messages, str):
+        messages = {"topic": messages, "payload": payload, **fields}
+    elif payload is not None or fields:
+        raise InvalidInput("a payload and other fields go with one topic: append(topic, payload, qos=1)")
+    if hasattr(messages, "__arrow_c_stream__"):
+        return messages.__arrow_c_stream__()
+    if not isinstance(messages, Iterable) or isinstance(messages, bytes):
+        raise InvalidInput(
+            f"append takes messages, a table or a data frame, not {values.short_repr(messages)}"
+        )
+    lines = []
+    for number, message in enumerate([messages] if isinstance(messages, Mapping) else messages, 1):
+        try:
+            lines.append(
+                json.dumps(json_row(message), allow_nan=False, default=_plain, separators=(",", ":"))
+            )
+        except (TypeError, ValueError, RecursionError) as error:
+            raise InvalidInput(f"message {number}: {error}") from None
+    return "\n".join(lines).encode()
+
+
+def json_row(message: Any) -> dict[str, Any]:
+    if isinstance(message, tuple | list) and len(message) == 2:
+        message = {"topic": message[0], "payload": message[1]}
+    if not isinstance(message, Mapping):
+        raise InvalidInput(f"{values.short_repr(message)} is no Message, dict or (topic, payload)")
+    row = {}
+    for name, value in message.items():
+        if name not in Message.__annotations__:
+            if not isinstance(message, Message):
+                raise InvalidInput(f"{values.short_repr(name)} is no column of a message")
+        elif isinstance(value, bytes | bytearray | memoryview) and name in ("payload", "correlation_data"):
+            row[f"{name}_base64"] = base64.b64encode(value).decode()
+        elif value is not None:
+            row[name] = values.text(name, value) if name == "topic" else value
+    return row
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return (value if value.tzinfo else value.astimezone()).isoformat()
+    if type(value).__module__ == "numpy":
+        return value.tolist()
+    raise TypeError(f"cannot store {values.short_repr(value)}")
+
+
+def file_options(file: Path, arguments: Mapping[str, Any]) -> str:
+    columns = arguments["columns"] or {}
+    if not isinstance(columns, Mapping):
+        raise InvalidInput(
+            f"columns must be a dict such as {{'payload': 'message'}}, not {values.short_repr(columns)}"
+        )
+    encoding = arguments["payload_encoding"]
+    return values.to_json(
+        {
+            "format": arguments["format"] and values.choice("format", arguments["format"], FORMATS),
+            "payload_encoding": encoding and values.choice("payload_encoding", encoding, ENCODINGS),
+            "tz": values.zone(arguments["tz"]),
+            "columns": {
+                values.text("a column", ours): values.optional_text("a column", theirs)
+                for ours, theirs in columns.items()
+            },
+            "topics": values.texts("topics", arguments["topics"]),
+            "skip_truncated": values.choice("on_truncated", arguments["on_truncated"], ["error", "skip"])
+            == "skip",
+            "connection": values.optional_text("connection", arguments["connection"])
+            or file.name.encode(errors="replace").decode(),
+            **{
+                name: values.optional_text(name, arguments[name])
+                for name in ("time_format", "payload_starts")
+            },
+        }
+    )

@@ -1,0 +1,229 @@
+"""A DuckDB file of stashes."""
+
+from __future__ import annotations
+
+import enum
+import json
+from collections.abc import Iterable, Iterator
+from datetime import tzinfo
+from pathlib import Path
+from typing import Any, Final, Self
+
+from mqttstash import _native
+from mqttstash._base import display, runtime, values
+from mqttstash._base.calls import Operation, async_variant, blocking, operation_of, run, run_async, wait
+from mqttstash._base.own_publishes import flush_own_publishes
+from mqttstash.errors import Closed, InvalidInput
+from mqttstash.read.messages import Messages
+from mqttstash.record.connection import Connection
+from mqttstash.store.gaps import Gap, find_gaps
+from mqttstash.store.stash import Stash
+
+_OVERVIEW = """
+    SELECT known[1] AS stash, coalesce(messages, 0) AS messages, first_time, last_time,
+        known[2] AS description
+    FROM (SELECT unnest(from_json(?, '[["VARCHAR"]]')) AS known) LEFT JOIN (
+        SELECT stash, count(*) AS messages, min(time) AS first_time, max(time) AS last_time
+        FROM messages GROUP BY stash
+    ) ON stash = known[1] ORDER BY 1"""
+
+
+class Unlimited(enum.Enum):
+    UNLIMITED = "UNLIMITED"
+
+
+UNLIMITED: Final = Unlimited.UNLIMITED
+"""Removes a limit in `Store.stash`."""
+
+
+class Store:
+    """Opens the store at `path`, or creates it. Without a path it lives in memory.
+
+    It becomes the file's owner at its first write. Any number of other processes can read meanwhile.
+
+    Args:
+        read_only: Forbids all writes except moving cursors.
+        admit_group: While this is the owner, other users in the file's group may read too.
+    """
+
+    def __init__(
+        self, path: values.PathLike | None = None, *, read_only: bool = False, admit_group: bool = False
+    ) -> None:
+        run(self._open(path, read_only, admit_group))
+
+    @classmethod
+    async def open_async(
+        cls, path: values.PathLike | None = None, *, read_only: bool = False, admit_group: bool = False
+    ) -> Self:
+        """The constructor, without blocking the event loop."""
+        store = cls.__new__(cls)
+        await run_async(store._open(path, read_only, admit_group))
+        return store
+
+    def _open(self, path: values.PathLike | None, read_only: bool, admit_group: bool) -> Operation[None]:
+        file = None if path is None or path == ":memory:" else values.path("path", path)
+        self.read_only = values.flag("read_only", read_only)
+        runtime.start_dispatcher()
+        self._core: _native.Store = yield _native.Store.open(
+            file, self.read_only, values.flag("admit_group", admit_group)
+        )
+        runtime.stores.add(self)
+
+    @property
+    def path(self) -> Path | None:
+        return self._core.path
+
+    def _catalog(self) -> Operation[dict[str, Any]]:
+        return dict(json.loads((yield self._core.catalog())))
+
+    @blocking
+    def stash(
+        self,
+        name: str,
+        description: str | None = None,
+        max_age: values.Duration | Unlimited | None = None,
+        max_messages: int | Unlimited | None = None,
+        max_bytes: int | str | Unlimited | None = None,
+    ) -> Operation[Stash]:
+        """Creates or returns a stash. What is left out stays as it was; `UNLIMITED` removes a limit.
+
+        Args:
+            max_age: Deletes messages older than this, such as `"30d"`.
+            max_messages: Deletes the oldest beyond this count.
+            max_bytes: Deletes the oldest beyond this many bytes of topics and payloads, such as `"10GB"`.
+        """
+        limits = {"max_age": max_age, "max_messages": max_messages, "max_bytes": max_bytes}
+        new_limits = {
+            field: value for field, value in limits.items() if value is not None and value is not UNLIMITED
+        }
+        convert: dict[str, Any] = {
+            "max_age": values.duration,
+            "max_messages": values.integer,
+            "max_bytes": values.size,
+        }
+        settings = {
+            "description": values.optional_text("description", description),
+            "unlimit": [field for field, value in limits.items() if value is UNLIMITED],
+            **{field: convert[field](field, value) for field, value in new_limits.items()},
+        }
+        yield self._core.define_stash(values.text("a stash's name", name), values.to_json(settings))
+        return Stash(self, name)
+
+    stash_async = async_variant(stash)
+
+    def __getitem__(self, name: str) -> Stash:
+        wait(self._core.stash(values.text("a stash's name", name)))
+        return Stash(self, name)
+
+    def __contains__(self, name: object) -> bool:
+        return any(stash.name == name for stash in self.stashes())
+
+    def __iter__(self) -> Iterator[Stash]:
+        return iter(self.stashes())
+
+    @blocking
+    def stashes(self) -> Operation[list[Stash]]:
+        """All stashes, by name."""
+        return [Stash(self, name) for name in (yield from self._catalog())["stashes"]]
+
+    stashes_async = async_variant(stashes)
+
+    @blocking
+    def drop_stash(self, name: str) -> Operation[None]:
+        """Deletes a stash with all its messages and cursors."""
+        yield self._core.drop_stash(values.text("a stash's name", name))
+
+    drop_stash_async = async_variant(drop_stash)
+
+    @blocking
+    def sql(self, query: str, params: Iterable[object] = ()) -> Operation[Messages]:
+        """Runs one DuckDB query that reads the tables `messages` and `events`. `?` takes a parameter."""
+        yield from flush_own_publishes()
+        return Messages(
+            (yield self._core.sql(values.text("query", query), values.parameters(params))), store=self
+        )
+
+    sql_async = async_variant(sql)
+
+    @blocking
+    def gaps(
+        self,
+        at: values.Moment | None = None,
+        *,
+        since: values.Moment | None = None,
+        until: values.Moment | None = None,
+        connection: str | None = None,
+        tz: str | tzinfo | None = None,
+    ) -> Operation[list[Gap]]:
+        """When a Client or Broker was not recording. `gaps(at=moment)` is empty if all of them were.
+
+        After a kill, the gap starts when the recorder was last known to run, at most five seconds early.
+        """
+        if at is not None and (since is not None or until is not None):
+            raise InvalidInput("pass either at, or since and until")
+        first, last = values.instant("since", since or at, tz), values.instant("until", until or at, tz)
+        catalog = yield from self._catalog()
+        events = yield from operation_of(self.sql)(
+            "FROM events WHERE coalesce(connection = ?, true)", [connection]
+        )
+        alive = {} if catalog["owner"] else catalog["alive"]
+        dead_since = {name: values.EPOCH + time * values.MICROSECOND for name, time in alive.items()}
+        gaps = [
+            gap
+            for gap in find_gaps(events, dead_since, before_first=first is not None)
+            if not (first and gap.end and gap.end <= first) and not (last and gap.start and gap.start > last)
+        ]
+        return sorted(gaps, key=lambda gap: gap.start or values.EPOCH)
+
+    gaps_async = async_variant(gaps)
+
+    @blocking
+    def close(self) -> Operation[None]:
+        """Closes its Clients and Brokers, and the file unless another Store in this process has it."""
+        try:
+            for other in reversed(list(runtime.running)):
+                if isinstance(other, Connection) and other.store is self:
+                    yield from other._close()
+        finally:
+            yield self._core.close()
+
+    close_async = async_variant(close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close_async()
+
+    def _overview(self) -> Messages:
+        descriptions = [[name, info["description"]] for name, info in run(self._catalog())["stashes"].items()]
+        return self.sql(
+            _OVERVIEW,
+            [json.dumps(descriptions)],
+        )
+
+    def __repr__(self) -> str:
+        try:
+            content = "stashes: " + display.cell(
+                ", ".join(stash.name for stash in self.stashes()) or "none", 200
+            )
+        except Closed:
+            content = "closed"
+        return f"<Store {display.cell(self.path or 'in memory', 200)}, {content}>"
+
+    def _repr_html_(self) -> str | None:
+        try:
+            overview = self._overview()
+        except Closed:
+            return None
+        rows = [list(row.values()) for row in overview[:50]]
+        title = (
+            f"Store {self.path.name if self.path else 'in memory'}: {display.plural(len(overview), 'stash')}"
+        )
+        return display.html_table(title, overview.column_names, rows)
