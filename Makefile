@@ -4,6 +4,10 @@ SOURCES := Cargo.toml Cargo.lock $(shell find $(wildcard src crates) -name '*.rs
 
 # One interpreter for every cargo command, or each would rebuild PyO3.
 export PYO3_PYTHON := $(abspath $(BIN)/python)
+# The system's OpenSSL, where there is one, spares the first build minutes. Wheels carry their own.
+ifeq ($(shell pkg-config --atleast-version=3 openssl 2>/dev/null && echo found),found)
+export OPENSSL_NO_VENDOR ?= 1
+endif
 export VIRTUAL_ENV := $(abspath .venv)
 
 .PHONY: setup demo test lint soak spark test-brokers test-duckdb test-dist bench
@@ -20,7 +24,7 @@ test: lint
 
 lint: .venv/built .venv/group-lint .venv/group-test
 	cargo fmt --all --check
-	cargo clippy --workspace --release --locked --all-targets --features python -- -D warnings
+	cargo clippy --workspace --release --locked --all-targets -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/lint-imports --no-cache
@@ -29,6 +33,7 @@ lint: .venv/built .venv/group-lint .venv/group-test
 
 # The fault tests at full length.
 soak: .venv/built .venv/group-test
+	SEEDS=1000000 cargo test --workspace --release --locked --test simulation
 	$(BIN)/pytest -m soak --soak -s --timeout 3600
 
 # Needs Java.

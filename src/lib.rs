@@ -1,28 +1,44 @@
-//! The core of mqttstash. `docs/architecture.md` follows a message through these modules.
+//! `mqttstash._native`: the PyO3 layer, and nothing else. `python/mqttstash/_native.pyi` has its types.
 
-// Only the bindings call into the core, so without them nearly everything looks unused.
-#![cfg_attr(not(feature = "python"), allow(dead_code, unused_imports))]
+// The keyword arguments of a Python call are the arguments of a Rust function.
+#![allow(clippy::too_many_arguments)]
 
-mod archive;
 mod broker;
-mod cancel;
-mod cell;
-mod clock;
-mod columns;
-mod duck;
-mod files;
-mod fork;
-mod formats;
-mod intake;
-mod json;
-mod log;
-mod mqtt;
-#[cfg(feature = "python")]
-mod py;
+mod call;
+mod client;
+mod error;
+mod functions;
+mod handle;
+mod import;
+mod message;
 mod replay;
-mod rules;
-mod runtime;
-mod select;
+mod rule;
+mod selection;
+mod source;
 mod store;
+mod table;
 
-use model::{error, message, topic};
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{
+        broker::PyBroker,
+        call::{Call, Counter},
+        client::{PyClient, PyTls},
+        functions::{
+            bind_duckdb, check_topic, duration, instant, load_config, next_notifications, note_fork,
+            shown_url, sleep, topic_matches, wake_dispatcher,
+        },
+        import::{PyImportOptions, PyInput},
+        message::{PyMessage, PyProperties},
+        replay::PyReplay,
+        rule::PyRule,
+        selection::{PyFilter, PySelection},
+        source::{PyFollower, PyMessageSet, PySource, PyStream},
+        store::{PyArchive, PyStashInfo, PyStore},
+        table::PyTable,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

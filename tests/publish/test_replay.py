@@ -1,4 +1,4 @@
-"""Replay. Its timing is tested on a virtual clock, in `src/replay/schedule.rs`."""
+"""Replay. Its timing is tested on a virtual clock, in `crates/net/src/replay/schedule.rs`."""
 
 import itertools
 import signal

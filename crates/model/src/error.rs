@@ -82,9 +82,10 @@ impl From<arrow_schema::ArrowError> for Error {
 
 impl From<serde_json::Error> for Error {
     fn from(cause: serde_json::Error) -> Self {
-        // The position is noise: options arrive as JSON that the user never saw.
+        // Imports name the line themselves, and serde's position counts within it.
         let text = cause.to_string();
-        error!(InvalidInput, "{}", text.rsplit_once(" at line ").map_or(text.as_str(), |(what, _)| what))
+        let position = format!(" at line {} column {}", cause.line(), cause.column());
+        error!(InvalidInput, "{}", text.strip_suffix(&position).unwrap_or(&text))
     }
 }
 

@@ -2,6 +2,11 @@
 
 #![forbid(unsafe_code)]
 
+pub mod cancel;
+pub mod clock;
 pub mod error;
 pub mod message;
+pub mod pattern;
+pub mod rules;
 pub mod topic;
+mod words;

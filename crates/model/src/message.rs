@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use bytestring::ByteString;
-use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, bail, quoted};
-use crate::topic;
+use crate::{topic, words};
 
 /// The largest payload that is stored.
 pub const MAX_PAYLOAD: usize = 64 << 20;
@@ -49,39 +48,6 @@ pub struct Record {
     pub direction: Direction,
     pub verdict: Verdict,
     pub publisher: Option<Arc<Publisher>>,
-}
-
-macro_rules! words {
-    ($name:ident, $what:literal: $first:ident = $first_word:literal, $($variant:ident = $word:literal),+) => {
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-        #[serde(rename_all = "lowercase")]
-        pub enum $name {
-            #[default]
-            $first,
-            $($variant),+
-        }
-
-        impl $name {
-            pub const ALL: &[Self] = &[Self::$first, $(Self::$variant),+];
-
-            pub fn as_str(self) -> &'static str {
-                match self {
-                    Self::$first => $first_word,
-                    $(Self::$variant => $word),+
-                }
-            }
-
-            pub fn parse(text: &str) -> Result<Self> {
-                match Self::ALL.iter().find(|word| word.as_str().eq_ignore_ascii_case(text)) {
-                    Some(word) => Ok(*word),
-                    None => {
-                        let known = [$first_word, $($word),+].join(" or ");
-                        bail!(InvalidInput, "{} is not a {}; use {known}", quoted(text), $what)
-                    }
-                }
-            }
-        }
-    };
 }
 
 words!(Delivery, "delivery": Live = "live", Retained = "retained", Backlog = "backlog");

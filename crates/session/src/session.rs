@@ -39,7 +39,7 @@ pub struct Config {
 }
 
 /// What belongs to one connection.
-struct Connection {
+struct ConnectionState {
     inbox: Inbox,
     began: Instant,
     heard_at: Instant,
@@ -59,7 +59,7 @@ struct Connection {
 pub struct Session<R> {
     config: Config,
     encoder: Encoder,
-    connection: Option<Connection>,
+    connection: Option<ConnectionState>,
     outbox: Outbox<R>,
     subscriber: Subscriber,
     /// Only a persistent session is sent anything again.
@@ -222,7 +222,7 @@ impl<R: Receipt> Session<R> {
             self.forget();
         }
         self.encoder = Encoder::new(connack);
-        self.connection = Some(Connection {
+        self.connection = Some(ConnectionState {
             inbox: Inbox::default(),
             began: now,
             heard_at: now,
@@ -509,14 +509,15 @@ impl<R: Receipt> Session<R> {
     /// Sends the acknowledgements that waited for commits up to `durable`. An error ends the connection.
     pub fn committed(&mut self, durable: Commit, now: Instant) -> Result<()> {
         while let Some(connection) = &mut self.connection
-            && (connection.closing.is_some() || !self.subscriber.holds_acks())
+            && (connection.closing.is_some()
+                || !self.subscriber.holds_acks(|| connection.inbox.acks.is_step_durable(durable)))
             && connection.inbox.acks.send_durable(durable, &mut self.encoder)
         {
             if self.subscriber.step(&mut self.encoder, self.pings.next())? {
                 self.ping(now);
             }
         }
-        let is_drained = |connection: &&Connection| {
+        let is_drained = |connection: &&ConnectionState| {
             connection.inbox.is_overrun && connection.inbox.acks.has_finished_all()
         };
         let last_ping = match self

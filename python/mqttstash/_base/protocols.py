@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from mqttstash import _native
-from mqttstash._base.calls import Operation
 
 
 class StoreLike(Protocol):
@@ -38,5 +37,3 @@ class StashLike(SourceLike, Protocol):
 
     @property
     def last_seq(self) -> int: ...
-
-    def _info(self) -> Operation[dict[str, Any]]: ...

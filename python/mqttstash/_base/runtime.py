@@ -56,7 +56,7 @@ def _dispatch() -> None:
     last = False
     while not last:
         last = _exiting.is_set()
-        call = _native.next_news()
+        call = _native.next_notifications()
         if call.wait(0 if last else math.inf, False):
             lines, woken = call.result()
             for token in woken:
@@ -77,7 +77,7 @@ def _close_all() -> None:
             log.error("%s", error)
     _exiting.set()
     if _dispatcher is not None:
-        _native.post_empty_news()
+        _native.wake_dispatcher()
         _dispatcher.join(5)
 
 

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import numbers
 import os
 import re
-import struct
 from collections.abc import Collection, Iterable
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from mqttstash import _native
 from mqttstash.errors import InvalidInput
@@ -18,6 +16,8 @@ from mqttstash.errors import InvalidInput
 Duration: TypeAlias = str | timedelta | float
 Moment: TypeAlias = str | datetime | date | timedelta
 PathLike: TypeAlias = str | os.PathLike[str]
+SqlValue: TypeAlias = bool | int | float | str | bytes | tuple[int] | None
+"""A time is a tuple of its microseconds, which tells it from a number."""
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
@@ -27,10 +27,6 @@ LARGEST = 2**63 - 1
 def short_repr(value: object) -> str:
     text = repr(value)
     return text if len(text) <= 200 else text[:200] + "…"
-
-
-def to_json(value: object) -> str:
-    return json.dumps(value, allow_nan=False)
 
 
 def text(name: str, value: object) -> str:
@@ -111,8 +107,8 @@ def seconds(name: str, value: object) -> float:
     return min(float(number), 1e10)
 
 
-def duration(name: str, value: object) -> str:
-    return f"{round(seconds(name, value) * 1e6)}us"
+def microseconds(name: str, value: object) -> int:
+    return round(seconds(name, value) * 1e6)
 
 
 def size(name: str, value: object) -> int:
@@ -129,7 +125,7 @@ def size(name: str, value: object) -> int:
 def moment(name: str, value: object) -> str | None:
     """A time, a date or an age."""
     if isinstance(value, timedelta):
-        return duration(name, value)
+        return f"{microseconds(name, value)}us"
     if isinstance(value, date):
         return value.isoformat()
     if value is not None and not isinstance(value, str):
@@ -146,9 +142,10 @@ def zone(value: object) -> str | None:
     return str(getattr(value, "key", None) or getattr(value, "zone", value))
 
 
-def instant(name: str, value: object, tz: object) -> datetime | None:
+def instant(name: str, value: object, tz: object) -> int | None:
+    """Microseconds since 1970."""
     written = moment(name, value)
-    return None if written is None else EPOCH + _native.instant(written, zone(tz)) * MICROSECOND
+    return None if written is None else _native.instant(written, zone(tz))
 
 
 def path(name: str, value: object) -> Path:
@@ -157,26 +154,26 @@ def path(name: str, value: object) -> Path:
     return Path(value).expanduser()
 
 
-def parameters(values: Iterable[object]) -> str:
+def parameters(values: Iterable[object]) -> list[SqlValue]:
     """SQL parameters."""
     if isinstance(values, str | bytes | dict) or not isinstance(values, Iterable):
         raise InvalidInput(f"params must be a list or tuple, not {short_repr(values)}")
-    return to_json([_parameter(value) for value in values])
+    return [_parameter(value) for value in values]
 
 
-def _parameter(value: object) -> Any:
+def _parameter(value: object) -> SqlValue:
     if value is None:
-        return "Null"
+        return None
     if is_flag(value):
-        return {"Flag": bool(value)}
+        return bool(value)
     if isinstance(value, numbers.Integral):
-        return {"Integer": integer("a parameter", value, -LARGEST - 1)}
+        return integer("a parameter", value, -LARGEST - 1)
     if isinstance(value, numbers.Real):
-        return {"Real": struct.unpack("Q", struct.pack("d", value))[0]}
+        return float(value)
     if isinstance(value, bytes | bytearray | memoryview):
-        return {"Blob": list(bytes(value))}
+        return bytes(value)
     if isinstance(value, datetime):
-        return {"Time": (value.astimezone(UTC) - EPOCH) // MICROSECOND}
+        return ((value.astimezone(UTC) - EPOCH) // MICROSECOND,)
     if isinstance(value, str | date):
-        return {"Text": text("a parameter", str(value))}
+        return text("a parameter", str(value))
     raise InvalidInput(f"a parameter must be None, a number, text, bytes or a time, not {short_repr(value)}")

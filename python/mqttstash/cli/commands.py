@@ -12,9 +12,11 @@ from typing import Any
 
 from mqttstash import _native, config
 from mqttstash._base import display, runtime
+from mqttstash._base.calls import wait
 from mqttstash.cli.output import Printer, print_status
 from mqttstash.errors import InvalidInput, NotFound
 from mqttstash.publish.replay import Replay
+from mqttstash.read.messages import Messages
 from mqttstash.read.reader import Reader
 from mqttstash.read.selection import ReadOptions
 from mqttstash.record.client import Client
@@ -89,8 +91,8 @@ def tail(arguments: Namespace) -> None:
         if arguments.unpack and arguments.format != "jsonl":
             raise InvalidInput("tail --unpack needs --format jsonl, as new fields may come at any time")
         if not {"after", "since"} & selection.keys() and arguments.cursor is None:
-            end, looking = stash.last_seq, _selection(arguments, verdict=arguments.verdict or "accept")
-            last = stash.read(**looking, newest_first=True, limit=arguments.lines)
+            end, newest = stash.last_seq, Reader(stash, **selection, newest_first=True, limit=arguments.lines)
+            last = Messages(wait(stash._source.read(newest._for_core().accepted_by_default())))
             selection["after"] = last[-1].seq - 1 if last else end
         for page in stash.follow(**selection, cursor=arguments.cursor, timeout=arguments.timeout).pages():
             printer.print(page)

@@ -15,7 +15,7 @@ from mqttstash.errors import ActionError, Error, Failure, InvalidInput
 from mqttstash.read.message import Message
 from mqttstash.read.messages import Messages
 from mqttstash.record.client import Client
-from mqttstash.record.payloads import as_bytes, as_json, checked_property, jsonable
+from mqttstash.record.payloads import as_bytes, as_json, checked_property, jsonable, outgoing
 
 
 class _Missing(enum.Enum):
@@ -107,7 +107,7 @@ class Action:
                 "MqttAction: Topic input is not a String", "topic", f"it is {type(topic).__name__}"
             )
         try:
-            _native.check("topic", values.to_json(values.text("the topic", topic)))
+            _native.check_topic(values.text("the topic", topic))
         except InvalidInput as error:
             reason = str(error)
         else:
@@ -163,8 +163,8 @@ class Action:
         ignored: list[str] = []
         try:
             options = self._options(inputs, ignored)
-            message = (topic, payload, self.qos, options.pop("retain", self.retain))
-            yield self.client._start_publish(message, options, wait_for_reconnect=False)
+            message = outgoing(topic, payload, self.qos, options.pop("retain", self.retain), options)
+            yield self.client._start_publish(message, wait_for_reconnect=False)
         except Error as error:
             return Outcome(
                 "failed",

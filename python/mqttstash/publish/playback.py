@@ -38,7 +38,7 @@ class Playback:
     @property
     def report(self) -> ReplayReport:
         """What has happened so far."""
-        return self._final or ReplayReport._parse(self._core.report(), time.monotonic() - self._began)
+        return self._final or ReplayReport._from_core(self._core.report(), time.monotonic() - self._began)
 
     @property
     def done(self) -> bool:

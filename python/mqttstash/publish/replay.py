@@ -24,8 +24,6 @@ from mqttstash.record.client import Client
 
 Target: TypeAlias = str | Client | Task | Callable[[Message], object]
 
-_ORIGINS = "SELECT DISTINCT connection, detail FROM events WHERE event IN ('connected', 'resumed')"
-
 
 class Replay:
     """Sends messages in order, with their QoS, retain flag and properties, at their recorded pace.
@@ -82,8 +80,10 @@ class Replay:
         self._options: dict[str, Any] = {
             "speed": None if speed is None else values.positive("speed", speed),
             "loops": None if loop is None else values.integer("loop", loop, 1),
-            "max_gap": None if max_gap is None else values.duration("max_gap", max_gap),
-            "remap": [[values.text("a prefix", prefix) for prefix in pair] for pair in (remap or {}).items()],
+            "max_gap": None if max_gap is None else values.seconds("max_gap", max_gap),
+            "remap": [
+                tuple(values.text("a prefix", prefix) for prefix in pair) for pair in (remap or {}).items()
+            ],
             "qos": None if qos is None else values.qos(qos),
             "retain": None if retain is None else values.flag("retain", retain),
             "prime": values.flag("prime", prime),
@@ -91,35 +91,35 @@ class Replay:
             "timeout": values.seconds("timeout", timeout),
         }
 
-    def _material(self) -> Operation[_native.Material]:
+    def _messages(self) -> Operation[_native.MessageSet]:
         if isinstance(self._source, Messages):
-            return _native.Material(self._source._table)
-        return (yield from self._source._pin(accepted=True))
+            return _native.MessageSet(self._source._table)
+        return (yield from self._source._pin(self._source._for_core().accepted_by_default()))
 
-    def _count(self, material: _native.Material) -> Operation[int | None]:
-        primer = material.primer() if self._options["prime"] else None
-        primed = (yield primer.count(True)) if primer else 0
-        each_loop = yield material.count(self._options["denied_too"])
+    def _count(self, messages: _native.MessageSet) -> Operation[int | None]:
+        retained = messages.retained_before() if self._options["prime"] else None
+        primed = (yield retained.count()) if retained else 0
+        each_loop = yield messages.count(denied_too=self._options["denied_too"])
         return None if self._options["loops"] is None else int(primed + each_loop * self._options["loops"])
 
     @blocking
     def count(self) -> Operation[int | None]:
         """How many messages a run would process. None if it loops until stopped."""
-        return (yield from self._count((yield from self._material())))
+        return (yield from self._count((yield from self._messages())))
 
     def _prepare(self, progress: ShowProgress) -> Operation[Playback]:
-        material, line = (yield from self._material()), Progress("replaying", progress)
+        messages, line = (yield from self._messages()), Progress("replaying", progress)
         if line.wanted:
-            line.total = yield from self._count(material)
+            line.total = yield from self._count(messages)
         store = self._source._store() if isinstance(self._source, Messages) else self._source.stash._store
         origins = []
         if store and isinstance(self._to, str | Client):
             with contextlib.suppress(Closed):
                 yield from flush_own_publishes()
-                origins = (yield store._core.sql(_ORIGINS, values.parameters(()))).tuples()
+                origins = yield store._core.origins()
         target = (yield from Client._create(self._to)) if isinstance(self._to, str) else self._to
         client = target._core if isinstance(target, Client) else None
-        core = _native.Replay(material, client, values.to_json(self._options | {"origins": origins}))
+        core = _native.Replay(messages, client, origins=origins, **self._options)
         return Playback(core, target, line, owns_client=isinstance(self._to, str))
 
     @blocking

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from mqttstash._base import display
 
@@ -43,8 +42,7 @@ class ReplayReport:
     seconds: float
 
     @classmethod
-    def _parse(cls, text: str, seconds: float) -> Self:
-        raw = json.loads(text)
+    def _from_core(cls, raw: dict[str, Any], seconds: float) -> Self:
         kinds = ("refused", "left_out", "changed")
         return cls(
             **{

@@ -30,15 +30,13 @@ def optional_module(name: str) -> ModuleType:
 
 
 def export(
-    material: _native.Material, path: values.PathLike, format: str | None, progress: ShowProgress
+    messages: _native.MessageSet, path: values.PathLike, format: str | None, progress: ShowProgress
 ) -> Operation[int]:
     target, bar = values.path("path", path), Progress("exporting", progress)
     format = format and values.choice("format", format, ["parquet", "jsonl", "csv"])
     if bar.wanted:
-        bar.total = yield material.count(True)
-    return int(
-        (yield from bar.track(lambda counter: material.export(target, values.to_json(format), counter)))
-    )
+        bar.total = yield messages.count()
+    return int((yield from bar.track(lambda counter: messages.export(target, format, counter))))
 
 
 class Messages:
@@ -111,7 +109,7 @@ class Messages:
         self, path: values.PathLike, format: str | None = None, *, progress: ShowProgress = False
     ) -> Operation[int]:
         """Writes these rows as `parquet`, `jsonl` or `csv`, by default as the path's suffix says."""
-        return (yield from export(_native.Material(self._table), path, format, progress))
+        return (yield from export(_native.MessageSet(self._table), path, format, progress))
 
     export_async = async_variant(export)
 

@@ -15,7 +15,7 @@ from mqttstash._base.protocols import SourceLike
 from mqttstash.errors import InvalidInput, NoData
 from mqttstash.read import messages
 from mqttstash.read.messages import Messages
-from mqttstash.read.selection import Filters, Topic, checked_selection
+from mqttstash.read.selection import Filters, Topic, checked_selection, core_selection
 
 
 class Reader:
@@ -65,13 +65,10 @@ class Reader:
         self.stash = stash
         self.on_empty = values.choice("on_empty", on_empty, ["error", "abort", "ignore"])
 
-    def _json(self, topic: Topic = None, *, accepted: bool = False, **changes: Any) -> str:
-        """The selection for the core. With `accepted`, denied messages are left out by default."""
-        selection = self._selection | changes
+    def _for_core(self, topic: Topic = None, **changes: Any) -> _native.Selection:
         if topic is not None:
-            selection["topics"] = values.texts("topic", topic)
-        verdict = selection["verdict"] or ("accept" if accepted or selection["latest"] else "any")
-        return values.to_json(selection | {"verdict": None if verdict == "any" else verdict})
+            changes["topics"] = values.texts("topic", topic)
+        return core_selection(**self._selection | changes)
 
     def _status(self, found: int, topic: Topic) -> str:
         if not found and self.on_empty == "error":
@@ -80,19 +77,19 @@ class Reader:
             raise NoData(f"no message{on} in {self.stash._title} matches the selection")
         return "no_data" if not found and self.on_empty == "abort" else "ok"
 
-    def _pin(self, accepted: bool = False) -> Operation[_native.Material]:
+    def _pin(self, selection: _native.Selection) -> Operation[_native.MessageSet]:
         """Fixes the selection's end, for an export or a replay."""
         yield from flush_own_publishes()
+        pinned: _native.MessageSet = yield self.stash._source.pin(selection)
         if self.on_empty == "error":
-            first = self._json(accepted=accepted, limit=0 if self._selection["limit"] == 0 else 1)
-            self._status((yield self.stash._source.count(first)), None)
-        material: _native.Material = yield self.stash._source.pin(self._json(accepted=accepted))
-        return material
+            self._status((yield pinned.count(limit=1)), None)
+        return pinned
 
     def _stream(self, topic: Topic) -> Operation[Callable[[], Operation[Messages | None]]]:
         """Begins a stream, and returns the operation that takes its next batch."""
         yield from flush_own_publishes()
-        stream, found = self.stash._source.stream(self._json(topic)), 0
+        pinned = yield self.stash._source.pin(self._for_core(topic))
+        stream, found = pinned.stream(), 0
 
         def next_batch() -> Operation[Messages | None]:
             nonlocal found
@@ -120,7 +117,7 @@ class Reader:
     def run(self, topic: Topic = None) -> Operation[Messages]:
         """Reads. A topic given here overrides the saved one."""
         yield from flush_own_publishes()
-        table = yield self.stash._source.read(self._json(topic))
+        table = yield self.stash._source.read(self._for_core(topic))
         return Messages(table, self._status(len(table), topic), self.stash._store)
 
     run_async = async_variant(run)
@@ -129,7 +126,7 @@ class Reader:
     def count(self, topic: Topic = None) -> Operation[int]:
         """How many rows `run` would return."""
         yield from flush_own_publishes()
-        return int((yield self.stash._source.count(self._json(topic))))
+        return int((yield self.stash._source.count(self._for_core(topic))))
 
     count_async = async_variant(count)
 
@@ -141,7 +138,7 @@ class Reader:
 
         The file is replaced only once all is written.
         """
-        return (yield from messages.export((yield from self._pin()), path, format, progress))
+        return (yield from messages.export((yield from self._pin(self._for_core())), path, format, progress))
 
     export_async = async_variant(export)
 

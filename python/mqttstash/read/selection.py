@@ -30,19 +30,19 @@ class Filter:
     def __post_init__(self) -> None:
         object.__setattr__(self, "field", values.choice("a filter's field", self.field, FIELDS))
         object.__setattr__(self, "type", values.choice("a filter's type", self.type, TYPES))
-        _native.check("filter", values.to_json(self._for_core()))
+        self._for_core()
 
-    def _for_core(self) -> dict[str, object]:
-        value: object = self.value
+    def _for_core(self) -> _native.Filter:
+        value = self.value
         if isinstance(value, bytes | bytearray | memoryview):
-            value = list(bytes(value))
+            value = bytes(value)
         elif isinstance(value, datetime) and (self.field, self.type) == ("timestamp", "matches"):
             value = value.isoformat()
         elif self.field == "qos" and not isinstance(value, str):
             value = str(values.qos(value))
         else:
             value = values.text("a filter's value", value)
-        return {"field": self.field, "type": self.type, "value": value}
+        return _native.Filter(self.field, self.type, value)
 
 
 FilterLike: TypeAlias = Filter | tuple[str, str, str | bytes | int | datetime]
@@ -74,7 +74,7 @@ class ReadOptions(MatchOptions, total=False):
     on_empty: str
 
 
-def _filters(name: str, value: Any) -> list[dict[str, object]]:
+def _filters(name: str, value: Any) -> list[Filter]:
     def is_triple(item: Any) -> bool:
         return isinstance(item, tuple | list) and len(item) == 3 and isinstance(item[0], str)
 
@@ -83,14 +83,16 @@ def _filters(name: str, value: Any) -> list[dict[str, object]]:
     for item in filters:
         if not isinstance(item, Filter) and not is_triple(item):
             raise InvalidInput(f"{name} takes Filters or (field, type, value), not {values.short_repr(item)}")
-    return [(item if isinstance(item, Filter) else Filter(*item))._for_core() for item in filters]
+    return [item if isinstance(item, Filter) else Filter(*item) for item in filters]
 
 
 def checked_selection(topic: Topic, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Checks a selection, and returns it as the core takes it. `verdict` stays None if left out."""
-    selection = {
+    """Checks a selection, and returns the arguments of `core_selection`."""
+    verdict = arguments["verdict"]
+    selection: dict[str, Any] = {
         "topics": None if topic is None else values.texts("topic", topic),
         "connection": values.optional_text("connection", arguments["connection"]),
+        "verdict": None if verdict is None else values.choice("verdict", verdict, ["accept", "deny", "any"]),
         "include": _filters("include", arguments["include"]),
         "exclude": _filters("exclude", arguments["exclude"]),
         "since": values.moment("since", arguments["since"]),
@@ -103,8 +105,16 @@ def checked_selection(topic: Topic, arguments: Mapping[str, Any]) -> dict[str, A
             for name in ("after", "limit")
         },
     }
-    _native.check("selection", values.to_json(selection))
-    verdict = arguments["verdict"]
-    return selection | {
-        "verdict": None if verdict is None else values.choice("verdict", verdict, ["accept", "deny", "any"])
-    }
+    core_selection(**selection).check()
+    return selection
+
+
+def core_selection(
+    include: list[Filter], exclude: list[Filter], through: int | None = None, **others: Any
+) -> _native.Selection:
+    return _native.Selection(
+        include=[item._for_core() for item in include],
+        exclude=[item._for_core() for item in exclude],
+        through=through,
+        **others,
+    )

@@ -11,7 +11,7 @@ from mqttstash._base.calls import Operation, async_variant, bind_arguments, bloc
 from mqttstash._base.protocols import StoreLike
 from mqttstash.errors import InvalidInput, Timeout
 from mqttstash.record.connection import Connection
-from mqttstash.record.rule import Rule, rules_json
+from mqttstash.record.rule import Rule, core_rules
 
 
 class Broker(Connection):
@@ -65,17 +65,20 @@ class Broker(Connection):
         for other in list(runtime.running) if display.in_notebook() else []:
             if isinstance(other, Broker) and other.port == arguments["port"]:
                 yield from other._close()
-        self._core = yield _native.Broker.start(options, rules_json(self.rules), store)
+        self._core = yield _native.Broker.start(store=store, rules=core_rules(self.rules), **options)
         runtime.running.append(self)
 
     @property
     def port(self) -> int:
-        return int(self._info()["port"])
+        return self._core.port
 
     @property
     def host(self) -> str:
         """The address at which a client on this machine reaches it."""
         return self.url.removeprefix("mqtt://").rpartition(":")[0].strip("[]")
+
+    def _running_state(self) -> str:
+        return "listening"
 
     def _serves(self, url: str) -> bool:
         return url in (self.url, f"mqtt://localhost:{self.port}")
@@ -96,26 +99,25 @@ class Broker(Connection):
     wait_for_subscription_async = async_variant(wait_for_subscription)
 
 
-def _options(arguments: Mapping[str, Any]) -> str:
+def _options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     users, anonymous, rate = arguments["users"], arguments["allow_anonymous"], arguments["max_publish_rate"]
     if users is not None and not isinstance(users, Mapping):
         raise InvalidInput("users must be a dict of usernames and passwords")
-    return values.to_json(
-        {
-            "host": values.text("host", arguments["host"]),
-            "port": values.integer("port", arguments["port"], 0, 65_535),
-            "name": values.optional_text("name", arguments["name"]),
-            "users": users
-            and {
-                values.text("a username", name): values.secret("a password", password)
-                for name, password in users.items()
-            },
-            "allow_anonymous": None if anonymous is None else values.flag("allow_anonymous", anonymous),
-            "max_qos": values.qos(arguments["max_qos"], "max_qos"),
-            "retain": values.flag("retain", arguments["retain"]),
-            "max_packet_size": values.integer(
-                "max_packet_size", values.size("max_packet_size", arguments["max_packet_size"]), 64, 2**28
-            ),
-            "max_publish_rate": None if rate is None else values.positive("max_publish_rate", rate),
-        }
-    )
+    return {
+        "host": values.text("host", arguments["host"]),
+        "port": values.integer("port", arguments["port"], 0, 65_535),
+        "name": values.optional_text("name", arguments["name"]),
+        "users": None
+        if users is None
+        else {
+            values.text("a username", name): values.secret("a password", password)
+            for name, password in users.items()
+        },
+        "allow_anonymous": None if anonymous is None else values.flag("allow_anonymous", anonymous),
+        "max_qos": values.qos(arguments["max_qos"], "max_qos"),
+        "retain": values.flag("retain", arguments["retain"]),
+        "max_packet_size": values.integer(
+            "max_packet_size", values.size("max_packet_size", arguments["max_packet_size"]), 64, 2**28
+        ),
+        "max_publish_rate": None if rate is None else values.positive("max_publish_rate", rate),
+    }

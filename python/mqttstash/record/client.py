@@ -17,8 +17,8 @@ from mqttstash.read.messages import Messages
 from mqttstash.record.broker import Broker
 from mqttstash.record.client_settings import Granted, Tls, Will
 from mqttstash.record.connection import Connection
-from mqttstash.record.payloads import Payload, Properties, checked_properties, outgoing
-from mqttstash.record.rule import Rule, rules_json
+from mqttstash.record.payloads import Payload, Properties, outgoing
+from mqttstash.record.rule import Rule, core_rules
 
 
 class Client(Connection):
@@ -84,7 +84,9 @@ class Client(Connection):
         self._timeout, self._share = values.seconds("timeout", arguments["timeout"]), arguments["share"]
         self._requested_id, self._may_persist = arguments["client_id"], arguments["persistent"] is not False
         wait, will = values.flag("wait", arguments["wait"]), _will(arguments["will"])
-        self._core = yield _native.Client.prepare(_options(arguments), will, rules_json(self.rules), store)
+        self._core = yield _native.Client.prepare(
+            store=store, rules=core_rules(self.rules), will=will, **_options(arguments)
+        )
         yield from self._close_others(self._replaces)
         try:
             yield self._core.connect(wait)
@@ -120,16 +122,15 @@ class Client(Connection):
 
     def _replaces(self, other: Client) -> bool:
         """Whether the two would share a session or store each message twice."""
-        ours, theirs = self._info(), other._info()
-        if ours["session"] or theirs["session"]:
-            return bool(ours["session"] == theirs["session"])
+        if self._core.session_key or other._core.session_key:
+            return self._core.session_key == other._core.session_key
         stashing = {(rule.topic, rule.stash) for rule in self.rules if rule.stash}
         doubled = any((rule.topic, rule.stash) in stashing for rule in other.rules)
-        return doubled and ours["name"] == theirs["name"] and not self._share
+        return doubled and self.name == other.name and not self._share
 
     def _holds_session_we_need(self, other: Client) -> bool:
         is_same = (self.name, self._requested_id) == (other.name, other._requested_id)
-        return is_same and bool(other._info()["session"]) and self._may_persist
+        return is_same and bool(other._core.session_key) and self._may_persist
 
     def _before_rules_change(self, rules: tuple[Rule, ...]) -> Operation[None]:
         if any(rule.stash and rule.enabled for rule in rules):
@@ -137,41 +138,38 @@ class Client(Connection):
 
     @property
     def client_id(self) -> str:
-        return str(self._info()["client_id"])
+        return self._core.client_id
 
     @property
     def protocol(self) -> str:
         """`"5"` or `"3.1.1"`."""
-        return str(self._info()["protocol"])
+        return self._core.protocol
 
     @property
     def connected(self) -> bool:
-        return bool(self._info()["connected"])
+        return self._core.connected
 
     @property
     def granted(self) -> Granted | None:
         """What the broker agreed to on the last connection. None before the first."""
-        if (granted := self._info()["granted"]) is None:
+        if (granted := self._core.granted) is None:
             return None
-        protocol, qos, expiry = granted
-        return Granted(protocol, qos, None if expiry is None else timedelta(seconds=expiry))
+        qos, expiry = granted
+        return Granted(self.protocol, qos, None if expiry is None else timedelta(seconds=expiry))
 
-    def _state(self) -> str:
-        state, granted = super()._state(), self.granted
-        return "connecting" if state == "reconnecting" and granted is None else state
+    def _running_state(self) -> str:
+        return "connected" if self.connected else "connecting" if self.granted is None else "reconnecting"
 
     def _summary(self) -> str:
         state = self._state()
         return f"{state} with {self.granted}" if state == "connected" else state
 
-    def _start_publish(
-        self, message: tuple[str, bytes, int, bool], properties: dict[str, Any], wait_for_reconnect: bool
-    ) -> _native.Call:
+    def _start_publish(self, message: _native.Message, wait_for_reconnect: bool) -> _native.Call:
         # Without MQTT 5's No Local option, a message that we publish is stored when the broker sends it back.
         may_echo = self.store is not None and (self._share is not None or self.protocol != "5")
-        if message[2] == 0 and (self._is_local or may_echo):
+        if message.qos == 0 and (self._is_local or may_echo):
             unflushed[self] = self._core
-        return self._core.publish(message, _core_properties(properties), wait_for_reconnect, self._timeout)
+        return self._core.publish(message, wait_for_reconnect, self._timeout)
 
     @blocking
     def publish(
@@ -187,9 +185,7 @@ class Client(Connection):
         Above QoS 0 it returns when the broker has answered. It waits through a reconnect, up to the client's
         timeout. A message that raised is never sent later; `error.maybe_delivered` says if it was sent.
         """
-        yield self._start_publish(
-            outgoing(topic, payload, qos, retain), checked_properties(properties), wait_for_reconnect=True
-        )
+        yield self._start_publish(outgoing(topic, payload, qos, retain, properties), wait_for_reconnect=True)
 
     publish_async = async_variant(publish)
 
@@ -209,13 +205,14 @@ class Client(Connection):
         On MQTT 5 the request carries a response topic and correlation data. `reply_to` names the topic on
         which the reply comes, which 3.1.1 needs. A message that was already retained there is no reply.
         """
-        checked = checked_properties(properties)
-        response_topic = checked.pop("response_topic", None)
+        response_topic = values.optional_text("response_topic", properties.pop("response_topic", None))
         reply_topic = response_topic if reply_to is None else values.text("reply_to", reply_to)
-        message, seconds = outgoing(topic, payload, qos, False), values.seconds("timeout", timeout)
-        return Messages((yield self._core.request(message, _core_properties(checked), reply_topic, seconds)))[
-            0
-        ]
+        message, seconds = (
+            outgoing(topic, payload, qos, False, properties),
+            values.seconds("timeout", timeout),
+        )
+        reply = yield self._core.request(message, reply_topic, seconds)
+        return Messages(reply)[0]
 
     request_async = async_variant(request)
 
@@ -232,14 +229,7 @@ class Client(Connection):
         await run_async(self._disconnect(end_session))
 
 
-def _core_properties(properties: dict[str, Any]) -> tuple[str, bytes | None] | None:
-    correlation_data = properties.pop("correlation_data", None)
-    return (
-        (values.to_json(properties), correlation_data) if properties or correlation_data is not None else None
-    )
-
-
-def _will(will: object) -> tuple[str, bytes, int, bool] | None:
+def _will(will: object) -> _native.Message | None:
     if will is None:
         return None
     try:
@@ -252,28 +242,24 @@ def _will(will: object) -> tuple[str, bytes, int, bool] | None:
         ) from None
 
 
-def _options(arguments: Mapping[str, Any]) -> str:
+def _options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     tls, protocol, persistent = arguments["tls"], arguments["protocol"], arguments["persistent"]
     if not isinstance(tls, Tls | bool | None):
         raise InvalidInput(f"tls must be Tls(...), True or None, not {values.short_repr(tls)}")
-    return values.to_json(
-        {
-            "url": values.secret("url", arguments["url"]),
-            "password": None
-            if arguments["password"] is None
-            else values.secret("password", arguments["password"]),
-            "tls": tls._for_core() if isinstance(tls, Tls) else {} if tls else None,
-            "protocol": None
-            if protocol is None
-            else values.choice("protocol", str(protocol), ["5", "3.1.1"]),
-            "qos": values.qos(arguments["qos"]),
-            "persistent": None if persistent is None else values.flag("persistent", persistent),
-            "session_expiry": values.duration("session_expiry", arguments["session_expiry"]),
-            "keep_alive": values.integer("keep_alive", arguments["keep_alive"], 1, 65_535),
-            "timeout": values.seconds("timeout", arguments["timeout"]),
-            **{
-                name: values.optional_text(name, arguments[name])
-                for name in ("name", "client_id", "username", "share")
-            },
-        }
-    )
+    return {
+        "url": values.secret("url", arguments["url"]),
+        "password": None
+        if arguments["password"] is None
+        else values.secret("password", arguments["password"]),
+        "tls": tls._for_core() if isinstance(tls, Tls) else Tls()._for_core() if tls else None,
+        "protocol": None if protocol is None else values.choice("protocol", str(protocol), ["5", "3.1.1"]),
+        "qos": values.qos(arguments["qos"]),
+        "persistent": None if persistent is None else values.flag("persistent", persistent),
+        "session_expiry": values.seconds("session_expiry", arguments["session_expiry"]),
+        "keep_alive": values.integer("keep_alive", arguments["keep_alive"], 1, 65_535),
+        "timeout": values.seconds("timeout", arguments["timeout"]),
+        **{
+            name: values.optional_text(name, arguments[name])
+            for name in ("name", "client_id", "username", "share")
+        },
+    }

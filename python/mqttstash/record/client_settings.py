@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import NamedTuple
 
+from mqttstash import _native
 from mqttstash._base import values
 from mqttstash.record.payloads import Payload
 
@@ -31,18 +32,17 @@ class Tls:
     alpn: str | Sequence[str] | None = None
     verify: bool = True
 
-    def _for_core(self) -> dict[str, object]:
-        paths = {
-            name: getattr(self, name) for name in ("ca", "cert", "key") if getattr(self, name) is not None
-        }
-        return {
-            "key_password": None
+    def _for_core(self) -> _native.Tls:
+        return _native.Tls(
+            ca=None if self.ca is None else values.path("ca", self.ca),
+            cert=None if self.cert is None else values.path("cert", self.cert),
+            key=None if self.key is None else values.path("key", self.key),
+            key_password=None
             if self.key_password is None
             else values.secret("key_password", self.key_password),
-            "alpn": [] if self.alpn is None else values.texts("alpn", self.alpn),
-            "skip_verification": not values.flag("verify", self.verify),
-            **{name: str(values.path(name, path)) for name, path in paths.items()},
-        }
+            alpn=[] if self.alpn is None else values.texts("alpn", self.alpn),
+            verify=values.flag("verify", self.verify),
+        )
 
 
 class Will(NamedTuple):

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Self
 
 from mqttstash import _native
 from mqttstash._base import display, runtime, values
@@ -13,7 +12,7 @@ from mqttstash._base.calls import Operation, async_variant, blocking, run, run_a
 from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash._base.protocols import StoreLike
 from mqttstash.errors import Closed, Error, InvalidInput
-from mqttstash.record.rule import Rule, as_rules, rules_json
+from mqttstash.record.rule import Rule, as_rules, core_rules
 
 
 @dataclass(frozen=True)
@@ -59,22 +58,19 @@ class Connection:
         self.store, self.rules = store, as_rules(rules)
         return None if store is None else store._core
 
-    def _info(self) -> dict[str, Any]:
-        return dict(json.loads(self._core.describe()))
-
     @property
     def url(self) -> str:
         """The URL, without credentials."""
-        return str(self._info()["url"])
+        return self._core.url
 
     @property
     def name(self) -> str:
         """The value of the `connection` column."""
-        return str(self._info()["name"])
+        return self._core.name
 
     def stats(self) -> Stats:
         """Counts of what happened to the messages so far."""
-        return Stats(**json.loads(self._core.stats()))
+        return Stats(**self._core.stats())
 
     def check(self) -> None:
         """Raises if this has stopped: after `close`, or a failed write to the store."""
@@ -96,7 +92,7 @@ class Connection:
         listed = as_rules(rules)
         yield from self._before_rules_change(listed)
         yield from flush_own_publishes()
-        yield self._core.set_rules(rules_json(listed))
+        yield self._core.set_rules(core_rules(listed))
         self.rules = listed
 
     set_rules_async = async_variant(set_rules)
@@ -140,7 +136,10 @@ class Connection:
             self._core.check()
         except Error as error:
             return "closed" if isinstance(error, Closed) else f"stopped: {error}"
-        return {True: "connected", False: "reconnecting", None: "listening"}[self._info().get("connected")]
+        return self._running_state()
+
+    def _running_state(self) -> str:
+        raise NotImplementedError
 
     def _summary(self) -> str:
         return self._state()

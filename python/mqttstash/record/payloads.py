@@ -53,12 +53,12 @@ def checked_property(name: str, value: Any) -> Any:
             raise InvalidInput(
                 f"user_properties must be a dict or a list of pairs, not {values.short_repr(value)}"
             )
-        value = [[values.text("a user property", text) for text in pair] for pair in pairs]
+        value = [tuple(values.text("a user property", text) for text in pair) for pair in pairs]
     elif name in Properties.__annotations__:
         value = values.text(name, value)
     else:
         raise InvalidInput(f"{name} is no MQTT 5 property; there are {', '.join(Properties.__annotations__)}")
-    _native.check("properties", values.to_json({name: value}))
+    _native.Properties(**{name: value})
     return value
 
 
@@ -91,14 +91,17 @@ def as_payload(name: str, value: object) -> bytes:
         raise InvalidInput(f"{name} cannot be written as JSON: {error}") from None
 
 
-def outgoing(topic: object, payload: object, qos: object, retain: object) -> tuple[str, bytes, int, bool]:
-    return (
+def outgoing(
+    topic: object, payload: object, qos: object, retain: object, properties: Mapping[str, Any] | None = None
+) -> _native.Message:
+    return _native.Message(
         values.text("topic", topic),
         as_payload("payload", payload),
         values.qos(qos),
         values.flag("retain", retain),
+        _native.Properties(**_checked_properties(properties)) if properties else None,
     )
 
 
-def checked_properties(properties: Mapping[str, Any]) -> dict[str, Any]:
+def _checked_properties(properties: Mapping[str, Any]) -> dict[str, Any]:
     return {name: checked_property(name, value) for name, value in properties.items() if value is not None}

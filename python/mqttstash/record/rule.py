@@ -56,9 +56,12 @@ class Rule:
                 for name in ("client_id", "username", "label")
             },
         }
-        _native.check("rule", values.to_json(checked))
         for name, value in checked.items():
             object.__setattr__(self, name, value)
+        self._for_core()
+
+    def _for_core(self) -> _native.Rule:
+        return _native.Rule(**{name: value for name, value in vars(self).items() if name != "label"})
 
     def __repr__(self) -> str:
         arguments = [
@@ -78,5 +81,5 @@ def as_rules(rules: Rule | Iterable[Rule]) -> tuple[Rule, ...]:
     return tuple(rule for rule in listed if isinstance(rule, Rule))
 
 
-def rules_json(rules: Iterable[Rule]) -> str:
-    return values.to_json([vars(rule) for rule in rules])
+def core_rules(rules: Iterable[Rule]) -> list[_native.Rule]:
+    return [rule._for_core() for rule in rules]

@@ -17,8 +17,6 @@ class Archive(Source):
     It holds all stashes of the folder; `archive["name"]` narrows it to one.
     """
 
-    _newest = "(time, seq)"
-
     def __init__(self, folder: values.PathLike) -> None:
         self.folder = values.path("folder", folder)
         self._core: _native.Archive = wait(_native.Archive.open(self.folder))

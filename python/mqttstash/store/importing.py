@@ -10,7 +10,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from mqttstash import _native
 from mqttstash._base import display, values
+from mqttstash._base.calls import Operation
 from mqttstash.errors import InvalidInput
 from mqttstash.read.message import Message
 
@@ -35,14 +37,15 @@ class ImportReport:
         )
 
 
-def appendable(messages: Any, payload: object, fields: Mapping[str, Any]) -> object:
-    """Converts the arguments of `append` to an Arrow stream or to JSON Lines."""
+def appendable(messages: Any, payload: object, fields: Mapping[str, Any]) -> Operation[_native.Input]:
+    """Takes in all that `append` was given, so that no code of the caller runs while the store is locked."""
     if isinstance(messages, str):
         messages = {"topic": messages, "payload": payload, **fields}
     elif payload is not None or fields:
         raise InvalidInput("a payload and other fields go with one topic: append(topic, payload, qos=1)")
     if hasattr(messages, "__arrow_c_stream__"):
-        return messages.__arrow_c_stream__()
+        spooled: _native.Input = yield _native.Input.arrow_stream(messages.__arrow_c_stream__())
+        return spooled
     if not isinstance(messages, Iterable) or isinstance(messages, bytes):
         raise InvalidInput(
             f"append takes messages, a table or a data frame, not {values.short_repr(messages)}"
@@ -55,7 +58,7 @@ def appendable(messages: Any, payload: object, fields: Mapping[str, Any]) -> obj
             )
         except (TypeError, ValueError, RecursionError) as error:
             raise InvalidInput(f"message {number}: {error}") from None
-    return "\n".join(lines).encode()
+    return _native.Input.json_lines("\n".join(lines).encode())
 
 
 def json_row(message: Any) -> dict[str, Any]:
@@ -83,30 +86,25 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"cannot store {values.short_repr(value)}")
 
 
-def file_options(file: Path, arguments: Mapping[str, Any]) -> str:
+def file_options(file: Path, arguments: Mapping[str, Any]) -> _native.ImportOptions:
     columns = arguments["columns"] or {}
     if not isinstance(columns, Mapping):
         raise InvalidInput(
             f"columns must be a dict such as {{'payload': 'message'}}, not {values.short_repr(columns)}"
         )
     encoding = arguments["payload_encoding"]
-    return values.to_json(
-        {
-            "format": arguments["format"] and values.choice("format", arguments["format"], FORMATS),
-            "payload_encoding": encoding and values.choice("payload_encoding", encoding, ENCODINGS),
-            "tz": values.zone(arguments["tz"]),
-            "columns": {
-                values.text("a column", ours): values.optional_text("a column", theirs)
-                for ours, theirs in columns.items()
-            },
-            "topics": values.texts("topics", arguments["topics"]),
-            "skip_truncated": values.choice("on_truncated", arguments["on_truncated"], ["error", "skip"])
-            == "skip",
-            "connection": values.optional_text("connection", arguments["connection"])
-            or file.name.encode(errors="replace").decode(),
-            **{
-                name: values.optional_text(name, arguments[name])
-                for name in ("time_format", "payload_starts")
-            },
-        }
+    return _native.ImportOptions(
+        format=values.choice("format", arguments["format"], FORMATS) if arguments["format"] else None,
+        payload_encoding=values.choice("payload_encoding", encoding, ENCODINGS) if encoding else None,
+        tz=values.zone(arguments["tz"]),
+        time_format=values.optional_text("time_format", arguments["time_format"]),
+        columns={
+            values.text("a column", ours): values.optional_text("a column", theirs)
+            for ours, theirs in columns.items()
+        },
+        topics=values.texts("topics", arguments["topics"]),
+        payload_starts=values.optional_text("payload_starts", arguments["payload_starts"]),
+        skip_truncated=values.choice("on_truncated", arguments["on_truncated"], ["error", "skip"]) == "skip",
+        connection=values.optional_text("connection", arguments["connection"])
+        or file.name.encode(errors="replace").decode(),
     )

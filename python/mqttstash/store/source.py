@@ -29,8 +29,6 @@ class Source:
     _source: _native.Source
     _title: str
     _store: Store | None = None
-    _newest: str
-    """The SQL expression by which one message is newer than another."""
 
     def __len__(self) -> int:
         return Reader(self).count()
@@ -45,12 +43,8 @@ class Source:
     @blocking
     def topics(self, topic: Topic = None, **selection: Unpack[ReadOptions]) -> Operation[Topics]:
         """A row per topic: `count`, payload `bytes`, `first_time`, `last_time` and `last_payload`."""
-        sql = f"""SELECT topic, count(*) AS count, sum(octet_length(payload))::BIGINT AS bytes,
-                min(time) AS first_time, max(time) AS last_time,
-                arg_max(payload, {self._newest}) AS last_payload
-            FROM selected GROUP BY topic ORDER BY topic"""
         yield from flush_own_publishes()
-        return Topics((yield self._source.aggregate(Reader(self, topic, **selection)._json(), sql, "[]")))
+        return Topics((yield self._source.topics(Reader(self, topic, **selection)._for_core())))
 
     topics_async = async_variant(topics)
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Mapping
 from datetime import timedelta, tzinfo
 from typing import TYPE_CHECKING, Any, Unpack
 
+from mqttstash import _native
 from mqttstash._base import display, values
 from mqttstash._base.calls import Operation, async_variant, blocking, operation_of, run, wait
 from mqttstash._base.own_publishes import flush_own_publishes
@@ -32,38 +32,40 @@ class Stash(Source):
     The keyword arguments of a selection are those of `Reader`.
     """
 
-    _newest = "seq"
-
     def __init__(self, store: Store, name: str) -> None:
         self.store = self._store = store
         self.name = name
         self._source, self._title = store._core.source(name), f"stash {name!r}"
 
-    def _info(self) -> Operation[dict[str, Any]]:
-        yield from flush_own_publishes()
-        info, end_when_opened = yield self.store._core.stash(self.name)
-        return dict(json.loads(info), end_when_opened=end_when_opened)
+    def _info(self) -> _native.StashInfo:
+        run(flush_own_publishes())
+        info: _native.StashInfo = wait(self.store._core.stash(self.name))
+        return info
 
     @property
     def last_seq(self) -> int:
         """The `seq` of the last message that was ever stashed here, or 0."""
-        return int(run(self._info())["last_seq"])
+        return self._info().last_seq
 
     @property
     def description(self) -> str | None:
-        return values.optional_text("description", run(self._info())["description"])
+        return self._info().description
 
     @property
     def limits(self) -> dict[str, int | timedelta]:
         """Those of `max_age`, `max_messages` and `max_bytes` that are set."""
-        info = run(self._info())
-        info["max_age"] = info["max_age"] and timedelta(microseconds=info["max_age"])
-        return {name: info[name] for name in ("max_age", "max_messages", "max_bytes") if info[name]}
+        info = self._info()
+        limits: dict[str, int | timedelta | None] = {
+            "max_age": info.max_age and timedelta(microseconds=info.max_age),
+            "max_messages": info.max_messages,
+            "max_bytes": info.max_bytes,
+        }
+        return {name: limit for name, limit in limits.items() if limit}
 
     @property
     def cursors(self) -> dict[str, int]:
         """The last `seq` that each named cursor has passed."""
-        return dict(run(self._info())["cursors"])
+        return self._info().cursors
 
     @blocking
     def wait_for(
@@ -81,11 +83,8 @@ class Stash(Source):
         from before the request.
         """
         reader, seconds = Reader(self, topic, after=after, **selection), values.seconds("timeout", timeout)
-        if after is None:
-            after = (yield from self._info())["end_when_opened"]
-        table, _ = yield self.store._core.next_page(
-            self.name, reader._json(accepted=True, after=after), values.LARGEST, seconds
-        )
+        yield from flush_own_publishes()
+        table, after = yield self.store._core.wait_for(self.name, reader._for_core(), seconds)
         if table:
             return Messages(table)[0]
         others = yield from operation_of(self.read)(after=after, newest_first=True, limit=10)
@@ -123,7 +122,7 @@ class Stash(Source):
     @blocking
     def drop_cursor(self, name: str) -> Operation[None]:
         """Forgets a named cursor."""
-        yield self.store._core.move_cursor(self.name, values.text("name", name), None)
+        yield self.store._core.drop_cursor(self.name, values.text("name", name))
 
     drop_cursor_async = async_variant(drop_cursor)
 
@@ -151,15 +150,9 @@ class Stash(Source):
         `(topic, payload)` pairs, or any Arrow table or data frame with `topic` and `payload` columns.
         A missing time is now; one without a zone is local.
         """
-        data, options = (
-            importing.appendable(messages, payload, fields),
-            {"connection": "append", "tz": "local"},
-        )
-        progress = Progress("appending", False)
-        report = yield from progress.track(
-            lambda counter: self.store._core.take_in(self.name, data, values.to_json(options), counter)
-        )
-        return int(json.loads(report)["messages"])
+        rows = yield from importing.appendable(messages, payload, fields)
+        options = _native.ImportOptions(connection="append", tz="local")
+        return (yield from self._import(rows, options, Progress("appending", False))).messages
 
     append_async = async_variant(append)
 
@@ -197,27 +190,26 @@ class Stash(Source):
         """
         file = values.path("path", path)
         options = importing.file_options(file, locals())
-        progress_line = Progress("importing", progress)
-        report = yield from progress_line.track(
-            lambda counter: self.store._core.take_in(self.name, file, options, counter)
-        )
-        return ImportReport(**json.loads(report))
+        return (yield from self._import(_native.Input.file(file), options, Progress("importing", progress)))
 
     import_file_async = async_variant(import_file)
+
+    def _import(
+        self, rows: _native.Input, options: _native.ImportOptions, progress: Progress
+    ) -> Operation[ImportReport]:
+        report = yield from progress.track(
+            lambda counter: self.store._core.import_into(self.name, rows, options, counter)
+        )
+        return ImportReport(*report)
 
     @blocking
     def delete(
         self, topic: Topic = None, *, all: bool = False, **selection: Unpack[ReadOptions]
     ) -> Operation[int]:
         """Deletes what `read` would return, and says how many. Needs a selection, or `all=True`."""
-        reader = Reader(self, topic, **selection)
-        checked = reader._selection
-        narrows = any(checked[name] for name in ("include", "exclude", "since", "until", "after", "latest"))
-        narrows |= any(checked[name] is not None for name in ("topics", "connection", "limit"))
-        if not (narrows or checked["verdict"] in ("accept", "deny") or values.flag("all", all)):
-            raise InvalidInput("delete needs a selection, or all=True")
+        selected = Reader(self, topic, **selection)._for_core()
         yield from flush_own_publishes()
-        return int((yield self.store._core.delete(self.name, reader._json())))
+        return int((yield self.store._core.delete(self.name, selected, values.flag("all", all))))
 
     delete_async = async_variant(delete)
 

@@ -3,29 +3,20 @@
 from __future__ import annotations
 
 import enum
-import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import tzinfo
 from pathlib import Path
-from typing import Any, Final, Self
+from typing import Final, Self
 
 from mqttstash import _native
 from mqttstash._base import display, runtime, values
-from mqttstash._base.calls import Operation, async_variant, blocking, operation_of, run, run_async, wait
+from mqttstash._base.calls import Operation, async_variant, blocking, run, run_async, wait
 from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash.errors import Closed, InvalidInput
 from mqttstash.read.messages import Messages
 from mqttstash.record.connection import Connection
-from mqttstash.store.gaps import Gap, find_gaps
+from mqttstash.store.gaps import Gap
 from mqttstash.store.stash import Stash
-
-_OVERVIEW = """
-    SELECT known[1] AS stash, coalesce(messages, 0) AS messages, first_time, last_time,
-        known[2] AS description
-    FROM (SELECT unnest(from_json(?, '[["VARCHAR"]]')) AS known) LEFT JOIN (
-        SELECT stash, count(*) AS messages, min(time) AS first_time, max(time) AS last_time
-        FROM messages GROUP BY stash
-    ) ON stash = known[1] ORDER BY 1"""
 
 
 class Unlimited(enum.Enum):
@@ -73,9 +64,6 @@ class Store:
     def path(self) -> Path | None:
         return self._core.path
 
-    def _catalog(self) -> Operation[dict[str, Any]]:
-        return dict(json.loads((yield self._core.catalog())))
-
     @blocking
     def stash(
         self,
@@ -93,20 +81,20 @@ class Store:
             max_bytes: Deletes the oldest beyond this many bytes of topics and payloads, such as `"10GB"`.
         """
         limits = {"max_age": max_age, "max_messages": max_messages, "max_bytes": max_bytes}
-        new_limits = {
+        given = {
             field: value for field, value in limits.items() if value is not None and value is not UNLIMITED
         }
-        convert: dict[str, Any] = {
-            "max_age": values.duration,
+        convert: dict[str, Callable[[str, object], int]] = {
+            "max_age": values.microseconds,
             "max_messages": values.integer,
             "max_bytes": values.size,
         }
-        settings = {
-            "description": values.optional_text("description", description),
-            "unlimit": [field for field, value in limits.items() if value is UNLIMITED],
-            **{field: convert[field](field, value) for field, value in new_limits.items()},
-        }
-        yield self._core.define_stash(values.text("a stash's name", name), values.to_json(settings))
+        yield self._core.define_stash(
+            values.text("a stash's name", name),
+            description=values.optional_text("description", description),
+            unlimited=[field for field, value in limits.items() if value is UNLIMITED],
+            **{field: convert[field](field, given[field]) if field in given else None for field in limits},
+        )
         return Stash(self, name)
 
     stash_async = async_variant(stash)
@@ -124,7 +112,7 @@ class Store:
     @blocking
     def stashes(self) -> Operation[list[Stash]]:
         """All stashes, by name."""
-        return [Stash(self, name) for name in (yield from self._catalog())["stashes"]]
+        return [Stash(self, name) for name in (yield self._core.stash_names())]
 
     stashes_async = async_variant(stashes)
 
@@ -162,18 +150,8 @@ class Store:
         if at is not None and (since is not None or until is not None):
             raise InvalidInput("pass either at, or since and until")
         first, last = values.instant("since", since or at, tz), values.instant("until", until or at, tz)
-        catalog = yield from self._catalog()
-        events = yield from operation_of(self.sql)(
-            "FROM events WHERE coalesce(connection = ?, true)", [connection]
-        )
-        alive = {} if catalog["owner"] else catalog["alive"]
-        dead_since = {name: values.EPOCH + time * values.MICROSECOND for name, time in alive.items()}
-        gaps = [
-            gap
-            for gap in find_gaps(events, dead_since, before_first=first is not None)
-            if not (first and gap.end and gap.end <= first) and not (last and gap.start and gap.start > last)
-        ]
-        return sorted(gaps, key=lambda gap: gap.start or values.EPOCH)
+        found = yield self._core.gaps(first, last, values.optional_text("connection", connection))
+        return [Gap._from_core(*fields) for fields in found]
 
     gaps_async = async_variant(gaps)
 
@@ -202,11 +180,8 @@ class Store:
         await self.close_async()
 
     def _overview(self) -> Messages:
-        descriptions = [[name, info["description"]] for name, info in run(self._catalog())["stashes"].items()]
-        return self.sql(
-            _OVERVIEW,
-            [json.dumps(descriptions)],
-        )
+        run(flush_own_publishes())
+        return Messages(wait(self._core.overview()))
 
     def __repr__(self) -> str:
         try:

@@ -114,8 +114,9 @@ class Cassette:
                 )
         with Store() as store:
             stash, text = store.stash("cassette"), "\n".join(map(json.dumps, lines)).encode()
-            yield store._core.take_in(
-                stash.name, text, values.to_json({"time_format": "s"}), _native.Counter()
+            options = _native.ImportOptions(connection="cassette", time_format="s")
+            yield store._core.import_into(
+                stash.name, _native.Input.json_lines(text), options, _native.Counter()
             )
             report = yield from operation_of(stash.replay)(
                 self._broker.url, speed=speed, retain=True, progress=False
@@ -152,7 +153,7 @@ class Cassette:
             if recorded is not None and len(actual) >= len(recorded):
                 break
             follow = self._stash.follow(after=traffic[-1].seq if traffic else 0, verdict="any")
-            if wait_seconds <= 0 or not (yield from follow._next(time.monotonic() + wait_seconds)):
+            if wait_seconds <= 0 or not (yield from follow._next(wait_seconds)):
                 break
         if recorded is not None:
             expected, found = _comparable(recorded, ignored), _comparable(actual, ignored)

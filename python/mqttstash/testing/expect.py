@@ -103,7 +103,7 @@ class Expect:
             pattern.topic, after=after, include=pattern.include, exclude=pattern.exclude
         )
         end = 0
-        while message := (yield from follow._next(deadline)):
+        while message := (yield from follow._next(deadline - time.monotonic())):
             if pattern._matches(message):
                 return message
             # A stream of other messages must not keep us past the deadline.

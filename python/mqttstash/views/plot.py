@@ -21,45 +21,29 @@ if TYPE_CHECKING:
 _BUCKETS = 1000
 _RATE_BUCKETS = 200
 
-_EXTREMES = """
-    SELECT topic, arg_min(time, value) AS low_time, min(value) AS low,
-        arg_max(time, value) AS high_time, max(value) AS high
-    FROM (SELECT topic, time, mqtt_number(payload, $1) AS value FROM selected)
-    GROUP BY topic, (epoch_us(time) - $2) // $3 HAVING low IS NOT NULL ORDER BY topic, low_time"""
-
 
 def plot(reader: Reader, field: str | None, ax: Axes | None, max_topics: int) -> Axes:
-    def query(sql: str, *params: object, topics: list[str] | None = None) -> Messages:
-        selection = reader._json(topics, accepted=True)
-        return Messages(wait(reader.stash._source.aggregate(selection, sql, values.parameters(params))))
-
     pyplot = optional_module("matplotlib.pyplot")
+    source, selection = reader.stash._source, reader._for_core().accepted_by_default()
     run(flush_own_publishes())
-    spans = query(
-        "SELECT topic, epoch_us(min(time)) AS first, epoch_us(max(time)) AS last FROM selected"
-        " GROUP BY topic ORDER BY count(*) DESC, topic"
-    )
+    spans = Messages(wait(source.topic_spans(selection)))
     if not spans:
         raise NoData(f"there is nothing to plot: no message in {reader.stash._title} matches the selection")
     first, length = min(spans["first"]), max(spans["last"]) - min(spans["first"]) + 1
     if field is None and reader._selection["topics"] is None:
         width = max(1000, -(-length // _RATE_BUCKETS))
-        counts = query(
-            "SELECT (epoch_us(time) - $1) // $2 AS at, count(*) AS n FROM selected GROUP BY ALL", first, width
-        )
+        counts = Messages(wait(source.rate(selection, first, width)))
         ax = ax or pyplot.subplots(figsize=(9, 3), layout="constrained")[1]
         _draw_rate(ax, dict(zip(counts["at"], counts["n"], strict=True)), first, width)
     else:
         busiest = spans[:max_topics]["topic"] if len(spans) > max_topics else None
-        extremes = query(
-            _EXTREMES,
+        shown, name = (
+            reader._for_core(busiest).accepted_by_default(),
             values.optional_text("field", field) or "",
-            first,
-            -(-length // _BUCKETS),
-            topics=busiest,
         )
+        extremes = Messages(wait(source.extremes(shown, name, first, -(-length // _BUCKETS))))
         if not extremes:
-            sample = cell(Messages(wait(reader.stash._source.read(reader._json(limit=1))))[0].payload)
+            sample = cell(Messages(wait(source.read(reader._for_core(limit=1))))[0].payload)
             what = (
                 f"the field {field!r}"
                 if field

@@ -21,7 +21,7 @@ class Watch:
         if not display.in_notebook():
             raise InvalidInput("watch() draws in a notebook; in a terminal, use `mqttstash tail`")
         self._stash, self._reader, self._rows, self._every = stash, reader, rows, every
-        self._key = (stash.store.path, stash.name, reader._json())
+        self._key = (stash.store.path, stash.name, reader._selection)
         self._latest: dict[str, Message] = {}
         self._seen, self._stop = 0, threading.Event()
         # A cell that is run again replaces its table.
@@ -50,7 +50,8 @@ class Watch:
             "limit": self._rows,
         }
         self._latest |= {
-            row.topic: row for row in Messages(wait(self._stash._source.read(self._reader._json(**changes))))
+            row.topic: row
+            for row in Messages(wait(self._stash._source.read(self._reader._for_core(**changes))))
         }
         self._latest = dict(sorted(self._latest.items(), key=lambda item: item[1].seq)[-self._rows :])
         self._seen = end

@@ -11,6 +11,8 @@ use mqttbytes::primitives;
 use super::{Ack, ConnAck, LARGEST_PACKET, Packet, Protocol, publish};
 
 const PUBLISH: u8 = 3;
+/// How a 3.1.1 broker refuses an MQTT 5 CONNECT. As an MQTT 5 packet it is malformed.
+const UNACCEPTABLE_VERSION: [u8; 4] = [0x20, 2, 0, 1];
 
 fn malformed(cause: impl Display) -> Error {
     error!(ConnectError, "the broker sent a malformed packet ({cause})")
@@ -26,6 +28,9 @@ pub fn decode(protocol: Protocol, buffer: &mut BytesMut) -> Result<Option<Packet
         buffer.advance(1 + header.remaining_len_len);
         let publish = publish::read(protocol, header.byte1, buffer.split_to(header.remaining_len).freeze());
         Packet::Publish(publish.ok_or_else(|| malformed("a PUBLISH whose packet id cannot be read"))?)
+    } else if protocol == Protocol::V5 && buffer.starts_with(&UNACCEPTABLE_VERSION) {
+        buffer.advance(UNACCEPTABLE_VERSION.len());
+        Packet::Refusal { reason: "it does not speak MQTT 5".into(), is_for_version: true }
     } else if protocol == Protocol::V5 {
         from_v5(v5::Packet::read(buffer, None).map_err(malformed)?)?
     } else {

@@ -5,7 +5,7 @@ mod encode;
 mod publish;
 
 use model::message::Message;
-use serde::{Deserialize, Serialize};
+use model::words;
 
 pub use decode::decode;
 pub use encode::Encoder;
@@ -16,23 +16,7 @@ const LARGEST_PACKET: usize = 268_435_460;
 pub const RECEIVE_MAXIMUM: u16 = 61_440;
 pub const TOPIC_ALIAS_MAXIMUM: u16 = 1024;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Protocol {
-    #[default]
-    #[serde(rename = "5")]
-    V5,
-    #[serde(rename = "3.1.1")]
-    V3,
-}
-
-impl Protocol {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::V5 => "5",
-            Self::V3 => "3.1.1",
-        }
-    }
-}
+words!(Protocol, "protocol version": V5 = "5", V3 = "3.1.1");
 
 pub struct Connect<'a> {
     pub client_id: &'a str,

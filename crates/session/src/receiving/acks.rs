@@ -105,6 +105,11 @@ impl PendingAcks {
         any
     }
 
+    pub fn is_step_durable(&self, durable: Commit) -> bool {
+        self.step_after.is_some()
+            || self.waiting.iter().any(|(commit, batch)| batch.then_step && *commit <= durable)
+    }
+
     /// Sends what is durable, up to a step of the subscriptions. Says whether one is due.
     pub fn send_durable(&mut self, durable: Commit, encoder: &mut Encoder) -> bool {
         while let Some((_, batch)) = self.waiting.pop_front_if(|(commit, _)| *commit <= durable) {

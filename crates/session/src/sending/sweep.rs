@@ -12,7 +12,7 @@ use crate::workarounds::PUBREL_HANG_UPS;
 pub const SWEPT_IDS: RangeInclusive<u16> = 1..=64;
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum State {
+enum SweepState {
     #[default]
     Done,
     Due,
@@ -22,7 +22,7 @@ enum State {
 
 #[derive(Default)]
 pub struct Sweep {
-    state: State,
+    state: SweepState,
     has_published: bool,
     is_changed: bool,
     hang_ups: u8,
@@ -36,15 +36,15 @@ impl Sweep {
     }
 
     pub fn connected(&mut self, is_resumed: bool) {
-        self.state = if is_resumed && !self.is_refused() { State::Due } else { State::Done };
+        self.state = if is_resumed && !self.is_refused() { SweepState::Due } else { SweepState::Done };
     }
 
     pub fn disconnected(&mut self) {
-        if matches!(self.state, State::Sent(_)) && !self.broker_has_qos_2 {
+        if matches!(self.state, SweepState::Sent(_)) && !self.broker_has_qos_2 {
             self.hang_ups += 1;
             self.set_has_published(self.has_published && !self.is_refused());
         }
-        self.state = State::Done;
+        self.state = SweepState::Done;
     }
 
     /// The broker seems to hang up on a PUBREL, so we do without the sweep.
@@ -54,26 +54,26 @@ impl Sweep {
 
     /// Whether to sweep now. A session that never published at QoS 2 waits until it is about to.
     pub fn start(&mut self, is_about_to_publish: bool, next_ping: u64) -> bool {
-        let is_due = self.state == State::Due && (self.has_published || is_about_to_publish);
+        let is_due = self.state == SweepState::Due && (self.has_published || is_about_to_publish);
         if is_due {
-            self.state = State::Sent(next_ping);
+            self.state = SweepState::Sent(next_ping);
         }
         is_due
     }
 
     pub fn is_done(&self) -> bool {
-        self.state == State::Done
+        self.state == SweepState::Done
     }
 
     pub fn note_pingresp(&mut self, ping: u64) {
-        if matches!(self.state, State::Sent(awaited) if awaited <= ping) {
-            (self.state, self.hang_ups) = (State::Done, 0);
+        if matches!(self.state, SweepState::Sent(awaited) if awaited <= ping) {
+            (self.state, self.hang_ups) = (SweepState::Done, 0);
         }
     }
 
     pub fn note_broker_has_qos_2(&mut self) {
         if self.is_refused() {
-            self.state = State::Due;
+            self.state = SweepState::Due;
         }
         (self.hang_ups, self.broker_has_qos_2) = (0, true);
     }

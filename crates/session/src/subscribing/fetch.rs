@@ -11,7 +11,7 @@ use model::message::{Delivery, Message};
 use crate::Sink;
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum State {
+enum FetchState {
     #[default]
     Idle,
     Due(Instant),
@@ -23,7 +23,7 @@ enum State {
 
 #[derive(Default)]
 pub struct Fetch {
-    state: State,
+    state: FetchState,
     filters: BTreeSet<String>,
     /// The topics on which the main connection has brought the retained value, or a later one.
     covered: HashSet<String>,
@@ -36,27 +36,27 @@ impl Fetch {
     pub fn schedule(&mut self, filters: impl Iterator<Item = String>, at: Instant) {
         self.filters.extend(filters);
         self.state = match self.state {
-            State::Idle | State::Due(_) if !self.filters.is_empty() => State::Due(at),
+            FetchState::Idle | FetchState::Due(_) if !self.filters.is_empty() => FetchState::Due(at),
             state => state,
         };
     }
 
     pub fn due_at(&self) -> Option<Instant> {
-        if let State::Due(at) = self.state { Some(at) } else { None }
+        if let FetchState::Due(at) = self.state { Some(at) } else { None }
     }
 
     pub fn is_pending(&self, now: Instant) -> bool {
-        self.state != State::Idle && self.due_at().is_none_or(|at| at <= now)
+        self.state != FetchState::Idle && self.due_at().is_none_or(|at| at <= now)
     }
 
     pub fn start(&mut self, wanted: &BTreeSet<String>, now: Instant) -> Option<Vec<String>> {
         self.due_at().filter(|at| *at <= now)?;
-        self.state = State::Running;
+        self.state = FetchState::Running;
         Some(std::mem::take(&mut self.filters).into_iter().filter(|filter| wanted.contains(filter)).collect())
     }
 
     pub fn is_running(&self) -> bool {
-        self.state == State::Running
+        self.state == FetchState::Running
     }
 
     pub fn cover(&mut self, topic: &str) {
@@ -66,23 +66,23 @@ impl Fetch {
     }
 
     pub fn note_delivery(&mut self, topic: &str) {
-        if !matches!(self.state, State::Idle | State::Due(_)) {
+        if !matches!(self.state, FetchState::Idle | FetchState::Due(_)) {
             self.cover(topic);
         }
     }
 
     pub fn store_after(&mut self, ping: u64, messages: Vec<Message>) {
-        (self.state, self.messages) = (State::Waiting(ping), messages.into());
+        (self.state, self.messages) = (FetchState::Waiting(ping), messages.into());
     }
 
     pub fn note_pingresp(&mut self, ping: u64) {
-        if matches!(self.state, State::Waiting(awaited) if awaited <= ping) {
-            self.state = State::Storing;
+        if matches!(self.state, FetchState::Waiting(awaited) if awaited <= ping) {
+            self.state = FetchState::Storing;
         }
     }
 
     pub fn store(&mut self, now: Instant, sink: &mut impl Sink) {
-        while self.state == State::Storing && sink.has_room() {
+        while self.state == FetchState::Storing && sink.has_room() {
             match self.messages.pop_front() {
                 Some(message) if self.covered.contains(&*message.topic) => {}
                 Some(message) => sink.received(message, Delivery::Retained, true),

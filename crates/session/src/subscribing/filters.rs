@@ -15,7 +15,7 @@ pub const FIRST_SUBSCRIBE_ID: u16 = 65_000;
 const MOST_HANG_UPS: u8 = 3;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Request {
+pub enum FilterRequest {
     Subscribe { send_retained: bool },
     Unsubscribe,
 }
@@ -160,7 +160,7 @@ impl Filters {
     }
 
     /// Says whether all that was queued has been answered.
-    pub fn send(&mut self, request: Request, encoder: &mut Encoder) -> Result<bool> {
+    pub fn send(&mut self, request: FilterRequest, encoder: &mut Encoder) -> Result<bool> {
         // One at a time, so that a filter over which the broker hangs up is found, and the others get through.
         let (packets, per_packet) =
             if self.suspects.is_empty() { (usize::MAX, AWS_FILTERS_PER_PACKET) } else { (1, 1) };
@@ -173,7 +173,7 @@ impl Filters {
             let alike = self.unsent.iter().rev().take_while(|filter| self.known.get(*filter).copied() == id);
             let filters = self.unsent.split_off(self.unsent.len() - alike.take(per_packet).count());
             match request {
-                Request::Subscribe { send_retained } => {
+                FilterRequest::Subscribe { send_retained } => {
                     let options = SubscribeOptions {
                         qos: self.qos,
                         subscription_id: id.unwrap_or(0),
@@ -182,7 +182,7 @@ impl Filters {
                     };
                     encoder.subscribe(packet_id, &filters, options)?;
                 }
-                Request::Unsubscribe => encoder.unsubscribe(packet_id, &filters)?,
+                FilterRequest::Unsubscribe => encoder.unsubscribe(packet_id, &filters)?,
             }
             self.unanswered.insert(packet_id, filters);
         }

@@ -24,9 +24,9 @@ use crate::codec::Encoder;
 use crate::workarounds::MOSQUITTO_LARGE_SNAPSHOT;
 use crate::{ConnAck, Notice, Protocol, Sink};
 use fetch::Fetch;
-use filters::Request;
+use filters::FilterRequest;
 use rounds::{BacklogRound, SnapshotRound};
-use snapshot::{ExpectedSnapshot, Verdict};
+use snapshot::{Certainty, ExpectedSnapshot};
 
 const RETRY_REFUSED: Duration = Duration::from_secs(10);
 /// A reconnect that brings messages fetches only after this, so that a failing network costs no extra connections.
@@ -49,7 +49,7 @@ pub enum Phase {
 
 /// What belongs to one connection.
 #[derive(Default)]
-struct Progress {
+struct CatchUp {
     /// The confirmed filters of a resumed session, until the fetch has decided how to subscribe to them again.
     awaiting_fetch: BTreeSet<String>,
     /// What a fetch has shown to be retained, on 3.1.1.
@@ -76,7 +76,7 @@ struct Progress {
 pub struct Subscriber {
     pub phase: Phase,
     pub filters: Filters,
-    progress: Progress,
+    progress: CatchUp,
     connack: Option<ConnAck>,
     connections: u64,
     retry_refused_at: Option<Instant>,
@@ -258,23 +258,24 @@ impl Subscriber {
         }
     }
 
-    pub fn holds_acks(&self) -> bool {
+    /// During a backlog, acknowledgements leave only together with the ping that begins a round.
+    pub fn holds_acks(&self, is_step_durable: impl Fn() -> bool) -> bool {
         matches!(self.phase, Phase::Backlog(round) if round.is_within_a_window())
-            && self.progress.round.is_some()
+            && (self.progress.round.is_some() || !is_step_durable())
     }
 
     fn send_requests(&mut self, encoder: &mut Encoder) -> Result<()> {
         let send_retained =
             self.progress.added.first().is_none_or(|first| !self.progress.supplied.contains(first));
         if self.phase == Phase::Subscribing
-            && self.filters.send(Request::Subscribe { send_retained }, encoder)?
+            && self.filters.send(FilterRequest::Subscribe { send_retained }, encoder)?
         {
             // Only now, so that no message falls between the old filters and the new.
             let removed = std::mem::take(&mut self.progress.removed);
             self.filters.queue(if self.filters.refused.is_empty() { removed } else { Vec::new() });
             self.phase = Phase::Unsubscribing;
         }
-        if self.phase == Phase::Unsubscribing && self.filters.send(Request::Unsubscribe, encoder)? {
+        if self.phase == Phase::Unsubscribing && self.filters.send(FilterRequest::Unsubscribe, encoder)? {
             self.enter(Phase::Snapshot(SnapshotRound::default()));
         }
         Ok(())
@@ -343,13 +344,13 @@ impl Subscriber {
             return self.enter(Phase::Backlog(next));
         }
         let can_wait = self.connections > 1 && self.progress.is_session_proven;
-        let Progress { fetch, awaiting_fetch, .. } = &mut self.progress;
+        let CatchUp { fetch, awaiting_fetch, .. } = &mut self.progress;
         fetch.schedule(awaiting_fetch.iter().cloned(), if can_wait { now + FETCH_DELAY } else { now });
         self.plan(now);
     }
 
     fn end_snapshot(&mut self, now: Instant) {
-        let Progress { snapshot, fetch, tried, .. } = &mut self.progress;
+        let CatchUp { snapshot, fetch, tried, .. } = &mut self.progress;
         let untried: Vec<String> =
             snapshot.filters().filter(|filter| !tried.contains(*filter)).cloned().collect();
         if snapshot.above_qos_0 >= MOSQUITTO_LARGE_SNAPSHOT && !untried.is_empty() {
@@ -451,18 +452,18 @@ impl Subscriber {
         if !message.retain || is_backlog {
             return (if is_backlog { Delivery::Backlog } else { Delivery::Live }, false);
         }
-        let verdict = match self.phase {
-            Phase::Saving => Verdict::Other,
+        let certainty = match self.phase {
+            Phase::Saving => Certainty::Other,
             _ => self.progress.snapshot.judge(message, ids, is_v5),
         };
-        if let (Phase::Snapshot(round), true) = (&mut self.phase, verdict != Verdict::Other || !is_v5) {
+        if let (Phase::Snapshot(round), true) = (&mut self.phase, certainty != Certainty::Other || !is_v5) {
             round.count();
         }
-        let label = match verdict {
-            Verdict::Other if is_v5 => Delivery::Live,
-            Verdict::Other if !self.progress.has_subscribed => Delivery::Backlog,
+        let label = match certainty {
+            Certainty::Other if is_v5 => Delivery::Live,
+            Certainty::Other if !self.progress.has_subscribed => Delivery::Backlog,
             _ => Delivery::Retained,
         };
-        (label, verdict == Verdict::Certain)
+        (label, certainty == Certainty::Certain)
     }
 }

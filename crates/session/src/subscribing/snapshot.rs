@@ -13,7 +13,7 @@ use model::message::Message;
 use model::topic;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Verdict {
+pub enum Certainty {
     Other,
     Likely,
     Certain,
@@ -55,7 +55,7 @@ impl ExpectedSnapshot {
     }
 
     /// For a message with the retain flag, and the subscription identifiers that came with it.
-    pub fn judge(&mut self, message: &Message, ids: &[usize], live_keeps_flag: bool) -> Verdict {
+    pub fn judge(&mut self, message: &Message, ids: &[usize], live_keeps_flag: bool) -> Certainty {
         let matches =
             |filter: &str| topic::matches(topic::unshared(filter).as_bytes(), message.topic.as_bytes());
         let copies = self
@@ -64,14 +64,14 @@ impl ExpectedSnapshot {
             .filter(|(filter, id)| (ids.is_empty() || ids.contains(id)) && matches(filter))
             .count();
         if copies == 0 {
-            return Verdict::Other;
+            return Certainty::Other;
         }
         let seen =
             self.seen.entry((message.topic.to_string(), ids.first().copied().unwrap_or(0))).or_default();
         *seen += 1;
         // On 3.1.1 there is a copy for each filter, and no identifier to count them by.
         if *seen > if live_keeps_flag { 1 } else { copies } {
-            return Verdict::Other;
+            return Certainty::Other;
         }
         self.above_qos_0 += usize::from(message.qos > 0);
         // A live message also comes under the identifier of each earlier subscription that is still in force.
@@ -79,6 +79,6 @@ impl ExpectedSnapshot {
             |id: &Option<usize>| id.is_some_and(|id| id > 0 && !ids.is_empty() && !ids.contains(&id));
         let is_new = self.earlier.iter().all(|(filter, id)| is_ruled_out(id) || !matches(filter));
         let was_fetched = || self.fetched.contains(&(message.topic.clone(), message.payload.clone()));
-        if !message.dup && (is_new || was_fetched()) { Verdict::Certain } else { Verdict::Likely }
+        if !message.dup && (is_new || was_fetched()) { Certainty::Certain } else { Certainty::Likely }
     }
 }

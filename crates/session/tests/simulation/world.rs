@@ -41,8 +41,10 @@ struct Process {
     /// The filters of a running fetch, and later its result.
     fetch: Option<(Vec<String>, Option<Vec<Message>>)>,
     is_closing: bool,
-    own: Vec<(Rc<RefCell<OwnMessage>>, Rc<RefCell<bool>>)>,
+    own: Vec<(SharedCell<OwnMessage>, SharedCell<bool>)>,
 }
+
+type SharedCell<T> = Rc<RefCell<T>>;
 
 #[derive(Default)]
 struct Socket {

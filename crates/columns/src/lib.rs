@@ -1,0 +1,15 @@
+//! Messages as Arrow columns, and tables of any other columns.
+
+#![forbid(unsafe_code)]
+
+mod builder;
+mod cell;
+mod schema;
+mod stored;
+mod table;
+
+pub use builder::Builder;
+pub use cell::Cell;
+pub use schema::{FIRST_NULLABLE, PAYLOAD, SCHEMA, TOPIC, content_sizes, last_seq, seqs};
+pub use stored::{NOT_SENT, StoredMessage, stored_messages};
+pub use table::{OnBatch, Table, TableRow, gather};

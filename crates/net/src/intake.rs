@@ -1,0 +1,207 @@
+//! The one way in, for clients and brokers alike: rule chain, queue, and the count of every message.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+use store::EventKind;
+
+use bytestring::ByteString;
+
+use model::cancel::Cancel;
+use model::clock;
+use model::error::{Result, bail, quoted};
+use model::message::{Direction, MAX_PAYLOAD, Record, Verdict};
+use model::rules::{Chain, Decision, Origin, Rule};
+use process::log::{Level, log};
+use store::{Commit, Event, Owner, Queue, SkipCount, Store};
+
+const DROP_REPORTS: Duration = Duration::from_secs(1);
+
+/// A rule chain, bound to the stashes that it names.
+pub struct Routes {
+    pub chain: Chain,
+    pub owner: Option<Arc<Owner>>,
+    stashes: Vec<Arc<str>>,
+}
+
+impl Routes {
+    /// Only rules that stash make this process the store's owner.
+    pub fn new(rules: Vec<Rule>, store: Option<&Store>, cancel: &Cancel) -> Result<Self> {
+        let chain = Chain::new(rules)?;
+        let owner = match (chain.stashes.first(), store) {
+            (Some(stash), None) => {
+                bail!(InvalidInput, "a rule names the stash {}, so pass store=...", quoted(stash))
+            }
+            (Some(_), Some(store)) => Some(store.own(cancel)?),
+            (None, _) => None,
+        };
+        let stashes = owner.as_ref().map(|owner| owner.lease(&chain.stashes, cancel)).transpose()?;
+        Ok(Self { chain, owner, stashes: stashes.unwrap_or_default() })
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Stats {
+    pub received: u64,
+    pub published: u64,
+    pub stashed: u64,
+    pub pending: u64,
+    pub unmatched: u64,
+    pub denied: u64,
+    pub duplicates: u64,
+    pub dropped: u64,
+    pub reconnects: u64,
+}
+
+pub struct Intake {
+    pub name: ByteString,
+    pub owner: Option<Arc<Owner>>,
+    pub counts: Stats,
+    /// Whether live messages keep the publisher's retain flag.
+    pub flags_kept: bool,
+    routes: Routes,
+    decision: Decision,
+    pending: VecDeque<(Commit, u64)>,
+    repeats: SkipCount,
+    drops: BTreeMap<String, i64>,
+    drops_reported: Option<Instant>,
+}
+
+/// Runs `work` on the owner's queue. Without an owner nothing is ever queued.
+pub fn with_queue<T>(owner: Option<&Arc<Owner>>, work: impl FnOnce(Option<&mut Queue>) -> T) -> T {
+    match owner {
+        Some(owner) => owner.enqueue(|queue| work(Some(queue))),
+        None => work(None),
+    }
+}
+
+/// Waits until all that is queued has been committed.
+pub async fn durable(owner: Option<Arc<Owner>>) -> Result<()> {
+    let Some(owner) = owner else { return Ok(()) };
+    owner.durable(owner.hurry()).await
+}
+
+impl Intake {
+    pub fn new(name: &str, routes: Routes) -> Self {
+        Self {
+            name: name.into(),
+            owner: routes.owner.clone(),
+            counts: Stats::default(),
+            flags_kept: false,
+            routes,
+            decision: Decision::default(),
+            pending: VecDeque::new(),
+            repeats: SkipCount::default(),
+            drops: BTreeMap::new(),
+            drops_reported: None,
+        }
+    }
+
+    /// Returns the routes that were in force.
+    pub fn reroute(&mut self, routes: Routes) -> Routes {
+        self.owner = routes.owner.clone().or(self.owner.take());
+        std::mem::replace(&mut self.routes, routes)
+    }
+
+    /// Lets the stashes be dropped.
+    pub fn retire(&mut self) {
+        self.routes.stashes.clear();
+    }
+
+    pub fn verdict(&mut self, topic: &str) -> Verdict {
+        self.routes.chain.decide(topic, Origin::default(), &mut self.decision);
+        self.decision.verdict
+    }
+
+    /// Decides on a message and queues its rows. Returns its verdict, and whether there are rows.
+    pub fn take(&mut self, record: Record, origin: Origin, queue: Option<&mut Queue>) -> (Verdict, bool) {
+        self.route(record, origin, false, queue)
+    }
+
+    /// `take` for a broker's retained snapshot, which is skipped where it equals the last stored value.
+    pub fn take_snapshot(&mut self, record: Record, queue: Option<&mut Queue>) {
+        self.route(record, Origin::default(), true, queue);
+    }
+
+    fn route(
+        &mut self,
+        mut record: Record,
+        origin: Origin,
+        is_snapshot: bool,
+        queue: Option<&mut Queue>,
+    ) -> (Verdict, bool) {
+        match record.direction {
+            Direction::Received => self.counts.received += 1,
+            Direction::Published => self.counts.published += 1,
+        }
+        self.routes.chain.decide(&record.message.topic, origin, &mut self.decision);
+        record.verdict = self.decision.verdict;
+        self.counts.denied += u64::from(record.verdict == Verdict::Deny);
+        let Some(queue) = queue.filter(|_| !self.decision.stashes.is_empty()) else {
+            self.counts.unmatched += u64::from(record.verdict == Verdict::Accept);
+            return (record.verdict, false);
+        };
+        if record.message.payload.len() > MAX_PAYLOAD {
+            self.count_drop("the payload is over 64 MiB");
+            return (record.verdict, false);
+        }
+        for stash in self.decision.stashes.iter().filter_map(|&index| self.routes.stashes.get(index)) {
+            queue.push(stash, &self.name, &record);
+            if is_snapshot {
+                queue.skip_last_if_unchanged(self.flags_kept, &self.repeats);
+            }
+        }
+        match self.pending.back_mut() {
+            Some((commit, count)) if *commit == queue.next_commit() => *count += 1,
+            _ => {
+                self.settle();
+                self.pending.push_back((queue.next_commit(), 1));
+            }
+        }
+        (record.verdict, true)
+    }
+
+    fn settle(&mut self) {
+        let durable = self.owner.as_ref().map_or(0, |owner| owner.committed());
+        while let Some((_, count)) = self.pending.pop_front_if(|(commit, _)| *commit <= durable) {
+            self.counts.stashed += count;
+        }
+    }
+
+    pub fn stats(&mut self) -> Stats {
+        self.settle();
+        let repeats = self.repeats.load(Ordering::Relaxed).min(self.counts.stashed);
+        Stats {
+            pending: self.pending.iter().map(|(_, count)| count).sum(),
+            stashed: self.counts.stashed - repeats,
+            duplicates: self.counts.duplicates + repeats,
+            ..self.counts.clone()
+        }
+    }
+
+    pub fn count_drop(&mut self, cause: &str) {
+        self.counts.dropped += 1;
+        *self.drops.entry(cause.to_owned()).or_default() += 1;
+    }
+
+    /// At most once a second, unless `last`.
+    pub fn report_drops(&mut self, last: bool, mut queue: Option<&mut Queue>) {
+        if !self.drops.is_empty()
+            && (last || self.drops_reported.is_none_or(|at| at.elapsed() >= DROP_REPORTS))
+        {
+            self.drops_reported = Some(Instant::now());
+            for (cause, count) in std::mem::take(&mut self.drops) {
+                log(Level::Warning, format!("{}: dropped {count} messages: {cause}", self.name));
+                self.event(EventKind::Dropped, cause, Some(count), queue.as_deref_mut());
+            }
+        }
+    }
+
+    pub fn event(&self, kind: EventKind, detail: String, count: Option<i64>, queue: Option<&mut Queue>) {
+        if let Some(queue) = queue {
+            queue.event(Event { time: clock::now(), connection: self.name.to_string(), kind, detail, count });
+            queue.urgent = true;
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Paths, and files that appear whole or not at all.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use model::error::{Error, Result};
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Resolves links. The file need not exist, but its folder must.
+pub fn real_path(path: &Path) -> Result<PathBuf> {
+    fs::canonicalize(path).or_else(|_| {
+        let folder =
+            fs::canonicalize(folder_of(path)).map_err(|cause| Error::file(folder_of(path), cause))?;
+        Ok(folder.join(path.file_name().unwrap_or_default()))
+    })
+}
+
+/// Makes a rename survive a power cut. Windows has no such call.
+pub fn sync_folder_of(path: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(folder_of(path))?.sync_all() } else { Ok(()) }
+}
+
+/// A file that replaces its target on `commit`, and vanishes if dropped before.
+pub struct Replacement {
+    temporary: tempfile::NamedTempFile,
+    target: PathBuf,
+}
+
+impl Replacement {
+    /// The temporary name starts with a dot, which hides it from Spark and from archives.
+    pub fn new(target: &Path, prefix: &str) -> Result<Self> {
+        let target = real_path(target)?;
+        let existing = fs::metadata(&target).ok();
+        if existing.as_ref().is_some_and(|found| !found.is_file()) {
+            model::error::bail!(FileError, "{} is not a regular file", target.display());
+        }
+        let create = || {
+            let name = format!(".{prefix}");
+            let new = |path: &Path| File::options().write(true).create_new(true).open(path);
+            let temporary =
+                tempfile::Builder::new().prefix(&name).suffix(".tmp").make_in(folder_of(&target), new)?;
+            existing.map(|found| temporary.as_file().set_permissions(found.permissions())).transpose()?;
+            Ok(temporary)
+        };
+        Ok(Self { temporary: create().map_err(|cause| Error::file(&target, cause))?, target })
+    }
+
+    pub fn file(&self) -> Result<File> {
+        Ok(self.temporary.as_file().try_clone()?)
+    }
+
+    pub fn commit(self) -> Result<()> {
+        let commit = || {
+            self.temporary.as_file().sync_all()?;
+            self.temporary.persist(&self.target)?;
+            sync_folder_of(&self.target)
+        };
+        commit().map_err(|cause| Error::file(&self.target, cause))
+    }
+}

@@ -1,0 +1,7 @@
+//! What the core needs of its process and the operating system.
+
+pub mod files;
+pub mod fork;
+pub mod lock;
+pub mod log;
+pub mod runtime;

@@ -1,0 +1,17 @@
+//! Archives: Hive-partitioned Parquet, `stash=…/date=…/`, that many recorders fill together.
+
+mod reader;
+
+pub use reader::Archive;
+
+/// Only ASCII is escaped: Spark takes each escaped byte for a character.
+pub fn stash_folder(stash: &str) -> String {
+    let is_plain = |c: char| !c.is_ascii() || c.is_ascii_alphanumeric() || "-_".contains(c);
+    let spell = |c: char| if is_plain(c) { c.to_string() } else { format!("%{:02X}", c as u8) };
+    format!("stash={}", stash.chars().map(spell).collect::<String>())
+}
+
+/// Dates are in UTC, and sort as text.
+pub fn date_folder(time: i64) -> String {
+    format!("date={}", model::clock::timestamp(time).strftime("%F"))
+}

@@ -1,0 +1,126 @@
+//! What a store knows of its stashes. Kept as JSON, so the field names are part of the file format.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::vacuum::Vacuum;
+use model::error::{Result, bail, error, quoted};
+use model::rules::check_stash_name;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Catalog {
+    pub store_id: String,
+    pub stashes: BTreeMap<String, StashInfo>,
+    /// The owner's process. In a file that nobody owns, it marks a kill, after which `last_seq` may lag.
+    pub owner: Option<u32>,
+    /// When each open connection was last known to be recording.
+    pub alive: BTreeMap<String, i64>,
+    /// The bytes of the largest message.
+    pub largest: usize,
+    /// The most bytes in a run of rows that DuckDB handles at once.
+    pub widest: usize,
+    pub vacuum: Vacuum,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StashInfo {
+    /// Tells a stash from an earlier one of its name.
+    pub id: String,
+    pub description: Option<String>,
+    pub last_seq: i64,
+    /// In microseconds.
+    pub max_age: Option<i64>,
+    pub max_messages: Option<i64>,
+    pub max_bytes: Option<i64>,
+    /// The highest `seq` that retention has deleted.
+    pub trimmed: i64,
+    pub cursors: BTreeMap<String, i64>,
+    /// By folder.
+    pub archives: BTreeMap<String, ArchiveMark>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ArchiveMark {
+    /// Tells an archive from an earlier one in its folder.
+    pub id: String,
+    pub through: i64,
+    /// The last `seq` and the file name of a part that was begun, so that a repeat overwrites it.
+    pub begun: Option<(i64, String)>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub enum Limit {
+    #[default]
+    Unchanged,
+    Removed,
+    Set(i64),
+}
+
+#[derive(Default)]
+pub struct StashSettings {
+    /// `None` leaves it as it is.
+    pub description: Option<String>,
+    /// In microseconds.
+    pub max_age: Limit,
+    pub max_messages: Limit,
+    pub max_bytes: Limit,
+}
+
+impl StashInfo {
+    pub fn has_retention(&self) -> bool {
+        self.max_age.or(self.max_messages).or(self.max_bytes).is_some()
+    }
+}
+
+impl Catalog {
+    pub fn stash(&self, name: &str) -> Result<&StashInfo> {
+        self.stashes.get(name).ok_or_else(|| {
+            let known: Vec<_> = self.stashes.keys().take(50).map(|name| quoted(name)).collect();
+            let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+            error!(NotFound, "no stash named {}; this store has {known}", quoted(name))
+        })
+    }
+
+    pub fn stash_mut(&mut self, name: &str) -> Result<&mut StashInfo> {
+        self.stash(name)?;
+        Ok(self.stashes.entry(name.to_owned()).or_default())
+    }
+
+    /// Whether anything changed.
+    pub fn define(&mut self, name: &str, settings: &StashSettings) -> Result<bool> {
+        check_stash_name(name)?;
+        let before = self.stashes.get(name).cloned();
+        let new = || StashInfo { id: uuid::Uuid::new_v4().simple().to_string(), ..StashInfo::default() };
+        let mut stash = before.clone().unwrap_or_else(new);
+        stash.description = settings.description.clone().or(stash.description);
+        for (field, limit, given) in [
+            ("max_age", &mut stash.max_age, settings.max_age),
+            ("max_messages", &mut stash.max_messages, settings.max_messages),
+            ("max_bytes", &mut stash.max_bytes, settings.max_bytes),
+        ] {
+            *limit = match given {
+                Limit::Unchanged => *limit,
+                Limit::Removed => None,
+                Limit::Set(value @ 1..) => Some(value),
+                Limit::Set(_) => {
+                    bail!(InvalidInput, "{field} must be above zero; mqttstash.UNLIMITED removes the limit")
+                }
+            };
+        }
+        let changed = before.as_ref() != Some(&stash);
+        self.stashes.insert(name.to_owned(), stash);
+        Ok(changed)
+    }
+
+    pub fn move_cursor(&mut self, stash: &str, name: &str, seq: Option<i64>) -> Result<()> {
+        let cursors = &mut self.stash_mut(stash)?.cursors;
+        match seq {
+            Some(seq) => cursors.insert(name.to_owned(), seq),
+            None => cursors.remove(name),
+        };
+        Ok(())
+    }
+}

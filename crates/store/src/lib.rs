@@ -1,0 +1,38 @@
+//! A store: one DuckDB file, written by the process that owns it and read by any.
+//!
+//! Only `tables` knows the file's tables. Each module uses only those that come before it here.
+
+#![forbid(unsafe_code)]
+
+mod catalog;
+mod vacuum;
+
+mod selection;
+
+mod locks;
+
+mod tables;
+
+mod owner;
+
+mod sharing;
+
+mod store;
+
+mod archive;
+
+mod reading;
+
+mod archiving;
+mod transfer;
+
+pub use archive::Archive;
+pub use archiving::{archive, forget_archive};
+pub use catalog::{Catalog, Limit, StashInfo, StashSettings};
+pub use duck::Param;
+pub use owner::{Commit, Owner, OwnerState, Queue};
+pub use reading::{Follower, Gap, MessageSet, Pinned, Source};
+pub use selection::{Filter, FilterValue, Selection, VerdictChoice};
+pub use store::Store;
+pub use tables::{Event, EventKind, SkipCount, Summary};
+pub use transfer::export;

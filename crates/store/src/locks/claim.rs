@@ -1,0 +1,98 @@
+//! The `.lock` file beside a store, by which a writer tells readers to leave and other writers who it is.
+
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use model::cancel::Cancel;
+use model::error::{Error, Result, bail, error};
+use process::fork::Private;
+
+pub const RETRY: Duration = Duration::from_millis(5);
+/// How long a process may take to open or close the file before we give up on it.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+/// Readers that look at the lock hold it for an instant, which must not pass for an owner.
+const GRACE: Duration = Duration::from_millis(200);
+
+pub fn beside(store: &Path, suffix: &str) -> PathBuf {
+    let mut path = store.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
+}
+
+/// Tells a file from a later one of the same name.
+pub fn identity(metadata: &fs::Metadata) -> impl PartialEq + Send + Sync + use<> {
+    #[cfg(unix)]
+    return (std::os::unix::fs::MetadataExt::dev(metadata), std::os::unix::fs::MetadataExt::ino(metadata));
+    #[cfg(not(unix))]
+    return metadata.created().ok();
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holder {
+    Owner(u32),
+    /// Creating the file or moving a cursor.
+    Passing,
+}
+
+pub fn holder(store: &Path) -> Option<Holder> {
+    let path = beside(store, ".lock");
+    let held = matches!(File::open(&path).ok()?.try_lock_shared(), Err(TryLockError::WouldBlock));
+    let pid = || fs::read_to_string(&path).ok()?.trim().parse().ok();
+    held.then(|| pid().map_or(Holder::Passing, Holder::Owner))
+}
+
+pub fn busy(store: &Path) -> Error {
+    let store = store.display();
+    error!(StoreLocked, "{store} is held open by another program, such as a DuckDB shell; close it there")
+}
+
+pub struct Claim {
+    path: PathBuf,
+    _file: Private<File>,
+}
+
+impl Claim {
+    pub fn take(store: &Path, as_owner: bool, cancel: &Cancel) -> Result<Self> {
+        let (path, start) = (beside(store, ".lock"), Instant::now());
+        loop {
+            if let Some(file) = try_take(&path, as_owner).map_err(|cause| Error::file(&path, cause))? {
+                return Ok(Self { path, _file: file });
+            }
+            match holder(store) {
+                Some(Holder::Owner(pid)) if start.elapsed() > GRACE => bail!(
+                    StoreLocked,
+                    "{} is owned by process {pid}; other processes may read it, but not write",
+                    store.display()
+                ),
+                _ if start.elapsed() > PATIENCE => return Err(busy(store)),
+                _ => cancel.sleep(RETRY)?,
+            }
+        }
+    }
+}
+
+fn try_take(path: &Path, as_owner: bool) -> std::io::Result<Option<Private<File>>> {
+    let file = Private::new(File::options().write(true).create(true).truncate(false).open(path)?);
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => return Ok(None),
+        locked => locked?,
+    }
+    // The last holder may have removed the file between our opening and locking it.
+    let locked = identity(&file.metadata()?);
+    if !fs::metadata(path).is_ok_and(|named| identity(&named) == locked) {
+        return Ok(None);
+    }
+    file.set_len(0)?;
+    if as_owner {
+        (&*file).write_all(format!("{}\n", std::process::id()).as_bytes())?;
+    }
+    Ok(Some(file))
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        fs::remove_file(&self.path).ok();
+    }
+}

@@ -1,0 +1,57 @@
+//! The lock on the database file itself.
+//!
+//! DuckDB's lock belongs to the process: a second DuckDB in this process walks past it and destroys committed
+//! rows, and closing any descriptor of the file drops it. So we swap it for a lock that belongs to one open file.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use super::no_store;
+use model::error::{Error, Result, bail};
+use process::fork::Private;
+use process::lock;
+
+pub struct FileLock {
+    file: Private<File>,
+    exclusive: bool,
+}
+
+impl FileLock {
+    /// Looks at the file before DuckDB does. `None` while another process is in the way.
+    pub fn probe(path: &Path, exclusive: bool) -> Result<Option<Self>> {
+        let mut file = match File::options().read(true).write(exclusive).open(path) {
+            // Windows refuses to open a file that a DuckDB holds.
+            Err(cause) if cfg!(windows) && cause.raw_os_error() == Some(32) => return Ok(None),
+            file => file.map_err(|cause| Error::file(path, cause))?,
+        };
+        if lock::holder(&file, true) == Some(std::process::id().into()) {
+            // Closing it would drop that other opener's lock.
+            std::mem::forget(file);
+            bail!(
+                StoreLocked,
+                "{} is open in this process through duckdb.connect(); close that connection and use store.sql()",
+                path.display()
+            );
+        }
+        if lock::holder(&file, exclusive).is_some() {
+            return Ok(None);
+        }
+        let mut header = [0; 12];
+        if file.read_exact(&mut header).is_err() || &header[8..] != b"DUCK" {
+            return Err(no_store(path, "it is not a DuckDB file"));
+        }
+        Ok(Some(Self { file: Private::new(file), exclusive }))
+    }
+
+    /// Takes over from the lock that DuckDB has just taken.
+    pub fn take_over(&self, path: &Path) -> Result<()> {
+        lock::take_over(&self.file, self.exclusive)
+            .map_err(|cause| Error::file(path, cause).context("cannot lock"))
+    }
+
+    /// Windows needs no lock of ours, and lets DuckDB open the file only once we have closed it.
+    pub fn kept(self) -> Option<Self> {
+        cfg!(unix).then_some(self)
+    }
+}

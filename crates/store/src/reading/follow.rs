@@ -1,0 +1,176 @@
+//! Stored messages and then live ones, with a cursor that keeps the position in the store.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use columns::Table;
+use decode::ExtraColumns;
+use model::cancel::Cancel;
+use model::error::{Result, bail, quoted};
+
+use super::source::next_page;
+use crate::selection::{Criteria, Selection};
+use crate::store::Store;
+use crate::tables::{Read, Summary};
+
+/// How often an idle follower moves its cursor past messages that do not match, before retention deletes them.
+const IDLE_SAVE: Duration = Duration::from_secs(5);
+
+pub struct Follower {
+    store: Arc<Store>,
+    stash: String,
+    criteria: Criteria,
+    extra_columns: ExtraColumns,
+    cursor: Option<String>,
+    /// Known from the first call on.
+    position: Option<Position>,
+}
+
+#[derive(Clone, Copy)]
+struct Position {
+    /// Every matching message up to here has been handled.
+    handled: i64,
+    /// What the store has for the cursor.
+    saved: Option<i64>,
+    /// The last page's last `seq`, and how far beyond it nothing matches.
+    page_end: (i64, i64),
+    /// Messages up to here were deleted before this follower began, so it has not missed them.
+    deleted_before_start: i64,
+}
+
+impl Follower {
+    /// An age in the selection counts from now, however long the following takes.
+    pub fn new(
+        store: Arc<Store>,
+        stash: String,
+        selection: &Selection,
+        cursor: Option<String>,
+    ) -> Result<Self> {
+        let (criteria, extra_columns) =
+            (selection.accepted_by_default().criteria()?, selection.extra_columns()?);
+        Ok(Self { store, stash, criteria, extra_columns, cursor, position: None })
+    }
+
+    fn position(&self, cancel: &Cancel) -> Result<Position> {
+        if let Some(position) = self.position {
+            return Ok(position);
+        }
+        let catalog = self.store.catalog(cancel)?;
+        let stash = catalog.stash(&self.stash)?;
+        let saved = self.cursor.as_ref().and_then(|name| stash.cursors.get(name)).copied();
+        let resumes = self.criteria.after.is_none() && saved.is_some();
+        let handled = self.criteria.after.or(saved).unwrap_or(0);
+        Ok(Position {
+            handled,
+            saved,
+            page_end: (handled, handled),
+            deleted_before_start: if resumes { 0 } else { stash.trimmed },
+        })
+    }
+
+    /// Notes that the messages up to `seq` are handled, and moves the cursor there.
+    pub fn advance(&mut self, seq: Option<i64>, cancel: &Cancel) -> Result<()> {
+        let position = self.position.insert(self.position(cancel)?);
+        position.handled = position.handled.max(seq.unwrap_or(0));
+        // Saved among deleted messages, a new cursor would count them as missed when it is resumed.
+        let is_worth_saving = position.handled > 0 || position.deleted_before_start == 0;
+        if let Some(name) =
+            self.cursor.as_ref().filter(|_| is_worth_saving && position.saved != Some(position.handled))
+        {
+            self.store.move_cursor(&self.stash, name, Some(position.handled), cancel)?;
+            position.saved = Some(position.handled);
+        }
+        Ok(())
+    }
+
+    /// The next matching messages after those that are handled, or `None` if there are none within `timeout`.
+    /// A page that is never handled comes again.
+    pub fn next(
+        &mut self,
+        handled: Option<i64>,
+        timeout: Duration,
+        cancel: &Cancel,
+    ) -> Result<Option<Table>> {
+        let start = Instant::now();
+        self.advance(handled, cancel)?;
+        loop {
+            let mut position = self.position(cancel)?;
+            let after =
+                if position.handled == position.page_end.0 { position.page_end.1 } else { position.handled };
+            let (page, searched) =
+                self.search(after, timeout.saturating_sub(start.elapsed()).min(IDLE_SAVE), cancel)?;
+            self.check_not_overtaken(after.max(position.deleted_before_start), searched, cancel)?;
+            let mut seqs = page.batches.iter().flat_map(columns::seqs).copied();
+            let first = seqs.next();
+            position.page_end = (seqs.next_back().or(first).unwrap_or(searched), searched);
+            self.position = Some(position);
+            let Some(first) = first else {
+                self.advance(Some(searched), cancel)?;
+                if start.elapsed() >= timeout {
+                    return Ok(None);
+                }
+                continue;
+            };
+            self.advance((position.handled < position.deleted_before_start).then_some(first - 1), cancel)?;
+            return self.extra_columns.clone().add_to(page, cancel).map(Some);
+        }
+    }
+
+    /// The first match after `after`, or after the stash's end when the Store was opened. Deleted messages are no error.
+    pub fn first(
+        store: Arc<Store>,
+        stash: String,
+        selection: &Selection,
+        timeout: Duration,
+        cancel: &Cancel,
+    ) -> Result<(Table, i64)> {
+        let follower = Self::new(store, stash, selection, None)?;
+        let after = match selection.after {
+            Some(after) => after,
+            None => follower.store.end_when_opened(follower.store.catalog(cancel)?.stash(&follower.stash)?),
+        };
+        let (page, _) = follower.search(after, timeout, cancel)?;
+        Ok((follower.extra_columns.add_to(page, cancel)?, after))
+    }
+
+    /// The first matching rows after `after`, or none within `timeout`, and the `seq` up to which it has looked.
+    fn search(&self, after: i64, timeout: Duration, cancel: &Cancel) -> Result<(Table, i64)> {
+        let (start, mut rest) = (Instant::now(), Criteria { after: Some(after), ..self.criteria.clone() });
+        loop {
+            let wait = timeout.saturating_sub(start.elapsed());
+            let catalog = self.store.await_seq(&self.stash, rest.after.unwrap_or(0), wait, cancel)?;
+            rest.through = Some(catalog.stash(&self.stash)?.last_seq);
+            let page = if rest.span() > 0 {
+                next_page(&self.store, &self.stash, &catalog, &mut rest, cancel)?
+            } else {
+                Table::empty()
+            };
+            if !page.is_empty() || (start.elapsed() >= timeout && rest.span() <= 0) {
+                return Ok((page, rest.after.unwrap_or(0)));
+            }
+        }
+    }
+
+    /// Called after reading, so that no deletion slips in between.
+    fn check_not_overtaken(&self, after: i64, searched: i64, cancel: &Cancel) -> Result<()> {
+        if searched <= after {
+            return Ok(());
+        }
+        let trimmed =
+            self.store.await_seq(&self.stash, -1, Duration::ZERO, cancel)?.stash(&self.stash)?.trimmed;
+        if trimmed > after {
+            let criteria = Criteria { after: Some(after), through: Some(trimmed), ..Criteria::default() };
+            let left = self.store.read(
+                Read::Summary { stash: self.stash.clone(), criteria, summary: Summary::Count },
+                cancel,
+            )?;
+            bail!(
+                CursorOvertaken,
+                "retention in {} overtook this reader at seq {after}: it missed {} messages; go on with follow(after={after})",
+                quoted(&self.stash),
+                trimmed - after - left.integer().unwrap_or(0)
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! Which messages: as a user writes it, and with everything worked out that depends on the user's clock and zone.
+
+mod filter;
+
+use decode::ExtraColumns;
+use model::clock;
+use model::error::{Result, bail};
+use model::message::Verdict;
+use model::{topic, words};
+use serde::{Deserialize, Serialize};
+
+pub use filter::{BytesField, BytesTest, Condition, Filter, FilterValue};
+
+words!(VerdictChoice, "verdict": Any = "any", Accept = "accept", Deny = "deny");
+
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub topics: Option<Vec<String>>,
+    pub connection: Option<String>,
+    /// By default any, but with `latest` only accepted messages.
+    pub verdict: Option<VerdictChoice>,
+    pub include: Vec<Filter>,
+    pub exclude: Vec<Filter>,
+    /// A time or an age.
+    pub since: Option<String>,
+    pub until: Option<String>,
+    pub after: Option<i64>,
+    pub through: Option<i64>,
+    pub latest: bool,
+    pub limit: Option<usize>,
+    pub newest_first: bool,
+    pub tz: Option<String>,
+    pub unpack: bool,
+    pub levels: Option<String>,
+}
+
+/// A selection that means the same at any later time, and in any process.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Criteria {
+    pub topics: Option<Vec<String>>,
+    pub connection: Option<String>,
+    pub verdict: Option<Verdict>,
+    pub include: Vec<Condition>,
+    pub exclude: Vec<Condition>,
+    pub since: Option<i64>,
+    pub until: Option<i64>,
+    pub after: Option<i64>,
+    pub through: Option<i64>,
+    pub retained_only: bool,
+    pub latest: bool,
+    pub limit: Option<usize>,
+    pub newest_first: bool,
+    /// The names of the columns to leave out.
+    pub without: Vec<String>,
+}
+
+impl Selection {
+    pub fn check(&self) -> Result<()> {
+        if let Criteria { since: Some(since), until: Some(until), .. } = self.criteria()?
+            && since > until
+        {
+            bail!(InvalidInput, "since ({}) is later than until ({})", clock::iso(since), clock::iso(until));
+        }
+        self.extra_columns().map(drop)
+    }
+
+    /// For whatever acts on messages, as following, replaying and plotting do: denied ones only if asked for.
+    pub fn accepted_by_default(&self) -> Self {
+        Self { verdict: self.verdict.or(Some(VerdictChoice::Accept)), ..self.clone() }
+    }
+
+    /// Whether it asks for less than every message.
+    pub fn narrows(&self) -> bool {
+        let given =
+            [self.topics.is_some(), self.connection.is_some(), self.since.is_some(), self.until.is_some()];
+        given.contains(&true)
+            || self.verdict.is_some_and(|verdict| verdict != VerdictChoice::Any)
+            || !(self.include.is_empty() && self.exclude.is_empty())
+            || self.after.is_some_and(|after| after > 0)
+            || self.latest
+            || self.limit.is_some()
+    }
+
+    pub(crate) fn extra_columns(&self) -> Result<ExtraColumns> {
+        ExtraColumns::new(self.unpack, self.levels.as_deref())
+    }
+
+    pub(crate) fn criteria(&self) -> Result<Criteria> {
+        let zone = clock::zone(self.tz.as_deref())?;
+        let bound = |text: &Option<String>| text.as_deref().map(|text| clock::bound(text, &zone)).transpose();
+        let conditions = |filters: &[Filter]| {
+            filters.iter().map(|filter| filter.condition(self.tz.as_deref())).collect::<Result<Vec<_>>>()
+        };
+        self.topics.iter().flatten().try_for_each(|filter| topic::check_filter(filter))?;
+        Ok(Criteria {
+            topics: self.topics.clone(),
+            connection: self.connection.clone(),
+            verdict: match self.verdict.or(self.latest.then_some(VerdictChoice::Accept)) {
+                None | Some(VerdictChoice::Any) => None,
+                Some(VerdictChoice::Accept) => Some(Verdict::Accept),
+                Some(VerdictChoice::Deny) => Some(Verdict::Deny),
+            },
+            include: conditions(&self.include)?,
+            exclude: conditions(&self.exclude)?,
+            since: bound(&self.since)?,
+            until: bound(&self.until)?,
+            after: self.after,
+            through: self.through,
+            latest: self.latest,
+            limit: self.limit,
+            newest_first: self.newest_first,
+            ..Criteria::default()
+        })
+    }
+}
+
+impl Criteria {
+    /// How many rows it looks through at most, once its end is fixed.
+    pub fn span(&self) -> i64 {
+        self.through.unwrap_or(0).saturating_sub(self.after.unwrap_or(0))
+    }
+
+    pub fn leaves_out(&self, column: &str) -> bool {
+        self.without.iter().any(|name| name == column)
+    }
+}

@@ -1,0 +1,97 @@
+//! Using a file that nobody owns. It stays open a moment for the next call, and is closed as soon as a writer wants it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::protocol::{Reply, Request};
+use crate::locks::claim::{self, Claim, Holder};
+use crate::tables::Writer;
+use crate::tables::engine::{Engine, closed};
+use model::cancel::Cancel;
+use model::error::Result;
+use process::runtime::spawn_thread;
+
+const WATCH: Duration = Duration::from_millis(10);
+const LINGER: Duration = Duration::from_secs(1);
+/// Open for moving cursors, it keeps other readers out, so that is kept short.
+const LONGEST_WRITE: Duration = Duration::from_millis(250);
+
+pub struct DirectAccess {
+    /// Dropped before the engine, whose connection it holds.
+    writer: Mutex<Option<Writer>>,
+    engine: Engine,
+    pub writable: bool,
+    /// Calls under way, and when the last one ended.
+    usage: Mutex<(usize, Instant)>,
+}
+
+impl DirectAccess {
+    /// `None` while another process is in the way.
+    pub fn begin(path: &Path, writable: bool, cancel: &Cancel) -> Result<Option<Arc<Self>>> {
+        let engine = match claim::holder(path) {
+            Some(_) => None,
+            None if writable => {
+                // Lets in the readers that the last such opening kept waiting.
+                cancel.sleep(2 * claim::RETRY)?;
+                match Claim::take(path, false, cancel) {
+                    Ok(claim) => Some(Engine::open_claimed(path, &claim, cancel)?),
+                    Err(_) if claim::holder(path).is_some() => None,
+                    Err(error) => return Err(error),
+                }
+            }
+            None => Engine::try_open(path, false)?,
+        };
+        let Some(engine) = engine else { return Ok(None) };
+        let writer = Mutex::new(Some(Writer::load(&engine)?));
+        let access = Arc::new(Self { writer, engine, writable, usage: Mutex::new((0, Instant::now())) });
+        let (watched, path) = (access.clone(), path.to_owned());
+        spawn_thread("access", move || watched.watch(&path))?;
+        Ok(Some(access))
+    }
+
+    fn watch(&self, path: &Path) {
+        let start = Instant::now();
+        while !self.is_over() {
+            std::thread::sleep(WATCH);
+            let (calls, last_call) = *self.usage.lock();
+            let expired = last_call.elapsed() > LINGER || (self.writable && start.elapsed() > LONGEST_WRITE);
+            match claim::holder(path) {
+                Some(Holder::Owner(_)) => self.end(),
+                holder if calls == 0 && (expired || holder.is_some()) => self.end(),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.engine.is_closing()
+    }
+
+    pub fn end(&self) {
+        let mut writer = self.writer.lock();
+        writer.take();
+        self.engine.close();
+    }
+
+    /// `None` if the file was closed first.
+    pub fn answer(&self, request: &Request, cancel: &Cancel) -> Option<Result<Reply>> {
+        self.usage.lock().0 += 1;
+        let reply = match request {
+            Request::Read(read) => self.engine.table(read, cancel).map(Reply::Table),
+            _ => self.writer.lock().as_mut().ok_or_else(closed).and_then(|writer| {
+                if let Request::MoveCursor { stash, name, seq } = request {
+                    writer.transact(&self.engine, |transaction| {
+                        transaction.edit().move_cursor(stash, name, *seq)
+                    })?;
+                }
+                Ok(Reply::Catalog(writer.catalog.clone()))
+            }),
+        };
+        let mut usage = self.usage.lock();
+        *usage = (usage.0 - 1, Instant::now());
+        (reply.is_ok() || !self.is_over()).then_some(reply)
+    }
+}

@@ -1,0 +1,215 @@
+//! This process's way to a file: as its owner, through its owner's socket, or directly while there is no owner.
+
+mod client;
+mod direct;
+mod protocol;
+mod server;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::locks::claim::{self, Claim, Holder, PATIENCE, RETRY};
+use crate::owner::Owner;
+use crate::tables::engine::{self, Engine};
+use client::OwnerSocket;
+use direct::DirectAccess;
+use model::cancel::{Cancel, POLL};
+use model::error::{Error, Result, bail};
+use process::fork::PerProcess;
+use process::log::{Level, log};
+pub use protocol::{Reply, Request};
+use server::Server;
+
+/// Each file that is open, with the number of its handles.
+static OPEN: PerProcess<Mutex<Vec<Handles>>> = PerProcess::new(Mutex::default);
+
+type Handles = (Arc<Access>, usize);
+
+#[derive(Default)]
+pub struct Access {
+    pub path: Option<PathBuf>,
+    role: Mutex<Role>,
+    idle_sockets: Mutex<Vec<OwnerSocket>>,
+}
+
+#[derive(Default)]
+enum Role {
+    #[default]
+    Closed,
+    Direct(Arc<DirectAccess>),
+    Owner(Arc<Owner>, Option<Ownership>),
+}
+
+/// What the owner of a file holds besides the database.
+struct Ownership {
+    server: Option<Server>,
+    is_at: Box<dyn Fn(&Path) -> bool + Send>,
+    _claim: Claim,
+}
+
+impl Access {
+    pub fn join(path: Option<&Path>, read_only: bool, cancel: &Cancel) -> Result<Arc<Self>> {
+        let Some(path) = path else {
+            let role = Mutex::new(Role::Owner(Owner::start(Engine::in_memory()?)?, None));
+            return Ok(Arc::new(Self { role, ..Self::default() }));
+        };
+        let path = process::files::real_path(path)?;
+        let mut open = OPEN.lock();
+        let mut known = open.iter().position(|(access, _)| access.path.as_ref() == Some(&path));
+        if let Some(index) = known.take_if(|index| open[*index].0.is_orphan(&path)) {
+            log(Level::Warning, format!("{} was deleted or replaced while open; closing it", path.display()));
+            open.swap_remove(index).0.release().ok();
+        }
+        match fs::metadata(&path) {
+            Ok(found) if !found.is_file() => return Err(crate::locks::no_store(&path, "it is not a file")),
+            Ok(_) => {}
+            Err(cause) if read_only => return Err(Error::file(&path, cause)),
+            Err(_) => engine::create(&path, cancel)?,
+        }
+        let index = known.unwrap_or_else(|| {
+            open.push((Arc::new(Self { path: Some(path), ..Self::default() }), 0));
+            open.len() - 1
+        });
+        open[index].1 += 1;
+        Ok(open[index].0.clone())
+    }
+
+    /// Whether we own a file that `path` no longer names.
+    fn is_orphan(&self, path: &Path) -> bool {
+        let role = self.role.lock();
+        if let Role::Direct(direct) = &*role
+            && !path.exists()
+        {
+            direct.end();
+        }
+        matches!(&*role, Role::Owner(_, Some(ownership)) if !(ownership.is_at)(path))
+    }
+
+    pub fn leave(self: &Arc<Self>) -> Result<()> {
+        let mut open = OPEN.lock();
+        if let Some(index) = open.iter().position(|(access, _)| Arc::ptr_eq(access, self)) {
+            open[index].1 -= 1;
+            if open[index].1 > 0 {
+                return Ok(());
+            }
+            open.swap_remove(index);
+        }
+        self.release()
+    }
+
+    fn release(&self) -> Result<()> {
+        self.idle_sockets.lock().clear();
+        match &mut *self.role.lock() {
+            Role::Closed => {}
+            Role::Direct(direct) => direct.end(),
+            Role::Owner(owner, ownership) => {
+                let mut ownership = ownership.take();
+                ownership.as_mut().map(|ownership| ownership.server.take());
+                owner.close()?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn own(&self, admit_group: bool, cancel: &Cancel) -> Result<Arc<Owner>> {
+        let mut role = self.role.lock();
+        cancel.check()?;
+        match &*role {
+            Role::Owner(owner, _) => return Ok(owner.clone()),
+            Role::Direct(direct) => direct.end(),
+            Role::Closed => {}
+        }
+        let path = self.path.as_deref().ok_or_else(engine::closed)?;
+        let claim = Claim::take(path, true, cancel)?;
+        let engine = Engine::open_claimed(path, &claim, cancel)?;
+        let identity = claim::identity(&fs::metadata(path).map_err(|cause| Error::file(path, cause))?);
+        let is_at = Box::new(move |path: &Path| {
+            fs::metadata(path).is_ok_and(|found| claim::identity(&found) == identity)
+        });
+        let owner = Owner::start(engine)?;
+        // Some file systems cannot hold a socket, which is no reason not to record.
+        let server = Server::start(&owner, path, admit_group).inspect_err(|error| {
+            log(Level::Warning, format!("other processes cannot read this store: {error}"))
+        });
+        *role = Role::Owner(owner.clone(), Some(Ownership { server: server.ok(), is_at, _claim: claim }));
+        Ok(owner)
+    }
+
+    /// Carries on across an owner's stopping and starting.
+    pub fn ask(&self, request: &Request, cancel: &Cancel) -> Result<Reply> {
+        let mut refused_since = None;
+        loop {
+            cancel.check()?;
+            let asked_at = Instant::now();
+            if let Some(reply) = self.try_ask(request, cancel)? {
+                return Ok(reply);
+            }
+            let path = self.path.as_deref().ok_or_else(engine::closed)?;
+            // A long call that was cut off is not a refusal.
+            refused_since =
+                refused_since.filter(|_| asked_at.elapsed() < PATIENCE / 10).or(Some(Instant::now()));
+            match (refused_since.map_or(Duration::ZERO, |since| since.elapsed()), claim::holder(path)) {
+                (waited, None) if waited > PATIENCE / 4 => return Err(claim::busy(path)),
+                (waited, Some(Holder::Owner(pid))) if waited > 3 * PATIENCE => {
+                    bail!(StoreLocked, "{} is owned by process {pid}, which does not answer", path.display())
+                }
+                _ => cancel.sleep(RETRY)?,
+            }
+        }
+    }
+
+    fn try_ask(&self, request: &Request, cancel: &Cancel) -> Result<Option<Reply>> {
+        let mut role = self.role.lock();
+        cancel.check()?;
+        if let Role::Owner(owner, _) = &*role {
+            let owner = owner.clone();
+            drop(role);
+            return server::answer(&owner, request, cancel).map(Some);
+        }
+        let path = self.path.as_deref().ok_or_else(engine::closed)?;
+        let idle = self.idle_sockets.lock().pop();
+        if let Some(socket) = idle.map_or_else(|| OwnerSocket::connect(path), |socket| Ok(Some(socket)))? {
+            drop(role);
+            let reply = socket.ask(request, cancel);
+            self.idle_sockets
+                .lock()
+                .extend(Some(socket).filter(|_| reply.is_some() && !cancel.is_cancelled()));
+            return reply.transpose();
+        }
+        let writes = matches!(request, Request::MoveCursor { .. });
+        let direct = match &*role {
+            Role::Direct(direct) if !direct.is_over() && (direct.writable || !writes) => direct.clone(),
+            earlier => {
+                if let Role::Direct(direct) = earlier {
+                    direct.end();
+                }
+                let Some(direct) = DirectAccess::begin(path, writes, cancel)? else { return Ok(None) };
+                *role = Role::Direct(direct.clone());
+                direct
+            }
+        };
+        drop(role);
+        let written = modified(path);
+        let reply = direct.answer(request, cancel).transpose()?;
+        if let (Request::AwaitSeq { stash, after, timeout }, Some(Reply::Catalog(catalog))) =
+            (request, &reply)
+            && catalog.stash(stash)?.last_seq <= *after
+        {
+            // Only an owner adds messages, so wait for one to come, or to have come and gone.
+            let start = Instant::now();
+            while start.elapsed() < *timeout && claim::holder(path).is_none() && modified(path) == written {
+                cancel.sleep(POLL.min(timeout.saturating_sub(start.elapsed())))?;
+            }
+        }
+        Ok(reply)
+    }
+}
+
+fn modified(path: &Path) -> impl PartialEq + use<> {
+    [path.to_owned(), claim::beside(path, ".wal")]
+        .map(|path| fs::metadata(path).and_then(|found| found.modified()).ok())
+}

@@ -1,0 +1,97 @@
+//! What a reader and the owner say to each other: a line of JSON each way, and rows as Arrow IPC after it.
+
+use std::io;
+#[cfg(unix)]
+pub use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use columns::Table;
+use model::error::{Error, Result, bail, error};
+use serde::{Deserialize, Serialize};
+#[cfg(windows)]
+pub use uds_windows::{UnixListener, UnixStream};
+
+use crate::catalog::Catalog;
+use crate::locks::claim::beside;
+use crate::tables::Read;
+
+/// The package's version, and a number that rises with each change to the types here or within them.
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
+
+#[derive(Serialize, Deserialize)]
+pub struct Versioned<T> {
+    pub version: String,
+    pub request: T,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// The catalog, once all that was received is readable and retention is applied.
+    Catalog,
+    /// The catalog, as soon as `stash` has passed `after`, and at the latest after `timeout`.
+    AwaitSeq {
+        stash: String,
+        after: i64,
+        timeout: Duration,
+    },
+    MoveCursor {
+        stash: String,
+        name: String,
+        seq: Option<i64>,
+    },
+    Read(Box<Read>),
+}
+
+pub enum Reply {
+    Catalog(Arc<Catalog>),
+    Table(Table),
+}
+
+/// The line with which a reply begins.
+#[derive(Serialize, Deserialize)]
+pub enum ReplyHeader {
+    Catalog(Arc<Catalog>),
+    /// A length of eight bytes follows, and then an Arrow stream of that length.
+    Rows,
+    Failed(Error),
+    /// Every version reads and writes this one alike, so it must never change.
+    #[serde(rename = "Err")]
+    OtherVersion(Error),
+}
+
+pub fn other_version() -> Error {
+    error!(
+        StoreError,
+        "the recorder that owns this store runs another version of mqttstash; \
+         restart it, or this process if that is the older one"
+    )
+}
+
+impl Reply {
+    pub fn catalog(self) -> Result<Arc<Catalog>> {
+        let Self::Catalog(catalog) = self else { bail!(InternalError, "the owner sent rows for a catalog") };
+        Ok(catalog)
+    }
+
+    pub fn table(self) -> Result<Table> {
+        let Self::Table(table) = self else { bail!(InternalError, "the owner sent a catalog for rows") };
+        Ok(table)
+    }
+}
+
+/// The socket sits in a folder of its own, whose mode says who may connect.
+pub fn socket_folder(store: &Path) -> PathBuf {
+    beside(store, ".live")
+}
+
+/// A socket's path is limited to about 100 bytes. Linux can shorten it through an open folder.
+pub fn at_socket<T>(folder: &Path, open: fn(PathBuf) -> io::Result<T>) -> io::Result<T> {
+    #[cfg(target_os = "linux")]
+    if folder.as_os_str().len() > 90 {
+        let folder = std::fs::File::open(folder)?;
+        return open(format!("/proc/self/fd/{}/socket", std::os::fd::AsRawFd::as_raw_fd(&folder)).into());
+    }
+    open(folder.join("socket"))
+}

@@ -1,0 +1,166 @@
+//! One user's handle on a store.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use columns::Table;
+use duck::Param;
+use model::cancel::Cancel;
+use model::error::{Result, bail, quoted};
+
+use crate::catalog::{Catalog, StashInfo, StashSettings};
+use crate::owner::Owner;
+use crate::selection::Selection;
+use crate::sharing::{Access, Request};
+use crate::tables::{Read, Transaction};
+
+/// One user's handle. Handles on one file share an `Access`, which lets go of the file with the last of them.
+pub struct Store {
+    access: Arc<Access>,
+    read_only: bool,
+    admit_group: bool,
+    closed: Cancel,
+    /// Each stash's end when this handle was opened, by the stash's id.
+    ends: BTreeMap<String, i64>,
+}
+
+impl Store {
+    pub fn open(path: Option<&Path>, read_only: bool, admit_group: bool, cancel: &Cancel) -> Result<Self> {
+        let access = Access::join(path, read_only, cancel)?;
+        let mut store =
+            Self { access, read_only, admit_group, closed: Cancel::default(), ends: BTreeMap::new() };
+        let catalog = store.catalog(cancel)?;
+        store.ends = catalog.stashes.values().map(|stash| (stash.id.clone(), stash.last_seq)).collect();
+        Ok(store)
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        self.access.path.as_deref()
+    }
+
+    pub fn end_when_opened(&self, stash: &StashInfo) -> i64 {
+        self.ends.get(&stash.id).copied().unwrap_or(0)
+    }
+
+    /// Runs `work` until it is cancelled or this handle is closed.
+    fn while_open<T>(&self, cancel: &Cancel, work: impl FnOnce(&Cancel) -> Result<T>) -> Result<T> {
+        let (either, _hooks) = Cancel::either(cancel, &self.closed);
+        either.check().and_then(|()| work(&either)).or_else(|error| {
+            if self.closed.is_cancelled() {
+                bail!(Closed, "this Store is closed");
+            }
+            Err(error)
+        })
+    }
+
+    /// The stashes, once all that the owner has received so far is readable and retention is applied.
+    pub fn catalog(&self, cancel: &Cancel) -> Result<Arc<Catalog>> {
+        self.while_open(cancel, |cancel| self.access.ask(&Request::Catalog, cancel)?.catalog())
+    }
+
+    /// The stashes, as soon as `stash` has passed `after`, and at the latest after `timeout`.
+    pub(crate) fn await_seq(
+        &self,
+        stash: &str,
+        after: i64,
+        timeout: Duration,
+        cancel: &Cancel,
+    ) -> Result<Arc<Catalog>> {
+        let request = Request::AwaitSeq { stash: stash.to_owned(), after, timeout };
+        self.while_open(cancel, |cancel| self.access.ask(&request, cancel)?.catalog())
+    }
+
+    pub(crate) fn read(&self, read: Read, cancel: &Cancel) -> Result<Table> {
+        let request = Request::Read(Box::new(read));
+        self.while_open(cancel, |cancel| self.access.ask(&request, cancel)?.table())
+    }
+
+    pub fn sql(&self, text: String, params: Vec<Param>, cancel: &Cancel) -> Result<Table> {
+        self.catalog(cancel)?;
+        self.read(Read::Sql { text, params }, cancel)
+    }
+
+    /// A row for each stash: its messages, first and last time, and description.
+    pub fn overview(&self, cancel: &Cancel) -> Result<Table> {
+        let catalog = self.catalog(cancel)?;
+        let stashes = catalog.stashes.iter().map(|(name, stash)| (name.clone(), stash.description.clone()));
+        self.read(Read::Overview(stashes.collect()), cancel)
+    }
+
+    /// Deletes what the selection would read. One that selects everything needs `all`.
+    pub fn delete(&self, stash: &str, selection: &Selection, all: bool, cancel: &Cancel) -> Result<i64> {
+        if !all && !selection.narrows() {
+            bail!(InvalidInput, "delete needs a selection, or all=True");
+        }
+        let criteria = selection.narrows().then(|| selection.criteria()).transpose()?;
+        self.write(cancel, |transaction, cancel| {
+            transaction.catalog().stash(stash)?;
+            transaction.delete_selected(stash, criteria.as_ref(), cancel)
+        })
+    }
+
+    /// Moves a named cursor, or with `None` forgets it. Readers may.
+    pub fn move_cursor(&self, stash: &str, name: &str, seq: Option<i64>, cancel: &Cancel) -> Result<()> {
+        let request = Request::MoveCursor { stash: stash.to_owned(), name: name.to_owned(), seq };
+        self.while_open(cancel, |cancel| self.access.ask(&request, cancel).map(drop))
+    }
+
+    /// Makes this process the owner, if it is not yet.
+    pub fn own(&self, cancel: &Cancel) -> Result<Arc<Owner>> {
+        if self.read_only {
+            bail!(StoreError, "this Store was opened with read_only=True");
+        }
+        self.while_open(cancel, |cancel| self.access.own(self.admit_group, cancel))
+    }
+
+    /// Runs one transaction, after all that was received before it.
+    pub(crate) fn write<T>(
+        &self,
+        cancel: &Cancel,
+        work: impl FnOnce(&mut Transaction, &Cancel) -> Result<T>,
+    ) -> Result<T> {
+        let owner = self.own(cancel)?;
+        self.while_open(cancel, |cancel| {
+            owner.sync(cancel)?;
+            owner.transact(cancel, |transaction| work(transaction, cancel))
+        })
+    }
+
+    /// Creates or changes a stash. Asking for what is already so is no write, so readers may.
+    pub fn define_stash(&self, name: &str, settings: &StashSettings, cancel: &Cancel) -> Result<()> {
+        let mut wanted = Catalog::clone(&*self.catalog(cancel)?);
+        if wanted.define(name, settings)? {
+            self.write(cancel, |transaction, _| transaction.edit().define(name, settings))?;
+        }
+        Ok(())
+    }
+
+    pub fn drop_stash(&self, name: &str, cancel: &Cancel) -> Result<()> {
+        self.catalog(cancel)?.stash(name)?;
+        let owner = self.own(cancel)?;
+        self.write(cancel, |transaction, cancel| {
+            if owner.is_leased(name) {
+                bail!(
+                    StoreError,
+                    "a Client or Broker stashes into {}; close it or change its rules",
+                    quoted(name)
+                );
+            }
+            transaction.delete_selected(name, None, cancel)?;
+            transaction.edit().stashes.remove(name);
+            Ok(())
+        })
+    }
+
+    pub fn close(&self) -> Result<()> {
+        if self.closed.cancel() { self.access.leave() } else { Ok(()) }
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.close().ok();
+    }
+}

@@ -1,0 +1,78 @@
+//! Imports into a stash, and exports from any set of messages.
+
+use std::io::Write;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow_array::RecordBatch;
+use formats::{Format, ImportOptions, ImportReport, Input, ParquetWriter, write_text};
+use model::cancel::Cancel;
+use model::error::{Error, Result, bail};
+use process::files::{Replacement, real_path};
+
+use crate::reading::{MessageSet, Source};
+use crate::store::Store;
+
+impl Store {
+    /// A failed import adds no rows. `progress` counts them as they are read.
+    pub fn import(
+        &self,
+        stash: &str,
+        input: Input,
+        options: &ImportOptions,
+        progress: &AtomicU64,
+        cancel: &Cancel,
+    ) -> Result<ImportReport> {
+        options.check()?;
+        self.write(cancel, |transaction, cancel| {
+            transaction.catalog().stash(stash)?;
+            formats::read(input, options, &mut |rows| {
+                cancel.check()?;
+                progress.fetch_add(rows.num_rows() as u64, Ordering::Relaxed);
+                transaction.append([(stash, rows.num_rows())].into_iter(), &rows)
+            })
+        })
+    }
+}
+
+/// Replaces `path` once all is written. `written` counts the rows as they go.
+pub fn export(
+    messages: &MessageSet,
+    path: &Path,
+    format: Option<Format>,
+    written: &AtomicU64,
+    cancel: &Cancel,
+) -> Result<u64> {
+    if let MessageSet::Selected(pinned) = messages
+        && let Source::Stash(store, _) = &pinned.source
+        && store.path() == Some(&real_path(path)?)
+    {
+        bail!(InvalidInput, "{} is the store itself; export to another file", path.display());
+    }
+    let format = format.map_or_else(|| Format::of_suffix(path), Ok)?;
+    let target = Replacement::new(path, "export")?;
+    let (mut file, mut parquet, mut text, mut begun) = (target.file()?, None, Vec::new(), false);
+    let mut write = |batch: RecordBatch| {
+        cancel.check()?;
+        let first = !std::mem::replace(&mut begun, true);
+        if format == Format::Parquet && first {
+            parquet = Some(ParquetWriter::new(target.file()?, batch.schema())?);
+        }
+        if let Some(parquet) = &mut parquet {
+            parquet.write(&batch)?;
+        } else {
+            text.clear();
+            write_text(format, &batch, first, &mut text)?;
+            file.write_all(&text).map_err(|cause| Error::file(path, cause))?;
+        }
+        written.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
+        Ok(true)
+    };
+    messages.scan(cancel, &mut write)?;
+    if written.load(Ordering::Relaxed) == 0 {
+        write(RecordBatch::new_empty(messages.empty_schema()?))?;
+    }
+    parquet.map(ParquetWriter::finish).transpose()?;
+    target.commit()?;
+    Ok(written.load(Ordering::Relaxed))
+}

@@ -1,0 +1,224 @@
+//! Stores and archives.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ::store::{Archive, Follower, Gap, Limit, Param, Source, StashSettings, Store};
+use model::cancel::Cancel;
+use model::clock;
+use model::error::Error;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+
+use crate::call::{Call, Counter};
+use crate::error::Result;
+use crate::handle::Handle;
+use crate::import::{PyImportOptions, PyInput};
+use crate::selection::PySelection;
+use crate::source::{PyFollower, PySource};
+use crate::table::PyTable;
+
+/// A time comes as a tuple of its microseconds, which tells it from a number.
+#[derive(FromPyObject)]
+enum SqlValue {
+    Flag(bool),
+    Integer(i64),
+    Real(f64),
+    Text(String),
+    Blob(PyBackedBytes),
+    Time((i64,)),
+}
+
+fn param(value: Option<SqlValue>) -> Param {
+    match value {
+        None => Param::Null,
+        Some(SqlValue::Flag(flag)) => Param::Flag(flag),
+        Some(SqlValue::Integer(number)) => Param::Integer(number),
+        Some(SqlValue::Real(number)) => Param::Real(number),
+        Some(SqlValue::Text(text)) => Param::Text(text),
+        Some(SqlValue::Blob(bytes)) => Param::Blob(bytes.to_vec()),
+        Some(SqlValue::Time((micros,))) => Param::Time(micros),
+    }
+}
+
+#[pyclass(frozen, get_all, name = "StashInfo", module = "mqttstash._native")]
+pub struct PyStashInfo {
+    description: Option<String>,
+    last_seq: i64,
+    /// In microseconds.
+    max_age: Option<i64>,
+    max_messages: Option<i64>,
+    max_bytes: Option<i64>,
+    cursors: BTreeMap<String, i64>,
+}
+
+#[pyclass(frozen, name = "Store", module = "mqttstash._native")]
+pub struct PyStore {
+    store: Handle<Store>,
+    #[pyo3(get)]
+    path: Option<PathBuf>,
+}
+
+impl PyStore {
+    pub fn get(&self) -> Result<Arc<Store>, Error> {
+        self.store.get()
+    }
+
+    fn call<T>(
+        &self,
+        work: impl FnOnce(&Arc<Store>, &Cancel) -> Result<T, Error> + Send + 'static,
+    ) -> Result<Call>
+    where
+        T: for<'py> IntoPyObject<'py> + Send + 'static,
+    {
+        let store = self.get()?;
+        Ok(Call::blocking(move |cancel| work(&store, cancel)))
+    }
+}
+
+#[pymethods]
+impl PyStore {
+    #[staticmethod]
+    fn open(path: Option<PathBuf>, read_only: bool, admit_group: bool) -> Call {
+        Call::blocking(move |cancel| {
+            let store = Store::open(path.as_deref(), read_only, admit_group, cancel)?;
+            Ok(Self { path: store.path().map(Into::into), store: Handle::new(store) })
+        })
+    }
+
+    fn source(&self, stash: String) -> Result<PySource> {
+        Ok(PySource(Handle::new(Source::Stash(self.get()?, stash))))
+    }
+
+    fn stash_names(&self) -> Result<Call> {
+        self.call(|store, cancel| Ok(store.catalog(cancel)?.stashes.keys().cloned().collect::<Vec<_>>()))
+    }
+
+    fn stash(&self, name: String) -> Result<Call> {
+        self.call(move |store, cancel| {
+            let ::store::StashInfo {
+                description, last_seq, max_age, max_messages, max_bytes, cursors, ..
+            } = store.catalog(cancel)?.stash(&name)?.clone();
+            Ok(PyStashInfo { description, last_seq, max_age, max_messages, max_bytes, cursors })
+        })
+    }
+
+    /// `unlimited` names the limits to remove. `max_age` is in microseconds.
+    #[pyo3(signature = (name, *, description, max_age, max_messages, max_bytes, unlimited))]
+    fn define_stash(
+        &self,
+        name: String,
+        description: Option<String>,
+        max_age: Option<i64>,
+        max_messages: Option<i64>,
+        max_bytes: Option<i64>,
+        unlimited: Vec<String>,
+    ) -> Result<Call> {
+        let limit = |name: &str, value: Option<i64>| match unlimited.iter().any(|other| other == name) {
+            true => Limit::Removed,
+            false => value.map_or(Limit::Unchanged, Limit::Set),
+        };
+        let settings = StashSettings {
+            description,
+            max_age: limit("max_age", max_age),
+            max_messages: limit("max_messages", max_messages),
+            max_bytes: limit("max_bytes", max_bytes),
+        };
+        self.call(move |store, cancel| store.define_stash(&name, &settings, cancel))
+    }
+
+    fn drop_stash(&self, name: String) -> Result<Call> {
+        self.call(move |store, cancel| store.drop_stash(&name, cancel))
+    }
+
+    fn overview(&self) -> Result<Call> {
+        self.call(|store, cancel| store.overview(cancel).map(PyTable::from))
+    }
+
+    fn sql(&self, sql: String, params: Vec<Option<SqlValue>>) -> Result<Call> {
+        let params = params.into_iter().map(param).collect();
+        self.call(move |store, cancel| store.sql(sql, params, cancel).map(PyTable::from))
+    }
+
+    /// Each gap as its connection, start, end, cause, and whether the session was kept.
+    fn gaps(&self, since: Option<i64>, until: Option<i64>, connection: Option<String>) -> Result<Call> {
+        let fields = |Gap { connection, start, end, cause, kept }| (connection, start, end, cause, kept);
+        self.call(move |store, cancel| {
+            Ok(store.gaps(since, until, connection, cancel)?.into_iter().map(fields).collect::<Vec<_>>())
+        })
+    }
+
+    fn origins(&self) -> Result<Call> {
+        self.call(|store, cancel| store.origins(cancel).map(Vec::from_iter))
+    }
+
+    /// The first matching rows, which may be none, and the `seq` after which it looked.
+    fn wait_for(&self, stash: String, selection: &PySelection, timeout: f64) -> Result<Call> {
+        let selection = selection.0.clone();
+        self.call(move |store, cancel| {
+            let (table, after) =
+                Follower::first(store.clone(), stash, &selection, clock::seconds(timeout), cancel)?;
+            Ok((PyTable::from(table), after))
+        })
+    }
+
+    fn follow(&self, stash: String, selection: &PySelection, cursor: Option<String>) -> Result<PyFollower> {
+        Ok(PyFollower(Handle::new(Follower::new(self.get()?, stash, &selection.0, cursor)?.into())))
+    }
+
+    fn drop_cursor(&self, stash: String, name: String) -> Result<Call> {
+        self.call(move |store, cancel| store.move_cursor(&stash, &name, None, cancel))
+    }
+
+    fn delete(&self, stash: String, selection: &PySelection, all: bool) -> Result<Call> {
+        let selection = selection.0.clone();
+        self.call(move |store, cancel| store.delete(&stash, &selection, all, cancel))
+    }
+
+    /// Returns the number of messages, the format, and the lines that were left out as truncated.
+    fn import_into(
+        &self,
+        stash: String,
+        input: &PyInput,
+        options: &PyImportOptions,
+        counter: &Counter,
+    ) -> Result<Call> {
+        let (input, options, counter) = (input.take()?, options.0.clone(), counter.0.clone());
+        self.call(move |store, cancel| {
+            let report = store.import(&stash, input, &options, &counter, cancel)?;
+            Ok((report.messages, report.format.map(formats::Format::as_str), report.truncated))
+        })
+    }
+
+    fn archive(&self, stash: String, folder: PathBuf, write: bool) -> Result<Call> {
+        self.call(move |store, cancel| ::store::archive(store, &stash, &folder, write, cancel))
+    }
+
+    fn forget_archive(&self, stash: String, folder: PathBuf) -> Result<Call> {
+        self.call(move |store, cancel| ::store::forget_archive(store, &stash, &folder, cancel))
+    }
+
+    fn close(&self) -> Result<Call> {
+        self.call(|store, _| store.close())
+    }
+}
+
+#[pyclass(frozen, name = "Archive", module = "mqttstash._native")]
+pub struct PyArchive(Handle<Archive>);
+
+#[pymethods]
+impl PyArchive {
+    #[staticmethod]
+    fn open(folder: PathBuf) -> Call {
+        Call::blocking(move |_| Ok(Self(Handle::new(Archive::open(&folder)?))))
+    }
+
+    fn stashes(&self) -> Result<Vec<String>> {
+        Ok(self.0.get()?.stashes()?.into_keys().collect())
+    }
+
+    fn source(&self, stash: Option<String>) -> Result<PySource> {
+        Ok(PySource(Handle::new(Source::Archive(self.0.get()?, stash))))
+    }
+}
