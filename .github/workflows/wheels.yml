@@ -36,6 +36,8 @@ jobs:
         with:
           args: --release --out dist
           manylinux: "2_28"
+          # For OpenSSL's build.
+          before-script-linux: dnf install -y perl-core
       - if: runner.os == 'Linux'
         run: sudo apt-get update && sudo apt-get install -y mosquitto mosquitto-clients
       - if: runner.os == 'macOS'
