@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import multiprocessing
+import re
 import statistics
 import tempfile
 from pathlib import Path
@@ -42,6 +43,11 @@ def folder():
     """On the checkout's disk, because /tmp may be memory."""
     with tempfile.TemporaryDirectory(dir=Path(__file__).parents[1] / "target") as name:
         yield Path(name)
+
+
+def peak_megabytes():
+    """Of the whole process. Not from getrusage, whose figure a process inherits from its parent."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
 
 
 class Report:

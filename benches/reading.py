@@ -11,7 +11,7 @@ from pathlib import Path
 
 import mqttstash as ms
 import traffic
-from harness import apart, folder, process
+from harness import apart, folder, peak_megabytes, process
 from recording import INSERT, RULES, sqlite, timed
 
 START = datetime(2026, 12, 1, tzinfo=UTC)
@@ -49,7 +49,7 @@ def _fill(place, count):
                 )
 
 
-def _seconds(read, runs):
+def median_seconds(read, runs):
     """The median after one run that warms the caches, and the number of rows."""
     rows, taken = len(read()), []
     for _ in range(runs):
@@ -62,7 +62,7 @@ def _seconds(read, runs):
 
 def _ours(place, name, runs):
     stash = ms.Store(place / "a.duckdb", read_only=True)["all"]
-    return _seconds(lambda: stash.read(**READS[name][0]).to_arrow(), runs)
+    return median_seconds(lambda: stash.read(**READS[name][0]).to_arrow(), runs)
 
 
 def _duckdb(place, name, runs):
@@ -78,7 +78,9 @@ def _duckdb(place, name, runs):
         f"SELECT {columns} FROM messages WHERE stash = 'all' AND {READS[name][1]}"
         for columns in ("*", f"* REPLACE ('all' AS stash, {', '.join(blank)})")
     ]
-    return min(_seconds(lambda query=query: plain.sql(query).to_arrow_table(), runs) for query in queries)
+    return min(
+        median_seconds(lambda query=query: plain.sql(query).to_arrow_table(), runs) for query in queries
+    )
 
 
 def _sqlite(place, name):
@@ -86,7 +88,9 @@ def _sqlite(place, name):
 
     database, search = sqlite3.connect(place / "a.db"), re.compile(PATTERN.encode()).search
     database.create_function("regexp", 2, lambda _, payload: search(payload) is not None, deterministic=True)
-    return _seconds(lambda: pandas.read_sql(f"SELECT * FROM messages WHERE {READS[name][2]}", database), 1)
+    return median_seconds(
+        lambda: pandas.read_sql(f"SELECT * FROM messages WHERE {READS[name][2]}", database), 1
+    )
 
 
 def reads(report):
@@ -128,7 +132,7 @@ def _plot_seconds(place, runs):
         rows = """SELECT 't/' || range % 4 AS topic, '{"temp":' || round(random() * 90, 2) || ',"status":"ok"}' AS payload,
             to_timestamp(1.8e9 + range / 1000) AS time FROM range(10000000)"""
         store.stash("all").append(duckdb.sql(rows))
-        return _seconds(lambda: store["all"].plot("t/#", "temp").lines, runs)[0]
+        return median_seconds(lambda: store["all"].plot("t/#", "temp").lines, runs)[0]
 
 
 def plot(report):
@@ -139,7 +143,6 @@ def plot(report):
 
 
 def _peak(work, place, count):
-    """In megabytes, for the whole process."""
     with ms.Store(place / "a.duckdb") as store:
         if work == "recording":
             with process(traffic.source, count, 1, {}) as pipe:
@@ -160,8 +163,7 @@ def _peak(work, place, count):
             assert store["all"].export(place / "a.parquet", progress=False) == count
         else:
             assert store.stash("copy").import_file(place / "a.parquet", progress=False).messages == count
-    # Not getrusage, whose figure a process inherits from its parent.
-    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
+    return peak_megabytes()
 
 
 def memory(report):

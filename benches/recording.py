@@ -1,6 +1,7 @@
-"""How fast messages become durable."""
+"""How fast messages are recorded, until SQL sees them."""
 
 import contextlib
+import os
 import select
 import socket
 import sqlite3
@@ -36,9 +37,8 @@ def timed(pipe, connection, count):
     while connection.stats().stashed < count:
         assert time.perf_counter() < started + 600, connection.stats()
         time.sleep(0.005)
-    rate = count / (time.perf_counter() - started)
-    assert len(connection.store["all"]) == count
-    return rate
+    assert connection.store.sql("SELECT count(*) AS n FROM messages")[0].n == count
+    return count / (time.perf_counter() - started)
 
 
 def ours(count, qos, rules=RULES, meanwhile=contextlib.nullcontext, **shape):
@@ -98,19 +98,22 @@ def mosquitto_sub(count, qos):
 
 
 def duckdb_alone(count):
-    """The ceiling: ready-made Arrow rows into the same table, a whole row group to a commit."""
+    """The ceiling: ready-made Arrow rows into a table like ours, a whole row group to a commit."""
     import duckdb
     import pyarrow
 
     group, block = 122_880, traffic.messages(4 * 122_880)
     topics, payloads = zip(*block, strict=True)
     rows = pyarrow.table({"seq": range(len(block)), "topic": topics, "payload": payloads})
-    insert = """INSERT INTO messages BY NAME SELECT *, 'all' AS stash, now() AS time, 0 AS qos, false AS retain,
-        false AS dup, 'live' AS delivery, 'received' AS direction, '127.0.0.1:1883' AS connection,
-        'accept' AS verdict FROM part"""
     with folder() as place:
-        ms.Store(place / "a.duckdb").close()
+        with ms.Store(place / "a.duckdb") as store:
+            store.stash("all").append("a", "")
         with duckdb.connect(place / "a.duckdb") as database:
+            [(table,)] = database.sql(
+                "SELECT name FROM (SHOW TABLES) WHERE starts_with(name, '_messages')"
+            ).fetchall()
+            insert = f"""INSERT INTO {table} BY NAME SELECT *, 'all' AS stash, now() AS time, 0 AS qos,
+                false AS retain, false AS dup, '127.0.0.1:1883' AS connection FROM part"""
             started = time.perf_counter()
             for first in range(0, count // group * group, group):
                 database.register("part", rows.slice(first % len(block), group))
@@ -121,12 +124,12 @@ def duckdb_alone(count):
 def from_a_packet_source(report):
     for qos in (0, 1):
         rates = report.medians(
-            lambda qos=qos: ours(2_000_000, qos),
+            lambda qos=qos: ours(10_000_000, qos),
             lambda qos=qos: paho_and_sqlite(100_000, qos),
             lambda qos=qos: mosquitto_sub(300_000, qos),
             *[lambda: duckdb_alone(2_000_000)] * (qos == 0),
         )
-        report.rates(f"Record, QoS {qos}", rates[0], "paho + SQLite", rates[1], 20)
+        report.rates(f"Record, QoS {qos}", rates[0], "paho + SQLite", rates[1], 40)
         report.rates(f"Record, QoS {qos}", rates[0], "`mosquitto_sub` to a file", rates[2], 3)
         if qos == 0:
             report.rates("Record, against its ceiling", rates[0], "DuckDB alone, from Arrow", rates[3])
@@ -234,7 +237,22 @@ def _embedded(count, qos, clients):
             return timed(pipe, broker, count)
 
 
+def _bare_syncs(count):
+    """Into a file that has its size already, which is the fastest way."""
+    with folder() as place, (place / "log").open("wb", buffering=0) as file:
+        file.write(bytes(200 * count))
+        os.fsync(file.fileno())
+        file.seek(0)
+        started = time.perf_counter()
+        for _ in range(count):
+            file.write(b"x" * 200)
+            os.fdatasync(file.fileno())
+        return count / (time.perf_counter() - started)
+
+
 def in_the_embedded_broker(report):
-    for clients, qos, count in [(1, 0, 300_000), (100, 0, 300_000), (1, 1, 2000), (100, 1, 50_000)]:
+    for clients, qos, count in [(1, 0, 300_000), (100, 0, 300_000), (100, 1, 50_000)]:
         [rate] = report.medians(lambda setting=(count, qos, clients): _embedded(*setting))
         report.line(f"Embedded Broker stashing, QoS {qos}, {clients} publishing", f"{rounded(rate)}/s")
+    rate, peer = report.medians(lambda: _embedded(5000, 1, 1), lambda: _bare_syncs(5000))
+    report.rates("Embedded Broker stashing, QoS 1, 1 publishing", rate, "a bare write and sync", peer, 0.33)

@@ -2,6 +2,8 @@
 
 import argparse
 
+import acknowledging
+import growth
 import reading
 import recording
 import timing
@@ -12,9 +14,13 @@ PARTS = {
     "conditions": recording.under_other_conditions,
     "mosquitto": recording.through_mosquitto,
     "broker": recording.in_the_embedded_broker,
+    "lossless": acknowledging.highest_rate_without_loss,
+    "waits": acknowledging.longest_waits,
     "replay": timing.replay,
     "latency": timing.latency,
     "read": reading.reads,
+    "growth": growth.by_topic,
+    "large": growth.large_payloads,
     "plot": reading.plot,
     "memory": reading.memory,
     "disk": reading.disk,

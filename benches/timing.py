@@ -116,7 +116,7 @@ def _wait_latency():
 def latency(report):
     [p99] = report.medians(_wait_latency)
     report.line(
-        "Arrival to `wait_for` returning at 1,000 a second, 99%", f"{p99:.1f} ms", "", "", "< 10 ms", p99 < 10
+        "Arrival to `wait_for` returning at 1,000 a second, 99%", f"{p99:.1f} ms", "", "", "< 2 ms", p99 < 2
     )
 
 

@@ -122,7 +122,9 @@ impl PyMessageSet {
 }
 
 #[pyclass(frozen, name = "Stream", module = "mqttstash._native")]
-pub struct PyStream(Handle<(tokio::sync::Mutex<mpsc::Receiver<Result<Table, Error>>>, CancelOnDrop)>);
+pub struct PyStream(Handle<(StreamedTables, CancelOnDrop)>);
+
+type StreamedTables = tokio::sync::Mutex<mpsc::Receiver<Result<Table, Error>>>;
 
 #[pymethods]
 impl PyStream {

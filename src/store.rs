@@ -163,6 +163,13 @@ impl PyStore {
         })
     }
 
+    /// The newest first.
+    fn last_arrivals(&self, stash: String, after: i64, limit: usize) -> Result<Call> {
+        self.call(move |store, cancel| {
+            Follower::last_arrivals(store, stash, after, limit, cancel).map(PyTable::from)
+        })
+    }
+
     fn follow(&self, stash: String, selection: &PySelection, cursor: Option<String>) -> Result<PyFollower> {
         Ok(PyFollower(Handle::new(Follower::new(self.get()?, stash, &selection.0, cursor)?.into())))
     }

@@ -186,15 +186,16 @@ def test_restarts_of_the_broker(start_mosquitto, paho, file_store, protocol, qos
 
 
 @each_qos
-def test_a_stalled_writer_stops_reading_but_not_pinging(mosquitto, file_store, tmp_path, qos):
+def test_a_full_backlog_stops_reading_but_not_pinging(mosquitto, store, tmp_path, qos):
+    """In memory, where the backlog's limit is small."""
     pings, count, padding = [], 5000, bytes(20_000)
     os.mkfifo(pipe := tmp_path / "pipe")
     with (
         Proxy(mosquitto) as proxy,
-        ms.Client(proxy.url, store=file_store, rules=EVERYTHING, keep_alive=1) as client,
+        ms.Client(proxy.url, store=store, rules=EVERYTHING, keep_alive=1) as client,
     ):
         # An import holds the writer for as long as its file has not ended.
-        importer = threading.Thread(target=file_store.stash("other").import_file, args=[pipe])
+        importer = threading.Thread(target=store.stash("other").import_file, args=[pipe])
         importer.start()
         with pipe.open("w"), ms.Client(mosquitto.url) as flood:
             for number in range(count):
@@ -204,8 +205,8 @@ def test_a_stalled_writer_stops_reading_but_not_pinging(mosquitto, file_store, t
             assert set(pings) == {b"\xc0\x00"}
             assert client.stats().received * len(padding) < 70e6
         importer.join()
-        check_numbers(file_store["all"], count, qos, "a stalled writer")
-        assert (client.stats().reconnects, len(file_store["all"])) == (0, count)
+        check_numbers(store["all"], count, qos, "a stalled writer")
+        assert (client.stats().reconnects, len(store["all"])) == (0, count)
 
 
 def test_a_full_disk_stops_acknowledgements_and_loses_nothing(mosquitto, paho, spawn, path):

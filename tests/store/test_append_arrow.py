@@ -38,9 +38,10 @@ def test_a_generator_may_use_the_store_that_it_is_appended_to(path):
 def test_ctrl_c_ends_the_append_of_an_endless_generator(path, spawn):
     script = """
     def batches():
+        batch = pyarrow.record_batch([["a"], ["x"]], schema=schema)
         print("generating")
         while True:
-            yield pyarrow.record_batch([["a"], ["x"]], schema=schema)
+            yield batch
     try:
         copy.append(pyarrow.RecordBatchReader.from_batches(schema, batches()))
     except BaseException:

@@ -1,6 +1,5 @@
 """The file: its format, its lock, and sharing it."""
 
-import gzip
 import os
 import signal
 import stat
@@ -12,7 +11,7 @@ import duckdb
 import pytest
 
 import mqttstash as ms
-from support import PROPERTIES, until
+from support import until
 from support.processes import command, output, python, run
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
@@ -38,30 +37,6 @@ def test_a_closed_store_is_plain_duckdb(path):
     assert list(path.parent.iterdir()) == [path]
 
 
-def test_a_store_of_format_1_opens_whole(path):
-    path.write_bytes(
-        gzip.decompress((Path(__file__).parents[1] / "fixtures" / "format-1.duckdb.gz").read_bytes())
-    )
-    with ms.Store(path) as store:
-        sensors = store["sensors"]
-        assert [stash.name for stash in store] == ["empty", "sensors"]
-        assert (sensors.description, sensors.limits, sensors.cursors) == (
-            "Line 1",
-            {"max_messages": 100},
-            {"worker": 1},
-        )
-        assert dict(sensors.read()[0]) == PROPERTIES | {
-            "stash": "sensors", "seq": 1, "time": datetime(2026, 12, 31, 12, 0, 0, 123456, UTC), "topic": "plant/ü",
-            "payload": b"\x00\xff", "qos": 2, "retain": True, "dup": True, "delivery": "backlog",
-            "direction": "published", "connection": "plant", "verdict": "deny", "client_id": "plc",
-            "username": "ops", "source_ip": "10.0.0.1", "source_port": 50000,
-        }  # fmt: skip
-        assert sensors.read(after=1)["payload"] == [b""]
-        assert [(gap.connection, gap.cause) for gap in store.gaps()] == [("plant", "closed")]
-        sensors.append("a", "after a deleted third")
-        assert sensors.last_seq == 4
-
-
 def foreign_database(path):
     with duckdb.connect(path) as plain:
         plain.sql("CREATE TABLE messages (a INT)")
@@ -70,7 +45,7 @@ def foreign_database(path):
 def newer_store(path):
     ms.Store(path).close()
     with duckdb.connect(path) as plain:
-        plain.sql("UPDATE mqttstash SET format = 2")
+        plain.sql("UPDATE mqttstash SET format = 3")
 
 
 @pytest.mark.parametrize(
@@ -79,7 +54,7 @@ def newer_store(path):
         (lambda path: path.write_text("topic,payload\n" * 1000), "not a DuckDB file"),
         (Path.touch, "not a DuckDB file"),
         (foreign_database, "another program"),
-        (newer_store, "format version 2"),
+        (newer_store, "format version 3"),
     ],
 )
 def test_what_is_no_store_of_ours_is_refused_untouched(path, make, cause):

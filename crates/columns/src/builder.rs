@@ -9,7 +9,7 @@ use arrow_array::{
 };
 use arrow_schema::{DataType, Field};
 use model::error::Result;
-use model::message::{Properties, Publisher, Record};
+use model::message::{Delivery, Direction, Message, Properties, Publisher, Record, Verdict};
 
 use crate::schema::{FIRST_NULLABLE, SCHEMA, UNNUMBERED, pair_fields};
 
@@ -22,10 +22,11 @@ pub struct Builder {
     qos: Vec<u8>,
     retain: Vec<bool>,
     dup: Vec<bool>,
-    delivery: StringBuilder,
-    direction: StringBuilder,
-    connection: StringBuilder,
-    verdict: StringBuilder,
+    delivery: Vec<Delivery>,
+    direction: Vec<Direction>,
+    /// Each name, with the number of rows in turn that have it.
+    connection: Vec<(String, usize)>,
+    verdict: Vec<Verdict>,
     publishers: Vec<Option<Arc<Publisher>>>,
     properties: Vec<Option<Box<Properties>>>,
     pub bytes: usize,
@@ -41,20 +42,41 @@ impl Builder {
     }
 
     pub fn push(&mut self, connection: &str, record: &Record) {
-        let message = &record.message;
-        self.time.push(record.time);
-        self.topic.append_value(&message.topic);
-        self.payload.append_value(&message.payload);
-        self.qos.push(message.qos);
-        self.retain.push(message.retain);
-        self.dup.push(message.dup);
-        self.delivery.append_value(record.delivery.as_str());
-        self.direction.append_value(record.direction.as_str());
-        self.connection.append_value(connection);
-        self.verdict.append_value(record.verdict.as_str());
-        self.publishers.push(record.publisher.clone());
-        self.properties.push(message.properties.clone());
-        self.bytes += message.size();
+        let Record { message: Message { topic, payload, qos, retain, dup, properties }, publisher, .. } =
+            record;
+        let message = Message {
+            qos: *qos,
+            retain: *retain,
+            dup: *dup,
+            properties: properties.clone(),
+            ..Message::default()
+        };
+        self.push_with(
+            connection,
+            topic,
+            payload,
+            Record { message, publisher: publisher.clone(), ..*record },
+        );
+    }
+
+    /// For a topic and a payload that are not in `rest`.
+    pub fn push_with(&mut self, connection: &str, topic: &str, payload: &[u8], rest: Record) {
+        self.bytes += topic.len() + payload.len() + rest.message.size();
+        self.time.push(rest.time);
+        self.topic.append_value(topic);
+        self.payload.append_value(payload);
+        self.qos.push(rest.message.qos);
+        self.retain.push(rest.message.retain);
+        self.dup.push(rest.message.dup);
+        self.delivery.push(rest.delivery);
+        self.direction.push(rest.direction);
+        match self.connection.last_mut() {
+            Some((last, count)) if last == connection => *count += 1,
+            _ => self.connection.push((connection.into(), 1)),
+        }
+        self.verdict.push(rest.verdict);
+        self.publishers.push(rest.publisher);
+        self.properties.push(rest.message.properties);
     }
 
     /// The columns from `time` on: the store adds the first two.
@@ -67,10 +89,10 @@ impl Builder {
             Arc::new(UInt8Array::from(self.qos)),
             Arc::new(BooleanArray::from(self.retain)),
             Arc::new(BooleanArray::from(self.dup)),
-            Arc::new(self.delivery.finish()),
-            Arc::new(self.direction.finish()),
-            Arc::new(self.connection.finish()),
-            Arc::new(self.verdict.finish()),
+            words(&self.delivery, Delivery::as_str),
+            words(&self.direction, Direction::as_str),
+            texts(self.connection.iter().map(|(name, count)| (name.as_str(), *count))),
+            words(&self.verdict, Verdict::as_str),
         ];
         let nulls = |range: std::ops::Range<usize>| {
             SCHEMA.fields()[range].iter().map(|field| new_null_array(field.data_type(), rows)).collect()
@@ -81,6 +103,16 @@ impl Builder {
         columns.extend(if known { property_columns(&self.properties) } else { nulls(16..22) });
         Ok(RecordBatch::try_new(UNNUMBERED.clone(), columns)?)
     }
+}
+
+fn words<Word: Copy + PartialEq>(all: &[Word], as_str: fn(Word) -> &'static str) -> ArrayRef {
+    texts(all.chunk_by(|word, next| word == next).map(|run| (as_str(run[0]), run.len())))
+}
+
+fn texts<'a>(runs: impl Iterator<Item = (&'a str, usize)>) -> ArrayRef {
+    let mut texts = StringBuilder::new();
+    runs.for_each(|(text, count)| texts.append_value_n(text, count));
+    Arc::new(texts.finish())
 }
 
 fn publisher_columns(all: &[Option<Arc<Publisher>>]) -> Vec<ArrayRef> {

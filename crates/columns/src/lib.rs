@@ -10,6 +10,6 @@ mod table;
 
 pub use builder::Builder;
 pub use cell::Cell;
-pub use schema::{FIRST_NULLABLE, PAYLOAD, SCHEMA, TOPIC, content_sizes, last_seq, seqs};
+pub use schema::{PAYLOAD, SCHEMA, TOPIC, content_sizes, last_seq, numbered, row_sizes, seqs};
 pub use stored::{NOT_SENT, StoredMessage, stored_messages};
 pub use table::{OnBatch, Table, TableRow, gather};

@@ -2,14 +2,15 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
+use model::error::Result;
 
 pub const TOPIC: usize = 3;
 pub const PAYLOAD: usize = 4;
-pub const FIRST_NULLABLE: usize = 12;
+pub(crate) const FIRST_NULLABLE: usize = 12;
 
 pub(crate) fn pair_fields() -> Fields {
     ["key", "value"].map(|name| Field::new(name, DataType::Utf8, true)).into_iter().collect()
@@ -53,6 +54,39 @@ pub(crate) static UNNUMBERED: LazyLock<SchemaRef> =
 pub fn content_sizes(rows: &RecordBatch) -> impl Iterator<Item = usize> {
     let topics = rows["topic"].as_string::<i32>().offsets().lengths();
     topics.zip(rows["payload"].as_binary::<i32>().offsets().lengths()).map(|(topic, payload)| topic + payload)
+}
+
+/// The bytes of all text and binary values in each row, but for those that mostly repeat.
+pub fn row_sizes(rows: &RecordBatch) -> Vec<usize> {
+    let mut sizes: Vec<_> = content_sizes(rows).collect();
+    let optional = &rows.columns()[rows.num_columns() - (SCHEMA.fields().len() - FIRST_NULLABLE)..];
+    for column in optional.iter().filter(|column| column.null_count() < column.len()) {
+        sizes.iter_mut().enumerate().for_each(|(row, size)| *size += bytes_between(column, row, row + 1));
+    }
+    sizes
+}
+
+fn bytes_between(column: &ArrayRef, start: usize, end: usize) -> usize {
+    let span = |offsets: &[i32]| offsets[start] as usize..offsets[end] as usize;
+    match column.data_type() {
+        DataType::Utf8 => span(column.as_string::<i32>().offsets()).len(),
+        DataType::Binary => span(column.as_binary::<i32>().offsets()).len(),
+        DataType::List(_) => {
+            let items = span(column.as_list::<i32>().offsets());
+            // Each pair also takes DuckDB two cells of 16 bytes.
+            32 * items.len() + bytes_between(column.as_list::<i32>().values(), items.start, items.end)
+        }
+        DataType::Struct(_) => {
+            column.as_struct().columns().iter().map(|member| bytes_between(member, start, end)).sum()
+        }
+        _ => 0,
+    }
+}
+
+/// Puts the first two columns before those from `time` on.
+pub fn numbered(stashes: StringArray, seqs: Vec<i64>, rows: &RecordBatch) -> Result<RecordBatch> {
+    let first: [ArrayRef; 2] = [Arc::new(stashes), Arc::new(Int64Array::from(seqs))];
+    Ok(RecordBatch::try_new(SCHEMA.clone(), [&first, rows.columns()].concat())?)
 }
 
 pub fn seqs(batch: &RecordBatch) -> &[i64] {

@@ -65,7 +65,8 @@ impl Connection {
     }
 }
 
-fn sql_type(kind: &DataType) -> &'static str {
+/// For the type of a message column.
+pub fn sql_type(kind: &DataType) -> &'static str {
     match kind {
         DataType::Boolean => "BOOLEAN",
         DataType::UInt8 => "UTINYINT",

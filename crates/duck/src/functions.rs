@@ -1,6 +1,7 @@
 //! SQL functions that treat text and binary payloads alike. DuckDB's own throw on invalid UTF-8.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 
 use libduckdb_sys as ffi;
 use memchr::memmem::Finder;
@@ -10,7 +11,7 @@ use super::vector::{bytes, is_valid};
 use super::{Connection, Owned, c_string, run_callback};
 use model::clock;
 use model::error::{Result, bail};
-use model::topic;
+use model::topic::{self, FilterSet};
 
 const BLOB: ffi::DUCKDB_TYPE = ffi::DUCKDB_TYPE_DUCKDB_TYPE_BLOB;
 const TEXT: ffi::DUCKDB_TYPE = ffi::DUCKDB_TYPE_DUCKDB_TYPE_VARCHAR;
@@ -25,6 +26,7 @@ type Body = unsafe fn(&Invocation) -> Result<()>;
 /// The name, the two parameter types, the result type and the body. The second argument is mostly constant.
 const FUNCTIONS: &[(&str, [ffi::DUCKDB_TYPE; 2], ffi::DUCKDB_TYPE, Body)] = &[
     ("mqtt_topic_matches", [TEXT, TEXT], BOOLEAN, topic_matches),
+    ("mqtt_topic_matches_any", [TEXT, BLOB], BOOLEAN, topic_matches_any),
     ("mqtt_contains", [BLOB, BLOB], BOOLEAN, contains),
     ("mqtt_regex", [BLOB, TEXT], BOOLEAN, regex),
     ("mqtt_number", [BLOB, TEXT], DOUBLE, number),
@@ -156,6 +158,21 @@ unsafe fn topic_matches(call: &Invocation) -> Result<()> {
     unsafe { call.map(prepare, |name, filter| Some(topic::matches(filter, name))) }
 }
 
+/// The second argument is topic filters with a NUL between each two.
+unsafe fn topic_matches_any(call: &Invocation) -> Result<()> {
+    // Cached, because making the set takes longer than matching a chunk.
+    thread_local!(static LAST: RefCell<Option<(Vec<u8>, Rc<FilterSet>)>> = const { RefCell::new(None) });
+    let prepare = |joined: &[u8]| {
+        LAST.with_borrow_mut(|last| {
+            last.take_if(|(known, _)| known != joined);
+            let make = || (joined.to_vec(), Rc::new(FilterSet::new(joined.split(|byte| *byte == 0))));
+            Ok(last.get_or_insert_with(make).1.clone())
+        })
+    };
+    // SAFETY: `FUNCTIONS` registers this with a text, a blob and a boolean result.
+    unsafe { call.map(prepare, |name, filters| Some(filters.matches(name))) }
+}
+
 unsafe fn contains(call: &Invocation) -> Result<()> {
     let prepare = |needle: &[u8]| Ok(Finder::new(needle).into_owned());
     // SAFETY: `FUNCTIONS` registers this with two blobs and a boolean result.
@@ -164,13 +181,13 @@ unsafe fn contains(call: &Invocation) -> Result<()> {
 
 unsafe fn regex(call: &Invocation) -> Result<()> {
     // Cached, because compiling takes longer than matching a chunk, and a regex gets faster with use.
-    thread_local!(static COMPILED: RefCell<Vec<std::rc::Rc<Regex>>> = const { RefCell::new(Vec::new()) });
+    thread_local!(static COMPILED: RefCell<Vec<Rc<Regex>>> = const { RefCell::new(Vec::new()) });
     let prepare = |pattern: &[u8]| {
         COMPILED.with_borrow_mut(|compiled| {
             if let Some(known) = compiled.iter().find(|regex| regex.as_str().as_bytes() == pattern) {
                 return Ok(known.clone());
             }
-            let regex = std::rc::Rc::new(model::pattern::compile(&String::from_utf8_lossy(pattern), false)?);
+            let regex = Rc::new(model::pattern::compile(&String::from_utf8_lossy(pattern), false)?);
             compiled.truncate(63);
             compiled.insert(0, regex.clone());
             Ok(regex)

@@ -17,6 +17,7 @@ use libduckdb_sys as ffi;
 
 pub use append::CHUNK_ROWS;
 pub use binding::bind;
+pub use collect::sql_type;
 pub use query::{Memory, Param, Query, reaches};
 
 use model::error::{Result, bail, error};

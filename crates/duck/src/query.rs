@@ -3,8 +3,9 @@
 use std::ptr::null_mut;
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi_and_data_type};
-use arrow_array::{RecordBatch, StructArray};
+use arrow_array::{ArrayRef, RecordBatch, StructArray};
 use arrow_schema::{DataType, Schema, SchemaRef};
 use libduckdb_sys as ffi;
 use serde::{Deserialize, Serialize};
@@ -61,10 +62,9 @@ impl<T: Into<Param>> From<Option<T>> for Param {
 }
 
 /// What a query does to the database's memory limit. DuckDB caches blocks up to that limit.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Memory {
     /// The query may sort or join many rows.
-    #[default]
     Raise,
     Keep,
     /// The query is a page of a long stream, which must not fill the limit that earlier queries raised.
@@ -77,7 +77,6 @@ pub struct Query {
     pub params: Vec<Param>,
     /// Stop after the batch that brings the result to this many bytes.
     pub budget: Option<usize>,
-    pub memory: Memory,
     /// Set if the query yields only these message columns, in `seq` order, so `collect` may run it.
     pub messages: Option<SchemaRef>,
     /// Keeps the statement prepared, which halves the time of a small query. If it reads a table it must have
@@ -104,13 +103,16 @@ pub fn reaches(table: &Table, bytes: usize) -> bool {
 
 /// Counts content, not capacity, so that both ends of a socket agree on it.
 fn content_size(batch: &RecordBatch) -> usize {
-    use arrow_array::cast::AsArray;
-    let content = batch.columns().iter().map(|column| match column.data_type() {
-        DataType::Utf8 => column.as_string::<i32>().values().len(),
-        DataType::Binary => column.as_binary::<i32>().values().len(),
-        _ => 0,
-    });
-    content.sum::<usize>() + batch.num_rows() * batch.num_columns() * 4
+    fn content(column: &ArrayRef) -> usize {
+        match column.data_type() {
+            DataType::Utf8 => column.as_string::<i32>().values().len(),
+            DataType::Binary => column.as_binary::<i32>().values().len(),
+            DataType::List(_) => content(column.as_list::<i32>().values()),
+            DataType::Struct(_) => column.as_struct().columns().iter().map(content).sum(),
+            _ => 0,
+        }
+    }
+    batch.columns().iter().map(content).sum::<usize>() + batch.num_rows() * batch.num_columns() * 4
 }
 
 struct Interrupt(ffi::duckdb_connection);

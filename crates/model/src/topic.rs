@@ -80,6 +80,25 @@ pub fn matches(filter: &[u8], topic: &[u8]) -> bool {
     at == topic.len()
 }
 
+/// Many valid filters. Those without a wildcard are looked up at once.
+pub struct FilterSet {
+    exact: foldhash::HashSet<Box<[u8]>>,
+    wildcards: Vec<Box<[u8]>>,
+}
+
+impl FilterSet {
+    pub fn new<'a>(filters: impl Iterator<Item = &'a [u8]>) -> Self {
+        let (wildcards, exact): (Vec<_>, Vec<_>) = filters
+            .map(Box::<[u8]>::from)
+            .partition(|filter| filter.contains(&b'+') || filter.contains(&b'#'));
+        Self { exact: exact.into_iter().collect(), wildcards }
+    }
+
+    pub fn matches(&self, topic: &[u8]) -> bool {
+        self.exact.contains(topic) || self.wildcards.iter().any(|filter| matches(filter, topic))
+    }
+}
+
 pub fn is_shared(filter: &str) -> bool {
     filter.starts_with("$share/")
 }

@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
-use store::EventKind;
 
 use bytestring::ByteString;
 
@@ -14,7 +12,7 @@ use model::error::{Result, bail, quoted};
 use model::message::{Direction, MAX_PAYLOAD, Record, Verdict};
 use model::rules::{Chain, Decision, Origin, Rule};
 use process::log::{Level, log};
-use store::{Commit, Event, Owner, Queue, SkipCount, Store};
+use store::{Commit, Event, EventKind, Owner, Queue, Snapshot, Store};
 
 const DROP_REPORTS: Duration = Duration::from_secs(1);
 
@@ -63,7 +61,8 @@ pub struct Intake {
     routes: Routes,
     decision: Decision,
     pending: VecDeque<(Commit, u64)>,
-    repeats: SkipCount,
+    /// Under which the store counts this connection's repeated retained messages.
+    counter: u64,
     drops: BTreeMap<String, i64>,
     drops_reported: Option<Instant>,
 }
@@ -79,7 +78,7 @@ pub fn with_queue<T>(owner: Option<&Arc<Owner>>, work: impl FnOnce(Option<&mut Q
 /// Waits until all that is queued has been committed.
 pub async fn durable(owner: Option<Arc<Owner>>) -> Result<()> {
     let Some(owner) = owner else { return Ok(()) };
-    owner.durable(owner.hurry()).await
+    owner.flush().await
 }
 
 impl Intake {
@@ -92,7 +91,7 @@ impl Intake {
             routes,
             decision: Decision::default(),
             pending: VecDeque::new(),
-            repeats: SkipCount::default(),
+            counter: uuid::Uuid::new_v4().as_u64_pair().1,
             drops: BTreeMap::new(),
             drops_reported: None,
         }
@@ -147,10 +146,9 @@ impl Intake {
             return (record.verdict, false);
         }
         for stash in self.decision.stashes.iter().filter_map(|&index| self.routes.stashes.get(index)) {
-            queue.push(stash, &self.name, &record);
-            if is_snapshot {
-                queue.skip_last_if_unchanged(self.flags_kept, &self.repeats);
-            }
+            let snapshot =
+                is_snapshot.then_some(Snapshot { flags_kept: self.flags_kept, counter: self.counter });
+            queue.push(stash, &self.name, &record, snapshot);
         }
         match self.pending.back_mut() {
             Some((commit, count)) if *commit == queue.next_commit() => *count += 1,
@@ -162,16 +160,17 @@ impl Intake {
         (record.verdict, true)
     }
 
-    fn settle(&mut self) {
-        let durable = self.owner.as_ref().map_or(0, |owner| owner.committed());
+    /// Returns how many of the messages that count as stashed were repeats.
+    fn settle(&mut self) -> u64 {
+        let (durable, repeats) = self.owner.as_ref().map_or((0, 0), |owner| owner.counts(self.counter));
         while let Some((_, count)) = self.pending.pop_front_if(|(commit, _)| *commit <= durable) {
             self.counts.stashed += count;
         }
+        repeats.min(self.counts.stashed)
     }
 
     pub fn stats(&mut self) -> Stats {
-        self.settle();
-        let repeats = self.repeats.load(Ordering::Relaxed).min(self.counts.stashed);
+        let repeats = self.settle();
         Stats {
             pending: self.pending.iter().map(|(_, count)| count).sum(),
             stashed: self.counts.stashed - repeats,
@@ -200,7 +199,13 @@ impl Intake {
 
     pub fn event(&self, kind: EventKind, detail: String, count: Option<i64>, queue: Option<&mut Queue>) {
         if let Some(queue) = queue {
-            queue.event(Event { time: clock::now(), connection: self.name.to_string(), kind, detail, count });
+            queue.event(Event {
+                time: clock::now(),
+                connection: Some(self.name.to_string()),
+                kind,
+                detail,
+                count,
+            });
             queue.urgent = true;
         }
     }

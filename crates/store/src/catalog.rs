@@ -1,9 +1,11 @@
 //! What a store knows of its stashes. Kept as JSON, so the field names are part of the file format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::journal::{JournalId, JournalPosition};
+use crate::retention_clock::RetentionClock;
 use crate::vacuum::Vacuum;
 use model::error::{Result, bail, error, quoted};
 use model::rules::check_stash_name;
@@ -13,15 +15,72 @@ use model::rules::check_stash_name;
 pub struct Catalog {
     pub store_id: String,
     pub stashes: BTreeMap<String, StashInfo>,
-    /// The owner's process. In a file that nobody owns, it marks a kill, after which `last_seq` may lag.
+    /// The owner's process. In a file that nobody owns, it marks a kill.
     pub owner: Option<u32>,
+    pub journal: Option<JournalMark>,
     /// When each open connection was last known to be recording.
     pub alive: BTreeMap<String, i64>,
-    /// The bytes of the largest message.
-    pub largest: usize,
-    /// The most bytes in a run of rows that DuckDB handles at once.
-    pub widest: usize,
+    /// The tables that hold the messages, oldest first.
+    pub parts: Vec<Part>,
+    #[serde(flatten)]
+    pub sizes: RowSizes,
     pub vacuum: Vacuum,
+    pub clock: RetentionClock,
+    /// Since `events` was last compacted.
+    pub new_events: i64,
+    /// Set for the process that finds the file to be a copy without its journal.
+    #[serde(skip)]
+    pub incomplete_since: Option<i64>,
+}
+
+/// The owner's journal, and how far the tables have it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct JournalMark {
+    pub id: JournalId,
+    pub moved: JournalPosition,
+    pub complete_until: i64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Part {
+    pub table: String,
+    pub groups: BTreeSet<ColumnGroup>,
+    /// False for the table of format 1, and for those of a file that is only read.
+    pub takes_rows: bool,
+}
+
+/// Columns that a table has only if its messages need them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum ColumnGroup {
+    Delivery,
+    Direction,
+    Verdict,
+    Publisher,
+    Properties,
+    UserProperties,
+    LargePayload,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RowSizes {
+    pub largest: usize,
+    /// The most in a run of rows that DuckDB handles at once, not counting large payloads.
+    pub widest: usize,
+    /// The same for large payloads alone.
+    pub widest_large: usize,
+}
+
+impl RowSizes {
+    /// Rounds up, so that they rarely change.
+    pub fn include(&mut self, other: Self) {
+        let larger =
+            |ours: usize, theirs: usize| if theirs > ours { theirs.next_power_of_two() } else { ours };
+        self.largest = larger(self.largest, other.largest);
+        self.widest = larger(self.widest, other.widest);
+        self.widest_large = larger(self.widest_large, other.widest_large);
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +99,31 @@ pub struct StashInfo {
     pub cursors: BTreeMap<String, i64>,
     /// By folder.
     pub archives: BTreeMap<String, ArchiveMark>,
+    pub totals: TotalsMark,
+    pub misdated: Option<Misdated>,
+}
+
+/// The last block of a stash's totals by topic.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TotalsMark {
+    pub block_after: i64,
+    pub through: i64,
+    pub topics: i64,
+}
+
+impl TotalsMark {
+    /// A block that is still empty.
+    pub fn at(seq: i64) -> Self {
+        Self { block_after: seq, through: seq, topics: 0 }
+    }
+}
+
+/// Messages that may have been recorded while the wall clock was behind. They age from `recorded_at`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Misdated {
+    pub after: i64,
+    pub through: i64,
+    pub recorded_at: i64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -76,6 +160,10 @@ impl StashInfo {
 }
 
 impl Catalog {
+    pub fn moved(&self) -> JournalPosition {
+        self.journal.map(|mark| mark.moved).unwrap_or_default()
+    }
+
     pub fn stash(&self, name: &str) -> Result<&StashInfo> {
         self.stashes.get(name).ok_or_else(|| {
             let known: Vec<_> = self.stashes.keys().take(50).map(|name| quoted(name)).collect();

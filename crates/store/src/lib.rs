@@ -1,17 +1,22 @@
-//! A store: one DuckDB file, written by the process that owns it and read by any.
+//! A store: one DuckDB file and its journal, written by the process that owns it and read by any.
 //!
 //! Only `tables` knows the file's tables. Each module uses only those that come before it here.
 
 #![forbid(unsafe_code)]
 
-mod catalog;
+mod event;
+mod locks;
+mod retention_clock;
+mod selection;
 mod vacuum;
 
-mod selection;
+mod journal;
 
-mod locks;
+mod catalog;
 
 mod tables;
+
+mod moving;
 
 mod owner;
 
@@ -30,9 +35,11 @@ pub use archive::Archive;
 pub use archiving::{archive, forget_archive};
 pub use catalog::{Catalog, Limit, StashInfo, StashSettings};
 pub use duck::Param;
+pub use event::{Event, EventKind};
+pub use journal::Snapshot;
 pub use owner::{Commit, Owner, OwnerState, Queue};
 pub use reading::{Follower, Gap, MessageSet, Pinned, Source};
 pub use selection::{Filter, FilterValue, Selection, VerdictChoice};
 pub use store::Store;
-pub use tables::{Event, EventKind, SkipCount, Summary};
+pub use tables::{Notes, Summary};
 pub use transfer::export;

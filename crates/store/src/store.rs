@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use columns::Table;
 use duck::Param;
 use model::cancel::Cancel;
+use model::clock;
 use model::error::{Result, bail, quoted};
+use process::log::{Level, log};
 
 use crate::catalog::{Catalog, StashInfo, StashSettings};
 use crate::owner::Owner;
-use crate::selection::Selection;
-use crate::sharing::{Access, Request};
-use crate::tables::{Read, Transaction};
+use crate::selection::{Criteria, Selection};
+use crate::sharing::{Access, Reply, Request};
+use crate::tables::{MOST_DELETED, Read, Transaction, totals};
 
 /// One user's handle. Handles on one file share an `Access`, which lets go of the file with the last of them.
 pub struct Store {
@@ -32,6 +33,15 @@ impl Store {
         let mut store =
             Self { access, read_only, admit_group, closed: Cancel::default(), ends: BTreeMap::new() };
         let catalog = store.catalog(cancel)?;
+        if let Some((path, since)) = store.path().zip(catalog.incomplete_since) {
+            let (path, since) = (path.display(), clock::iso(since));
+            log(
+                Level::Warning,
+                format!(
+                    "{path} is incomplete since {since}: it was copied while in use, without its journal"
+                ),
+            );
+        }
         store.ends = catalog.stashes.values().map(|stash| (stash.id.clone(), stash.last_seq)).collect();
         Ok(store)
     }
@@ -45,7 +55,11 @@ impl Store {
     }
 
     /// Runs `work` until it is cancelled or this handle is closed.
-    fn while_open<T>(&self, cancel: &Cancel, work: impl FnOnce(&Cancel) -> Result<T>) -> Result<T> {
+    pub(crate) fn while_open<T>(
+        &self,
+        cancel: &Cancel,
+        work: impl FnOnce(&Cancel) -> Result<T>,
+    ) -> Result<T> {
         let (either, _hooks) = Cancel::either(cancel, &self.closed);
         either.check().and_then(|()| work(&either)).or_else(|error| {
             if self.closed.is_cancelled() {
@@ -57,24 +71,20 @@ impl Store {
 
     /// The stashes, once all that the owner has received so far is readable and retention is applied.
     pub fn catalog(&self, cancel: &Cancel) -> Result<Arc<Catalog>> {
-        self.while_open(cancel, |cancel| self.access.ask(&Request::Catalog, cancel)?.catalog())
+        self.ask(&Request::Catalog, cancel)?.catalog()
     }
 
-    /// The stashes, as soon as `stash` has passed `after`, and at the latest after `timeout`.
-    pub(crate) fn await_seq(
-        &self,
-        stash: &str,
-        after: i64,
-        timeout: Duration,
-        cancel: &Cancel,
-    ) -> Result<Arc<Catalog>> {
-        let request = Request::AwaitSeq { stash: stash.to_owned(), after, timeout };
-        self.while_open(cancel, |cancel| self.access.ask(&request, cancel)?.catalog())
+    /// The stashes, without waiting for anything.
+    pub(crate) fn catalog_as_it_is(&self, cancel: &Cancel) -> Result<Arc<Catalog>> {
+        self.ask(&Request::CatalogAsItIs, cancel)?.catalog()
+    }
+
+    pub(crate) fn ask(&self, request: &Request, cancel: &Cancel) -> Result<Reply> {
+        self.while_open(cancel, |cancel| self.access.ask(request, cancel))
     }
 
     pub(crate) fn read(&self, read: Read, cancel: &Cancel) -> Result<Table> {
-        let request = Request::Read(Box::new(read));
-        self.while_open(cancel, |cancel| self.access.ask(&request, cancel)?.table())
+        self.ask(&Request::Read(Box::new(read)), cancel)?.table()
     }
 
     pub fn sql(&self, text: String, params: Vec<Param>, cancel: &Cancel) -> Result<Table> {
@@ -94,17 +104,32 @@ impl Store {
         if !all && !selection.narrows() {
             bail!(InvalidInput, "delete needs a selection, or all=True");
         }
-        let criteria = selection.narrows().then(|| selection.criteria()).transpose()?;
-        self.write(cancel, |transaction, cancel| {
-            transaction.catalog().stash(stash)?;
-            transaction.delete_selected(stash, criteria.as_ref(), cancel)
-        })
+        self.delete_in_steps(
+            stash,
+            if selection.narrows() { selection.criteria()? } else { Criteria::default() },
+            cancel,
+        )
+    }
+
+    fn delete_in_steps(&self, stash: &str, criteria: Criteria, cancel: &Cancel) -> Result<i64> {
+        self.own(cancel)?;
+        let end = self.catalog(cancel)?.stash(stash)?.last_seq.min(criteria.through.unwrap_or(i64::MAX));
+        let step = if criteria.latest || criteria.limit.is_some() { i64::MAX } else { MOST_DELETED };
+        let delete_after = |after: i64| {
+            let part = Criteria {
+                after: Some(after),
+                through: Some(end.min(after.saturating_add(step))),
+                ..criteria.clone()
+            };
+            self.write(cancel, |transaction, cancel| transaction.delete_selected(stash, &part, cancel))
+        };
+        (criteria.after.unwrap_or(0)..end).step_by(step as usize).map(delete_after).sum()
     }
 
     /// Moves a named cursor, or with `None` forgets it. Readers may.
     pub fn move_cursor(&self, stash: &str, name: &str, seq: Option<i64>, cancel: &Cancel) -> Result<()> {
         let request = Request::MoveCursor { stash: stash.to_owned(), name: name.to_owned(), seq };
-        self.while_open(cancel, |cancel| self.access.ask(&request, cancel).map(drop))
+        self.ask(&request, cancel).map(drop)
     }
 
     /// Makes this process the owner, if it is not yet.
@@ -140,7 +165,7 @@ impl Store {
     pub fn drop_stash(&self, name: &str, cancel: &Cancel) -> Result<()> {
         self.catalog(cancel)?.stash(name)?;
         let owner = self.own(cancel)?;
-        self.write(cancel, |transaction, cancel| {
+        let check_unused = || {
             if owner.is_leased(name) {
                 bail!(
                     StoreError,
@@ -148,7 +173,14 @@ impl Store {
                     quoted(name)
                 );
             }
-            transaction.delete_selected(name, None, cancel)?;
+            Ok(())
+        };
+        check_unused()?;
+        self.delete_in_steps(name, Criteria::default(), cancel)?;
+        self.write(cancel, |transaction, cancel| {
+            check_unused()?;
+            transaction.delete_selected(name, &Criteria::default(), cancel)?;
+            totals::start_over(transaction, name)?;
             transaction.edit().stashes.remove(name);
             Ok(())
         })

@@ -24,12 +24,15 @@ impl Store {
         cancel: &Cancel,
     ) -> Result<ImportReport> {
         options.check()?;
-        self.write(cancel, |transaction, cancel| {
-            transaction.catalog().stash(stash)?;
-            formats::read(input, options, &mut |rows| {
-                cancel.check()?;
-                progress.fetch_add(rows.num_rows() as u64, Ordering::Relaxed);
-                transaction.append([(stash, rows.num_rows())].into_iter(), &rows)
+        let owner = self.own(cancel)?;
+        self.while_open(cancel, |cancel| {
+            owner.import(stash, cancel, |transaction| {
+                transaction.catalog().stash(stash)?;
+                formats::read(input, options, &mut |rows| {
+                    cancel.check()?;
+                    progress.fetch_add(rows.num_rows() as u64, Ordering::Relaxed);
+                    transaction.append([(stash, rows.num_rows())].into_iter(), &rows)
+                })
             })
         })
     }

@@ -10,8 +10,8 @@ const WIDE_RUN: usize = 4 << 20;
 /// Two row groups, after which the large payloads are no longer in the one that grows.
 const WIDE_FOR_ROWS: usize = 245_760;
 const LEAST_WASTE: u64 = 32 << 20;
-/// What the small row group that each owner leaves behind may take.
-pub const WASTE_PER_OWNER: u64 = 512 << 10;
+/// What the small row group that a checkpoint leaves behind may take.
+pub const WASTE_PER_CHECKPOINT: u64 = 512 << 10;
 /// Merges in one checkpoint: few, to keep it short, and for a clean-up as many as it takes.
 pub const STEADY_MERGES: usize = 8;
 pub const ALL_MERGES: usize = 1_000_000;

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from mqttstash import _native
 from mqttstash._base import display, values
-from mqttstash._base.calls import Operation, async_variant, blocking, operation_of, run, wait
+from mqttstash._base.calls import Operation, async_variant, blocking, run, wait
 from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash._base.progress import Progress, ShowProgress
 from mqttstash.errors import Closed, InvalidInput, NotFound, Timeout
@@ -87,7 +87,7 @@ class Stash(Source):
         table, after = yield self.store._core.wait_for(self.name, reader._for_core(), seconds)
         if table:
             return Messages(table)[0]
-        others = yield from operation_of(self.read)(after=after, newest_first=True, limit=10)
+        others = Messages((yield self.store._core.last_arrivals(self.name, after, 10)))
         arrived = f"The last that did arrive: {others[::-1]!r}" if others else "Nothing arrived at all."
         on = "" if topic is None else f" on {values.short_repr(topic)}"
         raise Timeout(

@@ -36,8 +36,10 @@ pub async fn install(context: &ServerContext) {
 struct Sessions {
     table: DefaultShared,
     /// Messages for the clients whose session is being handed over.
-    held: Arc<Mutex<HashMap<ClientId, Vec<(Sender, Publish)>>>>,
+    held: Arc<Mutex<HashMap<ClientId, HeldMessages>>>,
 }
+
+type HeldMessages = Vec<(Sender, Publish)>;
 
 /// One client's place in the table, locked by a connection that is being set up.
 struct SessionEntry {

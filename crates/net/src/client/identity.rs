@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::connect::Dialer;
 use model::cancel::Cancel;
 use process::log::{Level, log};
-use store::{Owner, Queue};
+use store::{Notes, Owner, Queue};
 
 pub struct Identity {
     pub config: Config,
@@ -65,7 +65,7 @@ fn stable_id(owner: &Owner, file: Option<&Path>, name: &str, cancel: &Cancel) ->
     let path = file.to_string_lossy().into_owned();
     let mut current = SavedId { client_id: derived, host, path, inode, created: metadata.created().ok() };
     let key = format!("client_id/{name}");
-    let saved: Option<SavedId> = load(owner, &key);
+    let saved: Option<SavedId> = load(&owner.notes(cancel)?, &key);
     match &saved {
         Some(saved) if saved.is_same_file(&current) => current.client_id = saved.client_id.clone(),
         Some(_) => {
@@ -83,20 +83,20 @@ fn stable_id(owner: &Owner, file: Option<&Path>, name: &str, cancel: &Cancel) ->
     Ok(current.client_id)
 }
 
-fn load<T: DeserializeOwned + Default>(owner: &Owner, key: &str) -> T {
-    owner.note(key).and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default()
+fn load<T: DeserializeOwned + Default>(notes: &Notes, key: &str) -> T {
+    notes.get(key).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
 
-pub fn load_state(owner: &Owner, key: &str) -> SavedState {
+pub fn load_state(notes: &Notes, key: &str) -> SavedState {
     SavedState {
-        unreleased: load(owner, &format!("held/{key}")),
+        unreleased: load(notes, &format!("held/{key}")),
         filters: SavedFilters {
-            known: load(owner, &format!("subscriptions/{key}")),
-            confirmed: load(owner, &format!("confirmed/{key}")),
-            ending: load(owner, &format!("ending/{key}")),
+            known: load(notes, &format!("subscriptions/{key}")),
+            confirmed: load(notes, &format!("confirmed/{key}")),
+            ending: load(notes, &format!("ending/{key}")),
         },
-        copies: load(owner, &format!("copies/{key}")),
-        has_published_qos_2: load(owner, &format!("published/{key}")),
+        copies: load(notes, &format!("copies/{key}")),
+        has_published_qos_2: load(notes, &format!("published/{key}")),
     }
 }
 
@@ -140,7 +140,7 @@ impl Identity {
         };
         let key = is_persistent.then(|| format!("{client_id}/{name}"));
         let saved = match owner.zip(key.as_ref()) {
-            Some((owner, key)) => load_state(owner, key),
+            Some((owner, key)) => load_state(&owner.notes(cancel)?, key),
             // A session that only publishes has nowhere to note that it has.
             None => {
                 SavedState { has_published_qos_2: options.persistent == Some(true), ..SavedState::default() }

@@ -108,7 +108,7 @@ impl Client {
 
     async fn reload_session(&self) -> Result<()> {
         let Some((owner, key)) = self.owner().zip(self.session_key()) else { return Ok(()) };
-        let saved = blocking(move |_| Ok(identity::load_state(&owner, &key))).await?;
+        let saved = blocking(move |cancel| Ok(identity::load_state(&owner.notes(cancel)?, &key))).await?;
         let session = &mut self.shared.state.lock().session;
         session.replace(session.config().clone(), saved, Instant::now());
         Ok(())

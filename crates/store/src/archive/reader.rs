@@ -9,7 +9,7 @@ use percent_encoding::percent_decode_str;
 use super::date_folder;
 use crate::selection::Criteria;
 use crate::tables::Summary;
-use crate::tables::select::{self, Order};
+use crate::tables::select::{self, Rows};
 use columns::{OnBatch, SCHEMA, Table, gather};
 use duck::{Database, Query};
 use model::cancel::Cancel;
@@ -41,7 +41,6 @@ impl Archive {
             None,
             &[("memory_limit", "1GB"), ("temp_directory", &spill.path().to_string_lossy())],
         )?;
-        database.connect()?.execute(crate::tables::schema::CREATE_MESSAGES, [])?;
         Ok(Self { database, folder: process::files::real_path(folder)?, _spill: spill })
     }
 
@@ -99,7 +98,7 @@ impl Archive {
     ) -> Result<Table> {
         let mut query = Query::default();
         let selected = select_from(&self.parts(stash, criteria)?.concat(), criteria, &mut query);
-        query.sql = summary.sql(&selected, Order::Time, &mut query);
+        query.sql = summary.sql(&selected, &mut query);
         gather(|on_batch| self.read(&query, cancel, on_batch))
     }
 
@@ -146,12 +145,13 @@ fn select_from(parts: &[Part], criteria: &Criteria, query: &mut Query) -> String
     }
     let columns: Vec<_> = SCHEMA.fields()[1..].iter().map(|field| field.name().as_str()).collect();
     // Gives the names and types even where there is no file.
-    let mut tables = vec!["FROM messages".to_owned()];
+    let mut tables = vec![crate::tables::parts::no_messages()];
     for (stash, files) in by_stash {
         let (stash, columns, files) = (query.bind(stash), columns.join(", "), files.join(", "));
         tables.push(format!(
             "SELECT {stash}::VARCHAR, {columns} FROM read_parquet([{files}], hive_partitioning = false)"
         ));
     }
-    select::select(criteria, &format!("({})", tables.join(" UNION ALL ")), "true", Order::Time, query)
+    let rows = format!("({})", tables.join(" UNION ALL "));
+    select::select(criteria, &select::columns(criteria), Rows::Archive(&rows), query)
 }

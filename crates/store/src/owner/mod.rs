@@ -1,219 +1,177 @@
-//! The process that writes a store: one thread turns the queue into group commits.
+//! The process that writes a store. One thread commits the queue to the journal, and never waits for DuckDB.
+//! Another moves the journal into the tables, as does any reader that needs it sooner.
 
+mod backlog;
+mod following;
+mod journaling;
 mod queue;
+mod upkeep;
+mod writing;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
-use tokio::sync::watch;
-
-use crate::catalog::{Catalog, StashSettings};
-use crate::tables::engine::{Engine, closed};
-use crate::tables::retention;
-use crate::tables::{Event, EventKind, HEARTBEAT, Transaction, Writer};
-use crate::vacuum;
 use model::cancel::{Cancel, POLL};
 use model::clock;
 use model::error::{Error, Kind, Result, error};
+use parking_lot::{Condvar, Mutex};
 use process::log::{Level, log};
 use process::runtime::spawn_thread;
+use tokio::sync::watch;
+
+use crate::catalog::{Catalog, JournalMark, StashSettings};
+use crate::journal::{Appender, JournalFolder, JournalId, JournalPosition};
+use crate::tables::Writer;
+use crate::tables::engine::{Engine, closed};
+use crate::tables::snapshots::Repeats;
+use crate::{moving, vacuum};
+use backlog::Backlog;
+pub use following::Arrival;
 pub use queue::{Commit, Queue};
 
-const RETENTION: Duration = Duration::from_secs(1);
-/// How long rows that nobody waits for may gather.
-const LINGER: Duration = Duration::from_millis(20);
-
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct OwnerState {
     pub durable: Commit,
-    pub catalog: Arc<Catalog>,
+    /// Up to here it is also known which rows were repeats of retained messages.
+    pub counted: Commit,
     /// Once set, nothing more is committed, and so nothing more is acknowledged.
     pub failure: Option<Error>,
 }
 
+/// What the owner's threads and its readers share. It is never locked for long.
+struct Progress {
+    /// As of the start of the backlog.
+    catalog: Arc<Catalog>,
+    backlog: Backlog,
+    /// The stash whose next rows are those of an import, and not those of the backlog.
+    importing: Option<String>,
+    is_move_failing: bool,
+    repeats: Repeats,
+    state: OwnerState,
+}
+
 pub struct Owner {
     pub(crate) engine: Engine,
+    journal_id: JournalId,
+    /// `None` for a store in memory.
+    journal: Option<JournalFolder>,
+    /// `None` after DuckDB has failed, until it is reopened.
     writer: Mutex<Option<Writer>>,
     queue: Mutex<Queue>,
     queued: Condvar,
-    progress: watch::Sender<OwnerState>,
-    /// The same news, for threads.
-    progressed: (Mutex<()>, Condvar),
+    progress: Mutex<Progress>,
+    progressed: Condvar,
+    upkeep_due: Condvar,
+    /// `Progress::state`, for tasks.
+    state: watch::Sender<OwnerState>,
     followers: AtomicUsize,
     leases: Mutex<Vec<Weak<str>>>,
     stopping: AtomicBool,
-    thread: Mutex<Option<JoinHandle<()>>>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl Owner {
-    pub(crate) fn start(engine: Engine) -> Result<Arc<Self>> {
-        let mut writer = Writer::load(&engine)?;
-        // Folds in the log that a killed owner left, so that it is not replayed at every opening.
-        // On a full disk this fails, and so will the first commit, with the better message.
-        writer.checkpoint().ok();
+    pub(crate) fn start(engine: Engine, cancel: &Cancel) -> Result<Arc<Self>> {
+        let (mut writer, id) = (Writer::load(&engine)?, uuid::Uuid::new_v4().as_u64_pair().1);
+        if let Some(path) = &engine.path {
+            moving::recover(&mut writer, &engine, path, || cancel.check())?;
+        }
+        let journal = engine.path.as_deref().map(|path| JournalFolder::new(path, id));
+        let appender = journal.clone().map(Appender::create).transpose()?;
         writer.transact(&engine, |transaction| {
-            let catalog = transaction.edit();
+            let (catalog, moved) = (transaction.edit(), JournalPosition::default());
             catalog.owner = Some(std::process::id());
-            catalog.vacuum.wasted(vacuum::WASTE_PER_OWNER);
-            let killed = catalog.alive.iter().map(|(connection, &time)| Event {
-                time,
-                connection: connection.clone(),
-                kind: EventKind::Killed,
-                detail: "the process ended without closing".into(),
-                count: None,
-            });
-            let killed: Vec<_> = killed.collect();
-            transaction.add_events(&killed)
+            catalog.journal = Some(JournalMark { id, moved, complete_until: clock::now() });
+            catalog.vacuum.wasted(vacuum::WASTE_PER_CHECKPOINT);
+            Ok(())
         })?;
+        if let Some(journal) = &journal {
+            journal.remove_others();
+            // From now on a copy of the main file knows that it had an owner. If this fails, the next write tells why.
+            writer.checkpoint(&engine).ok();
+        }
+        let progress = Progress {
+            catalog: writer.catalog.clone(),
+            backlog: Backlog::new(journal.is_none()),
+            importing: None,
+            is_move_failing: false,
+            repeats: Repeats::default(),
+            state: OwnerState::default(),
+        };
         let owner = Arc::new(Self {
             engine,
-            progress: watch::Sender::new(OwnerState {
-                durable: 0,
-                catalog: writer.catalog.clone(),
-                failure: None,
-            }),
+            journal_id: id,
+            journal,
             writer: Mutex::new(Some(writer)),
             queue: Mutex::default(),
             queued: Condvar::new(),
-            progressed: Default::default(),
+            progress: Mutex::new(progress),
+            progressed: Condvar::new(),
+            upkeep_due: Condvar::new(),
+            state: watch::Sender::default(),
             followers: AtomicUsize::new(0),
             leases: Mutex::default(),
             stopping: AtomicBool::new(false),
-            thread: Mutex::new(None),
+            threads: Mutex::default(),
         });
-        let running = owner.clone();
-        *owner.thread.lock() = Some(spawn_thread("writer", move || running.run())?);
+        let spawned = owner.spawn("journal", |owner| owner.write_journal(appender));
+        spawned.and_then(|()| owner.spawn("upkeep", Self::keep_up)).inspect_err(|_| drop(owner.close()))?;
         Ok(owner)
     }
 
-    fn run(&self) {
-        let outcome = catch_unwind(AssertUnwindSafe(|| self.write_until_stopped()));
-        let failure = match outcome.unwrap_or_else(|_| Err(error!(InternalError, "the writer panicked"))) {
-            Ok(()) => closed(),
-            Err(error) => {
+    /// If `work` fails, recording stops.
+    fn spawn(
+        self: &Arc<Self>,
+        job: &str,
+        work: impl FnOnce(&Self) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let owner = self.clone();
+        let thread = spawn_thread(job, move || {
+            let outcome = catch_unwind(AssertUnwindSafe(|| work(&owner)));
+            if let Err(error) = outcome.unwrap_or_else(|_| Err(error!(InternalError, "the writer panicked")))
+            {
                 let error = error
                     .with_kind(Kind::StoreError)
                     .context("writing to the store failed, so recording has stopped");
                 log(Level::Error, error.message.clone());
-                error
+                owner.announce(|progress| progress.state.failure = Some(error));
             }
-        };
-        self.announce(|progress| progress.failure = Some(failure));
+        })?;
+        self.threads.lock().push(thread);
+        Ok(())
     }
 
-    fn write_until_stopped(&self) -> Result<()> {
-        let (never, mut tidied) = (Cancel::default(), 0);
-        let (mut tidy_at, mut beat_at) = (Instant::now(), Instant::now() + HEARTBEAT);
-        loop {
-            let mut queue = self.queue.lock();
-            let stopping = || self.stopping.load(Ordering::SeqCst);
-            self.queued.wait_while_until(&mut queue, |queue| queue.is_empty() && !stopping(), tidy_at);
-            if !queue.is_empty() {
-                let awaited = || self.followers.load(Ordering::SeqCst) > 0 || stopping();
-                self.queued.wait_while_for(
-                    &mut queue,
-                    |queue| !queue.is_worth_committing() && !awaited(),
-                    LINGER,
-                );
-                let (was_full, commit) = (queue.is_full(), queue.next_commit());
-                let group = std::mem::replace(&mut *queue, Queue { taken: commit, ..Queue::default() }).group;
-                drop(queue);
-                if was_full {
-                    self.progress.send_modify(|_| {});
-                }
-                self.commit(&never, Some(commit), |transaction| group.write(transaction))?;
-            } else if stopping() {
-                return Ok(());
-            } else {
-                drop(queue);
-            }
-            if Instant::now() >= tidy_at {
-                // With nothing coming in, only ages pass, and a read applies them anyway.
-                let is_idle = std::mem::replace(&mut tidied, self.committed()) == self.committed();
-                tidy_at = Instant::now() + if is_idle { HEARTBEAT / 2 } else { RETENTION };
-                self.tidy(&never)?;
-                self.clean_up()?;
-                self.engine.fit_memory(self.catalog().widest)?;
-            }
-            if Instant::now() >= beat_at && !self.catalog().alive.is_empty() {
-                beat_at = Instant::now() + HEARTBEAT;
-                self.transact(&never, |transaction| {
-                    transaction.edit().alive.values_mut().for_each(|alive| *alive = clock::now());
-                    Ok(())
-                })?;
-            }
+    fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::SeqCst)
+    }
+
+    fn announce(&self, change: impl FnOnce(&mut Progress)) {
+        let mut progress = self.progress.lock();
+        change(&mut progress);
+        let undecided = progress.backlog.first_undecided().filter(|_| !progress.is_move_failing);
+        progress.state.counted =
+            progress.state.counted.max(undecided.map_or(progress.state.durable, |first| first - 1));
+        self.state.send_replace(progress.state.clone());
+        self.progressed.notify_all();
+        if progress.backlog.is_worth_moving() {
+            self.upkeep_due.notify_one();
         }
     }
 
-    fn clean_up(&self) -> Result<()> {
-        self.writer.lock().as_mut().map_or(Ok(()), |writer| writer.clean_up(&self.engine))
-    }
-
-    pub(crate) fn tidy(&self, cancel: &Cancel) -> Result<()> {
-        let limited = self.catalog().stashes.values().any(|stash| stash.has_retention());
-        if limited { self.transact(cancel, retention::apply) } else { Ok(()) }
-    }
-
-    pub fn save_note(&self, key: String, value: String, cancel: &Cancel) -> Result<()> {
-        self.transact(cancel, |transaction| {
-            transaction.note(key, value);
-            Ok(())
-        })
-    }
-
-    pub(crate) fn transact<T>(
-        &self,
-        cancel: &Cancel,
-        work: impl FnOnce(&mut Transaction) -> Result<T>,
-    ) -> Result<T> {
-        self.commit(cancel, None, work)
-    }
-
-    fn commit<T>(
-        &self,
-        cancel: &Cancel,
-        commit: Option<Commit>,
-        work: impl FnOnce(&mut Transaction) -> Result<T>,
-    ) -> Result<T> {
-        let mut guard = loop {
-            match self.writer.try_lock_for(POLL) {
-                Some(guard) => break guard,
-                None => cancel.check()?,
-            }
-        };
-        let writer = guard.as_mut().ok_or_else(closed)?;
-        let value = writer.transact(&self.engine, work)?;
-        self.announce(|progress| {
-            progress.catalog = writer.catalog.clone();
-            progress.durable = commit.unwrap_or(progress.durable);
-        });
-        Ok(value)
-    }
-
-    fn announce(&self, change: impl FnOnce(&mut OwnerState)) {
-        let _guard = self.progressed.0.lock();
-        self.progress.send_modify(change);
-        self.progressed.1.notify_all();
-    }
-
     pub fn catalog(&self) -> Arc<Catalog> {
-        self.progress.borrow().catalog.clone()
+        self.progress.lock().catalog.clone()
     }
 
-    pub fn committed(&self) -> Commit {
-        self.progress.borrow().durable
-    }
-
-    pub fn note(&self, key: &str) -> Option<String> {
-        self.writer.lock().as_ref()?.notes.get(key).cloned()
+    /// The last commit whose rows are durable and counted, and how many of a counter's snapshot rows were repeats.
+    pub fn counts(&self, counter: u64) -> (Commit, u64) {
+        let progress = self.progress.lock();
+        (progress.state.counted, progress.repeats.get(&counter).copied().unwrap_or(0))
     }
 
     pub fn watch(&self) -> watch::Receiver<OwnerState> {
-        self.progress.subscribe()
+        self.state.subscribe()
     }
 
     /// Adds to the next group commit.
@@ -229,56 +187,37 @@ impl Owner {
         value
     }
 
-    pub fn hurry(&self) -> Commit {
-        self.enqueue(Queue::hurry)
-    }
-
     pub async fn durable(&self, commit: Commit) -> Result<()> {
+        self.reached(|state| state.durable >= commit).await
+    }
+
+    /// Waits until all that is queued is durable and counted.
+    pub async fn flush(&self) -> Result<()> {
+        let commit = self.enqueue(Queue::hurry);
+        self.reached(|state| state.counted >= commit).await
+    }
+
+    async fn reached(&self, is_reached: impl Fn(&OwnerState) -> bool) -> Result<()> {
         let mut watch = self.watch();
-        let progress =
-            watch.wait_for(|progress| progress.durable >= commit || progress.failure.is_some()).await;
-        progress.map_err(|_| closed())?.failure.clone().map_or(Ok(()), Err)
+        let state = watch.wait_for(|state| is_reached(state) || state.failure.is_some()).await;
+        state.map_err(|_| closed())?.failure.clone().map_or(Ok(()), Err)
     }
 
-    /// Waits until all that is queued is durable.
+    /// Waits until all that is queued is in the tables.
     pub(crate) fn sync(&self, cancel: &Cancel) -> Result<()> {
-        let commit = self.hurry();
-        self.wait(None, cancel, |progress| progress.durable >= commit)
+        self.await_journal(cancel)?;
+        self.catch_up(cancel)
     }
 
-    pub(crate) fn await_seq(
-        &self,
-        stash: &str,
-        after: i64,
-        timeout: Duration,
-        cancel: &Cancel,
-    ) -> Result<()> {
-        self.followers.fetch_add(1, Ordering::SeqCst);
-        self.hurry();
-        let passed = |progress: &OwnerState| {
-            progress.catalog.stashes.get(stash).is_none_or(|stash| stash.last_seq > after)
-        };
-        let outcome = self.wait(Instant::now().checked_add(timeout), cancel, passed);
-        self.followers.fetch_sub(1, Ordering::SeqCst);
-        outcome
-    }
-
-    fn wait(
-        &self,
-        deadline: Option<Instant>,
-        cancel: &Cancel,
-        done: impl Fn(&OwnerState) -> bool,
-    ) -> Result<()> {
-        let mut guard = self.progressed.0.lock();
+    fn await_journal(&self, cancel: &Cancel) -> Result<()> {
+        let (commit, mut progress) = (self.enqueue(Queue::hurry), self.progress.lock());
         loop {
-            let progress = self.progress.borrow().clone();
-            progress.failure.clone().map_or(Ok(()), Err)?;
-            if done(&progress) || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            progress.state.failure.clone().map_or(Ok(()), Err)?;
+            if progress.state.durable >= commit {
                 return Ok(());
             }
             cancel.check()?;
-            let step = Instant::now() + POLL;
-            self.progressed.1.wait_until(&mut guard, deadline.map_or(step, |deadline| deadline.min(step)));
+            self.progressed.wait_for(&mut progress, POLL);
         }
     }
 
@@ -286,14 +225,15 @@ impl Owner {
     pub fn lease(&self, names: &[String], cancel: &Cancel) -> Result<Vec<Arc<str>>> {
         let leased: Vec<Arc<str>> = names.iter().map(|name| name.as_str().into()).collect();
         self.leases.lock().extend(leased.iter().map(Arc::downgrade));
-        self.transact(cancel, |transaction| {
-            for name in names {
-                if !transaction.catalog().stashes.contains_key(name) {
-                    transaction.edit().define(name, &StashSettings::default())?;
-                }
-            }
-            Ok(leased)
-        })
+        let known = self.catalog();
+        let missing = || names.iter().filter(|name| !known.stashes.contains_key(*name));
+        if missing().next().is_some() {
+            self.transact(cancel, |transaction| {
+                missing()
+                    .try_for_each(|name| transaction.edit().define(name, &StashSettings::default()).map(drop))
+            })?;
+        }
+        Ok(leased)
     }
 
     pub(crate) fn is_leased(&self, name: &str) -> bool {
@@ -302,22 +242,34 @@ impl Owner {
         leases.iter().filter_map(Weak::upgrade).any(|lease| *lease == *name)
     }
 
+    /// If the journal cannot be moved, it stays for the next owner, as after a kill.
     pub(crate) fn close(&self) -> Result<()> {
-        self.stopping.store(true, Ordering::SeqCst);
-        drop(self.queue.lock());
+        if self.stopping.swap(true, Ordering::SeqCst) {
+            return Ok(());
+        }
+        drop((self.queue.lock(), self.progress.lock()));
         self.queued.notify_one();
-        let Some(thread) = self.thread.lock().take() else { return Ok(()) };
-        thread.join().ok();
-        let failure = self.progress.borrow().failure.clone().filter(|failure| failure.kind != Kind::Closed);
-        let outcome = failure.map_or(Ok(()), Err).and_then(|()| {
-            self.transact(&Cancel::default(), |transaction| {
-                transaction.edit().owner = None;
-                retention::apply(transaction)
-            })?;
-            self.clean_up()
-        });
-        self.writer.lock().take();
+        self.progressed.notify_all();
+        self.upkeep_due.notify_one();
+        std::mem::take(&mut *self.threads.lock()).into_iter().for_each(|thread| drop(thread.join()));
+        let failure = self.progress.lock().state.failure.clone();
+        let outcome = failure.map_or_else(|| self.finish(), Err);
+        self.announce(|progress| progress.state.failure = progress.state.failure.take().or(Some(closed())));
+        let mut writer = self.writer.lock();
+        writer.take();
         self.engine.close();
         outcome
+    }
+
+    fn finish(&self) -> Result<()> {
+        let never = Cancel::default();
+        self.catch_up(&never)?;
+        self.apply_retention(&never)?;
+        self.transact(&never, |transaction| {
+            (transaction.edit().owner, transaction.edit().journal) = (None, None);
+            transaction.compact_events()
+        })?;
+        self.journal.iter().for_each(JournalFolder::remove);
+        self.with_writer(&never, |writer| writer.clean_up(&self.engine))
     }
 }

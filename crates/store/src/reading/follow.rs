@@ -8,10 +8,11 @@ use decode::ExtraColumns;
 use model::cancel::Cancel;
 use model::error::{Result, bail, quoted};
 
-use super::source::next_page;
+use super::pages::{self, Pager};
 use crate::selection::{Criteria, Selection};
+use crate::sharing::{Reply, Request};
 use crate::store::Store;
-use crate::tables::{Read, Summary};
+use crate::tables::{Extent, Read};
 
 /// How often an idle follower moves its cursor past messages that do not match, before retention deletes them.
 const IDLE_SAVE: Duration = Duration::from_secs(5);
@@ -55,7 +56,11 @@ impl Follower {
         if let Some(position) = self.position {
             return Ok(position);
         }
-        let catalog = self.store.catalog(cancel)?;
+        // Only retention is worth waiting for DuckDB's writer.
+        let mut catalog = self.store.catalog_as_it_is(cancel)?;
+        if catalog.stash(&self.stash)?.has_retention() {
+            catalog = self.store.catalog(cancel)?;
+        }
         let stash = catalog.stash(&self.stash)?;
         let saved = self.cursor.as_ref().and_then(|name| stash.cursors.get(name)).copied();
         let resumes = self.criteria.after.is_none() && saved.is_some();
@@ -127,23 +132,54 @@ impl Follower {
         let follower = Self::new(store, stash, selection, None)?;
         let after = match selection.after {
             Some(after) => after,
-            None => follower.store.end_when_opened(follower.store.catalog(cancel)?.stash(&follower.stash)?),
+            None => follower
+                .store
+                .end_when_opened(follower.store.catalog_as_it_is(cancel)?.stash(&follower.stash)?),
         };
         let (page, _) = follower.search(after, timeout, cancel)?;
         Ok((follower.extra_columns.add_to(page, cancel)?, after))
     }
 
+    /// Up to `limit` of the last messages after `after`, for an error's text. It does not wait for an import.
+    pub fn last_arrivals(
+        store: &Store,
+        stash: String,
+        after: i64,
+        limit: usize,
+        cancel: &Cancel,
+    ) -> Result<Table> {
+        let stored = store.catalog_as_it_is(cancel)?.stash(&stash)?.last_seq;
+        let request = Request::AwaitSeq {
+            stash: stash.clone(),
+            after: stored,
+            timeout: Duration::ZERO,
+            from_journal: false,
+        };
+        store.ask(&request, cancel)?;
+        let criteria =
+            Criteria { after: Some(after), newest_first: true, limit: Some(limit), ..Criteria::default() };
+        store.read(Read::Messages { stash, criteria, extent: Extent::Whole }, cancel)
+    }
+
     /// The first matching rows after `after`, or none within `timeout`, and the `seq` up to which it has looked.
     fn search(&self, after: i64, timeout: Duration, cancel: &Cancel) -> Result<(Table, i64)> {
         let (start, mut rest) = (Instant::now(), Criteria { after: Some(after), ..self.criteria.clone() });
+        let (store, stash, from_journal) = (&*self.store, &self.stash, rest.is_only_a_scope());
         loop {
-            let wait = timeout.saturating_sub(start.elapsed());
-            let catalog = self.store.await_seq(&self.stash, rest.after.unwrap_or(0), wait, cancel)?;
-            rest.through = Some(catalog.stash(&self.stash)?.last_seq);
-            let page = if rest.span() > 0 {
-                next_page(&self.store, &self.stash, &catalog, &mut rest, cancel)?
-            } else {
-                Table::empty()
+            let (after, timeout_left) = (rest.after.unwrap_or(0), timeout.saturating_sub(start.elapsed()));
+            let request =
+                Request::AwaitSeq { stash: stash.clone(), after, timeout: timeout_left, from_journal };
+            let page = match store.ask(&request, cancel)? {
+                Reply::Table(journaled) => {
+                    rest.after = journaled.batches.last().and_then(columns::last_seq);
+                    rest.through = rest.after;
+                    rest.keep_matching(&journaled)?
+                }
+                Reply::Catalog(catalog) => {
+                    rest.through = Some(catalog.stash(stash)?.last_seq);
+                    let pager = Pager { store, stash, catalog: &catalog, cancel };
+                    if rest.span() > 0 { pager.next(&mut rest)? } else { Table::empty() }
+                }
             };
             if !page.is_empty() || (start.elapsed() >= timeout && rest.span() <= 0) {
                 return Ok((page, rest.after.unwrap_or(0)));
@@ -156,19 +192,13 @@ impl Follower {
         if searched <= after {
             return Ok(());
         }
-        let trimmed =
-            self.store.await_seq(&self.stash, -1, Duration::ZERO, cancel)?.stash(&self.stash)?.trimmed;
+        let trimmed = pages::trimmed(&self.store, &self.stash, cancel)?;
         if trimmed > after {
-            let criteria = Criteria { after: Some(after), through: Some(trimmed), ..Criteria::default() };
-            let left = self.store.read(
-                Read::Summary { stash: self.stash.clone(), criteria, summary: Summary::Count },
-                cancel,
-            )?;
             bail!(
                 CursorOvertaken,
                 "retention in {} overtook this reader at seq {after}: it missed {} messages; go on with follow(after={after})",
                 quoted(&self.stash),
-                trimmed - after - left.integer().unwrap_or(0)
+                pages::missing(&self.store, &self.stash, after, trimmed, cancel)?
             );
         }
         Ok(())

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use model::cancel::Cancel;
 use model::error::Result;
 
+use crate::event::{Event, EventKind};
 use crate::store::Store;
-use crate::tables::{Event, EventKind, Read};
+use crate::tables::{Read, events};
 
 const NOT_YET: &str = "not yet recording";
 
@@ -28,35 +29,37 @@ impl Gap {
     }
 }
 
-/// `killed_at` holds the connections of an owner that was killed and not yet replaced.
-fn find(events: &[Event], killed_at: &BTreeMap<String, i64>) -> Vec<Gap> {
-    let (mut gaps, mut open) = (Vec::new(), BTreeMap::<&str, Option<Gap>>::new());
+fn find(events: &[Event]) -> Vec<Gap> {
+    let (mut gaps, mut open) = (Vec::new(), BTreeMap::<Option<&str>, Option<Gap>>::new());
     for event in events {
-        let name = event.connection.as_str();
-        let gap = open.entry(name).or_insert_with(|| Some(Gap::open(Some(name), None, NOT_YET)));
-        match event.kind {
-            EventKind::Connected | EventKind::Resumed => {
-                let kept = event.kind == EventKind::Resumed;
-                gaps.extend(gap.take().map(|gap| Gap { end: Some(event.time), kept, ..gap }));
+        let name = event.connection.as_deref();
+        let gap = open.entry(name).or_insert_with(|| Some(Gap::open(name, None, NOT_YET)));
+        let cause = match event.kind {
+            EventKind::Connected | EventKind::Resumed | EventKind::JournalIntact => {
+                // The clock may have stepped back meanwhile.
+                let close = |gap: Gap| Gap {
+                    end: gap.start.max(Some(event.time)),
+                    kept: event.kind == EventKind::Resumed,
+                    ..gap
+                };
+                gaps.extend(gap.take().map(close));
+                continue;
             }
-            EventKind::Disconnected if gap.is_none() => {
-                *gap = Some(Gap::open(Some(name), Some(event.time), &event.detail))
-            }
-            EventKind::Killed if gap.is_none() => {
-                *gap = Some(Gap::open(Some(name), Some(event.time), "killed"))
-            }
-            _ => {}
-        }
+            EventKind::Disconnected | EventKind::Incomplete => &event.detail,
+            EventKind::Killed => "killed",
+            EventKind::JournalDamaged => "the journal is damaged",
+            _ => continue,
+        };
+        gap.get_or_insert_with(|| Gap::open(name, Some(event.time), cause));
     }
-    let killed = |name: &str| killed_at.get(name).map(|time| Gap::open(Some(name), Some(*time), "killed"));
     gaps.extend(open.is_empty().then(|| Gap::open(None, None, NOT_YET)));
-    gaps.extend(open.into_iter().filter_map(|(name, gap)| gap.or_else(|| killed(name))));
+    gaps.extend(open.into_values().flatten());
     gaps
 }
 
 impl Store {
     fn events(&self, connection: Option<String>, cancel: &Cancel) -> Result<Vec<Event>> {
-        Ok(Event::all_in(&self.read(Read::Events { connection }, cancel)?))
+        Ok(events::all_in(&self.read(Read::Events { connection }, cancel)?))
     }
 
     /// The gaps that touch this range, by their start. The time before the first connection needs a `since`.
@@ -67,9 +70,8 @@ impl Store {
         connection: Option<String>,
         cancel: &Cancel,
     ) -> Result<Vec<Gap>> {
-        let catalog = self.catalog(cancel)?;
-        let killed_at = if catalog.owner.is_some() { &BTreeMap::new() } else { &catalog.alive };
-        let mut gaps = find(&self.events(connection, cancel)?, killed_at);
+        self.catalog(cancel)?;
+        let mut gaps = find(&self.events(connection, cancel)?);
         gaps.retain(|gap| {
             let has_never_connected = gap.connection.is_some() && gap.end.is_none();
             (gap.start.is_some() || since.is_some() || has_never_connected)
@@ -82,12 +84,13 @@ impl Store {
 
     /// Each connection's name with each URL that it has recorded from.
     pub fn origins(&self, cancel: &Cancel) -> Result<BTreeSet<(String, String)>> {
+        self.catalog(cancel)?;
         let is_start = |event: &Event| matches!(event.kind, EventKind::Connected | EventKind::Resumed);
         Ok(self
             .events(None, cancel)?
             .into_iter()
             .filter(is_start)
-            .map(|event| (event.connection, event.detail))
+            .filter_map(|event| Some((event.connection?, event.detail)))
             .collect())
     }
 }

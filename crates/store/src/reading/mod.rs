@@ -1,9 +1,10 @@
 //! Reading messages: whole, as a stream, summed up, or as they come.
 
-mod empty_columns;
+mod constant_columns;
 mod follow;
 mod gaps;
 mod message_set;
+mod pages;
 mod source;
 
 pub use follow::Follower;

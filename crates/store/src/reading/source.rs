@@ -2,23 +2,17 @@
 
 use std::sync::Arc;
 
+use arrow_array::{RecordBatch, UInt32Array};
 use columns::{OnBatch, Table, gather};
 use model::cancel::Cancel;
-use model::error::Result;
+use model::error::{Result, bail, quoted};
 
-use super::empty_columns::EmptyColumns;
+use super::constant_columns::ConstantColumns;
+use super::pages::{self, Pager};
 use crate::archive::Archive;
-use crate::catalog::Catalog;
 use crate::selection::{Criteria, Selection};
 use crate::store::Store;
 use crate::tables::{Extent, Read, Summary};
-
-/// Streams are read in pages: a query left open would hold up the writer's checkpoints.
-const PAGE_BYTES: usize = 16 << 20;
-/// In rows.
-const LONG_STREAM: i64 = 100_000;
-/// An Arrow batch holds under 2 GiB.
-const BATCH_BYTES: usize = 1 << 30;
 
 #[derive(Clone)]
 pub enum Source {
@@ -38,15 +32,20 @@ impl Source {
         };
         let catalog = store.catalog(cancel)?;
         criteria.through = criteria.through.or(Some(catalog.stash(stash)?.last_seq));
+        // Sorting would take more memory than the result.
+        let is_reversed = criteria.newest_first && criteria.limit.is_none();
+        criteria.newest_first &= !is_reversed;
+        let constants = ConstantColumns::leave_out(&catalog, stash, &mut criteria);
         // Another process's owner would have to spool all of it first.
         let is_remote = catalog.owner.is_some_and(|pid| pid != std::process::id());
-        if catalog.widest > BATCH_BYTES || (is_remote && criteria.limit.is_none()) {
-            return gather(|on_batch| self.scan(criteria, cancel, on_batch));
-        }
-        let empty = EmptyColumns::leave_out(store, stash, &mut criteria, cancel)?;
-        empty.restore(
-            store.read(Read::Messages { stash: stash.clone(), criteria, extent: Extent::Whole }, cancel)?,
-        )
+        let table = if pages::may_overflow_a_batch(&catalog) || (is_remote && criteria.limit.is_none()) {
+            let mut table = gather(|on_batch| self.scan(criteria.clone(), cancel, on_batch))?;
+            table.schema = criteria.schema();
+            table
+        } else {
+            store.read(Read::Messages { stash: stash.clone(), criteria, extent: Extent::Whole }, cancel)?
+        };
+        constants.restore(if is_reversed { reversed(table)? } else { table })
     }
 
     /// Streams the stored columns in bounded memory. On a stash, `rest` must have a fixed end.
@@ -55,10 +54,26 @@ impl Source {
             Self::Stash(store, stash) => (store, stash),
             Self::Archive(archive, stash) => return archive.scan(stash.as_deref(), &rest, cancel, on_batch),
         };
-        let catalog = store.catalog(cancel)?;
-        let empty = EmptyColumns::leave_out(store, stash, &mut rest, cancel)?;
+        let catalog = &store.catalog(cancel)?;
+        let (constants, pager) =
+            (ConstantColumns::leave_out(catalog, stash, &mut rest), Pager { store, stash, catalog, cancel });
+        // What retention had deleted by the end of the first page was never part of this stream.
+        let mut gone_at_start = None;
         while rest.limit != Some(0) && rest.span() > 0 {
-            for batch in empty.restore(next_page(store, stash, &catalog, &mut rest, cancel)?)?.batches {
+            let before = rest.clone();
+            let (page, trimmed) = (pager.next(&mut rest)?, pages::trimmed(store, stash, cancel)?);
+            let start = before.after.unwrap_or(0).max(*gone_at_start.get_or_insert(trimmed));
+            let page_start = if before.newest_first { start.max(rest.through.unwrap_or(0)) } else { start };
+            let end = trimmed.min(before.through.unwrap_or(0));
+            if end > page_start {
+                bail!(
+                    CursorOvertaken,
+                    "retention in {} overtook this reader: it missed {} messages between seq {start} and {end}",
+                    quoted(stash),
+                    pages::missing(store, stash, start, end, cancel)?
+                );
+            }
+            for batch in constants.restore(page)?.batches {
                 if !on_batch(batch)? {
                     return Ok(());
                 }
@@ -91,37 +106,13 @@ impl Source {
     }
 }
 
-/// Reads the next page of criteria with a fixed end, and narrows them to what is left.
-pub(super) fn next_page(
-    store: &Store,
-    stash: &str,
-    catalog: &Catalog,
-    rest: &mut Criteria,
-    cancel: &Cancel,
-) -> Result<Table> {
-    let (after, through) = (rest.after.unwrap_or(0), rest.through.unwrap_or(0));
-    let fitting = (BATCH_BYTES / catalog.largest.max(1)).max(1);
-    let is_of_long_stream = rest.span() > LONG_STREAM;
-    let read =
-        |criteria, extent| store.read(Read::Messages { stash: stash.to_owned(), criteria, extent }, cancel);
-    let mut wanted = rest.clone();
-    let table = if rest.latest {
-        rest.after = rest.through;
-        read(wanted, Extent::Whole)?
-    } else if rest.newest_first {
-        let rows = (PAGE_BYTES * 4096 / catalog.widest.max(1)).clamp(2048, 1 << 16).min(fitting);
-        wanted.after = Some(after.max(through - rows as i64));
-        rest.through = wanted.after;
-        read(wanted, Extent::Page { bytes: None, is_of_long_stream })?
-    } else {
-        let limit = rest.limit.into_iter().chain((catalog.widest > BATCH_BYTES).then_some(fitting)).min();
-        let table =
-            read(Criteria { limit, ..wanted }, Extent::Page { bytes: Some(PAGE_BYTES), is_of_long_stream })?;
-        let is_cut_short = duck::reaches(&table, PAGE_BYTES) || limit == Some(table.len());
-        rest.after =
-            table.batches.last().and_then(columns::last_seq).filter(|_| is_cut_short).or(rest.through);
-        table
+/// Turns each batch around in turn, so that only one is ever there twice.
+fn reversed(Table { schema, batches }: Table) -> Result<Table> {
+    let reverse = |batch: RecordBatch| {
+        arrow_select::take::take_record_batch(
+            &batch,
+            &UInt32Array::from_iter_values((0..batch.num_rows() as u32).rev()),
+        )
     };
-    rest.limit = rest.limit.map(|limit| limit - table.len());
-    Ok(table)
+    Ok(Table { schema, batches: batches.into_iter().rev().map(reverse).collect::<Result<_, _>>()? })
 }

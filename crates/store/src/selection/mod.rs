@@ -1,7 +1,9 @@
 //! Which messages: as a user writes it, and with everything worked out that depends on the user's clock and zone.
 
 mod filter;
+mod matching;
 
+use arrow_schema::{Fields, Schema, SchemaRef};
 use decode::ExtraColumns;
 use model::clock;
 use model::error::{Result, bail};
@@ -118,6 +120,12 @@ impl Criteria {
     /// How many rows it looks through at most, once its end is fixed.
     pub fn span(&self) -> i64 {
         self.through.unwrap_or(0).saturating_sub(self.after.unwrap_or(0))
+    }
+
+    /// The columns that it gives.
+    pub fn schema(&self) -> SchemaRef {
+        let fields = columns::SCHEMA.fields().iter().filter(|field| !self.leaves_out(field.name()));
+        SchemaRef::new(Schema::new(fields.cloned().collect::<Fields>()))
     }
 
     pub fn leaves_out(&self, column: &str) -> bool {

@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 
 use super::protocol::{Reply, Request};
 use crate::locks::claim::{self, Claim, Holder};
+use crate::moving::recover;
 use crate::tables::Writer;
-use crate::tables::engine::{Engine, closed};
+use crate::tables::engine::{Engine, OpenMode, closed};
 use model::cancel::Cancel;
 use model::error::Result;
 use process::runtime::spawn_thread;
@@ -24,29 +25,54 @@ pub struct DirectAccess {
     writer: Mutex<Option<Writer>>,
     engine: Engine,
     pub writable: bool,
+    linger: Duration,
     /// Calls under way, and when the last one ended.
     usage: Mutex<(usize, Instant)>,
+}
+
+fn open_to_write(path: &Path, cancel: &Cancel) -> Result<Option<(Writer, Engine)>> {
+    if claim::holder(path).is_some() {
+        return Ok(None);
+    }
+    // Lets in the readers that the last such opening kept waiting.
+    cancel.sleep(2 * claim::RETRY)?;
+    let claim = match Claim::take(path, false, cancel) {
+        Err(_) if claim::holder(path).is_some() => return Ok(None),
+        claim => claim?,
+    };
+    let engine = Engine::open_claimed(path, &claim, cancel)?;
+    let mut writer = Writer::load(&engine)?;
+    recover(&mut writer, &engine, path, || cancel.check())?;
+    Ok(Some((writer, engine)))
+}
+
+/// A file of format 1, or one whose owner was killed, is brought up to date in an overlay, and stays as it is.
+fn open_to_read(path: &Path, cancel: &Cancel) -> Result<Option<(Writer, Engine)>> {
+    let open = |mode| -> Result<_> {
+        let engine = if claim::holder(path).is_some() { None } else { Engine::try_open(path, mode)? };
+        engine.map(|engine| Ok((Writer::load(&engine)?, engine))).transpose()
+    };
+    match open(OpenMode::Read)? {
+        Some((writer, _)) if writer.is_format_1 || writer.catalog.owner.is_some() => {}
+        current => return Ok(current),
+    }
+    let Some((mut writer, engine)) = open(OpenMode::Overlay)? else { return Ok(None) };
+    let is_wanted = || claim::holder(path).is_some();
+    match recover(&mut writer, &engine, path, || if is_wanted() { Err(closed()) } else { cancel.check() }) {
+        Err(_) if is_wanted() => Ok(None),
+        recovered => recovered.map(|()| Some((writer, engine))),
+    }
 }
 
 impl DirectAccess {
     /// `None` while another process is in the way.
     pub fn begin(path: &Path, writable: bool, cancel: &Cancel) -> Result<Option<Arc<Self>>> {
-        let engine = match claim::holder(path) {
-            Some(_) => None,
-            None if writable => {
-                // Lets in the readers that the last such opening kept waiting.
-                cancel.sleep(2 * claim::RETRY)?;
-                match Claim::take(path, false, cancel) {
-                    Ok(claim) => Some(Engine::open_claimed(path, &claim, cancel)?),
-                    Err(_) if claim::holder(path).is_some() => None,
-                    Err(error) => return Err(error),
-                }
-            }
-            None => Engine::try_open(path, false)?,
-        };
-        let Some(engine) = engine else { return Ok(None) };
-        let writer = Mutex::new(Some(Writer::load(&engine)?));
-        let access = Arc::new(Self { writer, engine, writable, usage: Mutex::new((0, Instant::now())) });
+        let start = Instant::now();
+        let opened = if writable { open_to_write(path, cancel)? } else { open_to_read(path, cancel)? };
+        let Some((writer, engine)) = opened else { return Ok(None) };
+        // Taking in a long journal again for each call would be slow.
+        let (linger, usage) = (LINGER.max(10 * start.elapsed()), Mutex::new((0, Instant::now())));
+        let access = Arc::new(Self { writer: Mutex::new(Some(writer)), engine, writable, linger, usage });
         let (watched, path) = (access.clone(), path.to_owned());
         spawn_thread("access", move || watched.watch(&path))?;
         Ok(Some(access))
@@ -57,7 +83,8 @@ impl DirectAccess {
         while !self.is_over() {
             std::thread::sleep(WATCH);
             let (calls, last_call) = *self.usage.lock();
-            let expired = last_call.elapsed() > LINGER || (self.writable && start.elapsed() > LONGEST_WRITE);
+            let expired =
+                last_call.elapsed() > self.linger || (self.writable && start.elapsed() > LONGEST_WRITE);
             match claim::holder(path) {
                 Some(Holder::Owner(_)) => self.end(),
                 holder if calls == 0 && (expired || holder.is_some()) => self.end(),

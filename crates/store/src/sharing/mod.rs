@@ -54,7 +54,7 @@ struct Ownership {
 impl Access {
     pub fn join(path: Option<&Path>, read_only: bool, cancel: &Cancel) -> Result<Arc<Self>> {
         let Some(path) = path else {
-            let role = Mutex::new(Role::Owner(Owner::start(Engine::in_memory()?)?, None));
+            let role = Mutex::new(Role::Owner(Owner::start(Engine::in_memory()?, cancel)?, None));
             return Ok(Arc::new(Self { role, ..Self::default() }));
         };
         let path = process::files::real_path(path)?;
@@ -130,7 +130,7 @@ impl Access {
         let is_at = Box::new(move |path: &Path| {
             fs::metadata(path).is_ok_and(|found| claim::identity(&found) == identity)
         });
-        let owner = Owner::start(engine)?;
+        let owner = Owner::start(engine, cancel)?;
         // Some file systems cannot hold a socket, which is no reason not to record.
         let server = Server::start(&owner, path, admit_group).inspect_err(|error| {
             log(Level::Warning, format!("other processes cannot read this store: {error}"))
@@ -195,7 +195,7 @@ impl Access {
         drop(role);
         let written = modified(path);
         let reply = direct.answer(request, cancel).transpose()?;
-        if let (Request::AwaitSeq { stash, after, timeout }, Some(Reply::Catalog(catalog))) =
+        if let (Request::AwaitSeq { stash, after, timeout, .. }, Some(Reply::Catalog(catalog))) =
             (request, &reply)
             && catalog.stash(stash)?.last_seq <= *after
         {

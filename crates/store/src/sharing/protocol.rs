@@ -18,7 +18,7 @@ use crate::locks::claim::beside;
 use crate::tables::Read;
 
 /// The package's version, and a number that rises with each change to the types here or within them.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
 
 #[derive(Serialize, Deserialize)]
 pub struct Versioned<T> {
@@ -30,11 +30,15 @@ pub struct Versioned<T> {
 pub enum Request {
     /// The catalog, once all that was received is readable and retention is applied.
     Catalog,
+    /// The catalog, at once.
+    CatalogAsItIs,
     /// The catalog, as soon as `stash` has passed `after`, and at the latest after `timeout`.
+    /// With `from_journal`, the reply may be the rows that follow instead.
     AwaitSeq {
         stash: String,
         after: i64,
         timeout: Duration,
+        from_journal: bool,
     },
     MoveCursor {
         stash: String,

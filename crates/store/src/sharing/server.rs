@@ -1,36 +1,51 @@
 //! The owner's side of reading from other processes.
 
 use std::fs;
-use std::io::{self, BufRead, BufReader, BufWriter, Read as _, Seek, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::net::Shutdown;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
+use arrow_array::RecordBatch;
 use arrow_ipc::writer::StreamWriter;
+use columns::{OnBatch, Table};
 use model::cancel::Cancel;
 use model::error::{Error, Result};
 use process::fork::Private;
 use process::runtime::spawn_thread;
+use tempfile::SpooledTempFile;
 
 use super::protocol::{
     Reply, ReplyHeader, Request, UnixListener, UnixStream, VERSION, Versioned, at_socket, other_version,
     socket_folder,
 };
-use crate::owner::Owner;
-use crate::tables::Read;
+use crate::owner::{Arrival, Owner};
 
 const LONGEST_REQUEST: u64 = 256 << 20;
 
 pub fn answer(owner: &Owner, request: &Request, cancel: &Cancel) -> Result<Reply> {
     match request {
-        Request::Read(read) => return owner.engine.table(read, cancel).map(Reply::Table),
-        Request::Catalog => owner.sync(cancel).and_then(|()| owner.tidy(cancel))?,
-        Request::AwaitSeq { stash, after, timeout } => owner.await_seq(stash, *after, *timeout, cancel)?,
+        Request::Read(read) => {
+            return reviving(owner, cancel, || owner.engine.table(read, cancel)).map(Reply::Table);
+        }
+        Request::Catalog => owner.sync(cancel).and_then(|()| owner.apply_retention(cancel))?,
+        Request::CatalogAsItIs => {}
+        Request::AwaitSeq { stash, after, timeout, from_journal } => {
+            return Ok(match owner.await_seq(stash, *after, *timeout, *from_journal, cancel)? {
+                Arrival::Stored(catalog) => Reply::Catalog(catalog),
+                Arrival::Journaled(rows) => Reply::Table(rows),
+            });
+        }
         Request::MoveCursor { stash, name, seq } => {
             owner.transact(cancel, |transaction| transaction.edit().move_cursor(stash, name, *seq))?;
         }
     }
     Ok(Reply::Catalog(owner.catalog()))
+}
+
+/// Reads once more if DuckDB had failed and is reopened.
+fn reviving<T>(owner: &Owner, cancel: &Cancel, mut read: impl FnMut() -> Result<T>) -> Result<T> {
+    read().or_else(|error| if owner.revive(cancel)? { read() } else { Err(error) })
 }
 
 pub struct Server {
@@ -122,8 +137,18 @@ fn reply(owner: &Owner, line: &str, mut stream: &UnixStream, cancel: &Cancel) ->
     let request =
         serde_json::from_str::<Versioned<Request>>(line).ok().filter(|request| request.version == VERSION);
     let outcome = match request.map(|request| request.request) {
-        Some(Request::Read(read)) => spool_rows(owner, &read, &mut spool, cancel).map(|()| ReplyHeader::Rows),
-        Some(request) => answer(owner, &request, cancel).and_then(Reply::catalog).map(ReplyHeader::Catalog),
+        Some(Request::Read(read)) => reviving(owner, cancel, || {
+            spool_rows(&mut spool, |on_batch| owner.engine.stream(&read, cancel, on_batch))
+        }),
+        Some(request) => answer(owner, &request, cancel).and_then(|reply| match reply {
+            Reply::Catalog(catalog) => Ok(ReplyHeader::Catalog(catalog)),
+            Reply::Table(Table { schema, batches }) => spool_rows(&mut spool, |on_batch| {
+                [RecordBatch::new_empty(schema)]
+                    .into_iter()
+                    .chain(batches)
+                    .try_for_each(|batch| on_batch(batch).map(drop))
+            }),
+        }),
         None => Ok(ReplyHeader::OtherVersion(other_version())),
     };
     let header = outcome.unwrap_or_else(ReplyHeader::Failed);
@@ -136,14 +161,21 @@ fn reply(owner: &Owner, line: &str, mut stream: &UnixStream, cancel: &Cancel) ->
     Ok(())
 }
 
-fn spool_rows(owner: &Owner, read: &Read, spool: impl Write, cancel: &Cancel) -> Result<()> {
+fn spool_rows(
+    spool: &mut SpooledTempFile,
+    produce: impl FnOnce(OnBatch) -> Result<()>,
+) -> Result<ReplyHeader> {
+    spool.rewind().and_then(|()| spool.set_len(0))?;
     let (mut spool, mut writer) = (Some(BufWriter::with_capacity(1 << 18, spool)), None);
-    owner.engine.stream(read, cancel, &mut |batch| {
+    produce(&mut |batch| {
         match (spool.take(), &mut writer) {
             (Some(spool), _) => writer = Some(StreamWriter::try_new(spool, batch.schema_ref())?),
             (None, writer) => writer.iter_mut().try_for_each(|writer| writer.write(&batch))?,
         }
         Ok(true)
     })?;
-    writer.map_or(Ok(()), |writer| Ok(writer.into_inner()?.flush()?))
+    if let Some(writer) = writer {
+        writer.into_inner()?.flush()?;
+    }
+    Ok(ReplyHeader::Rows)
 }

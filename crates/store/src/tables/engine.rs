@@ -1,33 +1,37 @@
-//! An open database: its settings, its lock, its memory, and connections for queries.
+//! An open database: its settings, its lock, and connections for queries.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use parking_lot::{Mutex, RwLock};
-
-use super::{Read, schema};
-use crate::locks::claim::{self, Claim, PATIENCE, RETRY};
-use crate::locks::file_lock::FileLock;
 use columns::{OnBatch, Table, gather};
 use duck::{Connection, Database, Memory, Query};
 use model::cancel::Cancel;
 use model::error::{Error, Result, error};
+use parking_lot::{Mutex, RwLock};
+use process::log::{Level, log};
+use tempfile::TempDir;
 
-/// DuckDB's memory while streaming, and more for recording. Without a limit it grows with the file.
-const STREAMING_MEMORY: usize = 32 << 20;
-const WRITING_MEMORY: usize = 64 << 20;
-/// Each of its threads pins a block of every column.
-const MEMORY_PER_CORE: usize = 16 << 20;
-/// Added while whole results are asked for, so that a large sort or join cannot starve the writer.
-const QUERY_MEMORY: usize = 2 << 30;
-const QUERY_MEMORY_KEPT: Duration = Duration::from_secs(10);
+use super::memory::MemoryNeeds;
+use super::{Read, schema, totals};
+use crate::catalog::RowSizes;
+use crate::locks::claim::{self, Claim, PATIENCE, RETRY};
+use crate::locks::file_lock::FileLock;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum OpenMode {
+    Read,
+    Write,
+    /// The file is only read. What is written goes into a database in memory, whose views show both.
+    Overlay,
+}
 
 pub struct Engine {
     pub path: Option<PathBuf>,
+    pub(super) mode: OpenMode,
     open: RwLock<Option<OpenDatabase>>,
     closing: Cancel,
-    memory: Mutex<MemoryLimit>,
+    memory: Mutex<MemoryNeeds>,
     merges: Mutex<Option<usize>>,
 }
 
@@ -36,19 +40,14 @@ struct OpenDatabase {
     idle: Mutex<Vec<Connection>>,
     database: Arc<Database>,
     _lock: Option<FileLock>,
+    _spill: Option<TempDir>,
 }
 
-#[derive(Default)]
-struct MemoryLimit {
-    steady: usize,
-    limit: usize,
-    widest: usize,
-    queries: usize,
-    last_query: Option<Instant>,
+fn utf8(path: &Path) -> Result<&str> {
+    path.to_str().ok_or_else(|| error!(InvalidInput, "{path:?} is not valid UTF-8"))
 }
 
 fn open_database(path: Option<&Path>, writable: bool) -> Result<Arc<Database>> {
-    let utf8 = |path| Path::to_str(path).ok_or_else(|| error!(InvalidInput, "{path:?} is not valid UTF-8"));
     let mut settings = vec![
         ("access_mode", if writable { "read_write" } else { "read_only" }),
         // Otherwise DuckDB 2 writes files that DuckDB 1 cannot open.
@@ -59,6 +58,16 @@ fn open_database(path: Option<&Path>, writable: bool) -> Result<Arc<Database>> {
     // Other processes send SQL to the owner, which must not open files for them.
     settings.push(("enable_external_access", "false"));
     Database::open(path.map(utf8).transpose()?, &settings)
+}
+
+fn open_overlay(path: &Path, spill: Option<&TempDir>) -> Result<Arc<Database>> {
+    let spill = spill.map_or(Ok(""), |folder| utf8(folder.path()))?;
+    let database = Database::open(None, &[("temp_directory", spill)])?;
+    let connection = database.connect()?;
+    // ATTACH takes no parameter.
+    connection.execute(&format!("ATTACH '{}' AS stored (READ_ONLY)", utf8(path)?.replace('\'', "''")), [])?;
+    connection.execute("SET enable_external_access = false", [])?;
+    schema::copy_into_overlay(&connection).map(|()| database)
 }
 
 /// Makes an empty store, which appears whole or not at all.
@@ -83,18 +92,18 @@ pub fn create(path: &Path, cancel: &Cancel) -> Result<()> {
     publish().map_err(|cause| Error::file(path, cause))
 }
 
-impl Engine {
-    pub fn in_memory() -> Result<Self> {
-        let engine = Self::new(None, true, open_database(None, true)?, None);
-        schema::create(&engine.connect()?)?;
-        Ok(engine)
-    }
-
+impl OpenDatabase {
     /// `None` while another process is in the way.
-    pub fn try_open(path: &Path, writable: bool) -> Result<Option<Self>> {
-        let Some(lock) = FileLock::probe(path, writable)? else { return Ok(None) };
-        let lock = lock.kept();
-        let database = match open_database(Some(path), writable) {
+    fn try_open(path: &Path, mode: OpenMode) -> Result<Option<Self>> {
+        let Some(lock) = FileLock::probe(path, mode == OpenMode::Write)? else { return Ok(None) };
+        // On a full disk there may be no folder to spill into, which is no reason not to read.
+        let (lock, spill) =
+            (lock.kept(), (mode == OpenMode::Overlay).then(tempfile::tempdir).and_then(Result::ok));
+        let opened = match mode {
+            OpenMode::Overlay => open_overlay(path, spill.as_ref()),
+            _ => open_database(Some(path), mode == OpenMode::Write),
+        };
+        let database = match opened {
             // DuckDB's open gives only a text.
             Err(error) if error.message.contains("Could not set lock") => return Ok(None),
             database => {
@@ -102,14 +111,33 @@ impl Engine {
             }
         };
         lock.as_ref().map(|lock| lock.take_over(path)).transpose()?;
-        Ok(Some(Self::new(Some(path), writable, database, lock)))
+        Ok(Some(Self { idle: Mutex::default(), database, _lock: lock, _spill: spill }))
+    }
+}
+
+impl Engine {
+    pub fn in_memory() -> Result<Self> {
+        let open = OpenDatabase {
+            idle: Mutex::default(),
+            database: open_database(None, true)?,
+            _lock: None,
+            _spill: None,
+        };
+        let engine = Self::new(None, OpenMode::Write, open);
+        schema::create(&engine.connect()?)?;
+        Ok(engine)
+    }
+
+    /// `None` while another process is in the way.
+    pub fn try_open(path: &Path, mode: OpenMode) -> Result<Option<Self>> {
+        Ok(OpenDatabase::try_open(path, mode)?.map(|open| Self::new(Some(path), mode, open)))
     }
 
     /// Waits for readers to leave, which they do on seeing the claim.
     pub fn open_claimed(path: &Path, _claim: &Claim, cancel: &Cancel) -> Result<Self> {
         let start = Instant::now();
         while start.elapsed() < PATIENCE {
-            match Self::try_open(path, true)? {
+            match Self::try_open(path, OpenMode::Write)? {
                 Some(engine) => return Ok(engine),
                 None => cancel.sleep(RETRY)?,
             }
@@ -117,27 +145,54 @@ impl Engine {
         Err(claim::busy(path))
     }
 
-    fn new(path: Option<&Path>, writable: bool, database: Arc<Database>, lock: Option<FileLock>) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let steady = STREAMING_MEMORY + cores * MEMORY_PER_CORE + usize::from(writable) * WRITING_MEMORY;
-        let open = RwLock::new(Some(OpenDatabase { idle: Mutex::default(), database, _lock: lock }));
+    fn new(path: Option<&Path>, mode: OpenMode, open: OpenDatabase) -> Self {
         Self {
             path: path.map(Into::into),
-            open,
+            mode,
+            open: RwLock::new(Some(open)),
             closing: Cancel::default(),
-            memory: Mutex::new(MemoryLimit { steady, ..MemoryLimit::default() }),
+            memory: Mutex::new(MemoryNeeds::new(mode != OpenMode::Read)),
             merges: Mutex::default(),
         }
     }
 
-    /// A connection that the caller must drop before `close`.
+    /// After some errors, such as a failed checkpoint, DuckDB refuses all work until it is reopened.
+    pub fn is_usable(&self) -> bool {
+        self.with_connection(|connection| connection.execute("SELECT 1", [])).is_ok()
+    }
+
+    /// Gives DuckDB more memory for a while, and reopens it if need be. No other connection may be open.
+    pub fn recover(&self) -> Result<()> {
+        self.memory.lock().last_failure = Some(Instant::now());
+        if let Some(path) = self.path.as_deref().filter(|_| !self.is_usable()) {
+            let mut open = self.open.write();
+            self.closing.check()?;
+            *open = None;
+            *open = Some(OpenDatabase::try_open(path, self.mode)?.ok_or_else(|| claim::busy(path))?);
+            drop(open);
+            self.memory.lock().limit = None;
+            self.merges.lock().take();
+            log(Level::Warning, format!("DuckDB had failed, and has reopened {}", path.display()));
+        }
+        Ok(())
+    }
+
+    fn not_open(&self) -> Error {
+        if self.is_closing() {
+            closed()
+        } else {
+            error!(StoreError, "DuckDB has failed, and is not reopened yet")
+        }
+    }
+
+    /// A connection that the caller must drop before `close` and `recover`.
     pub fn connect(&self) -> Result<Connection> {
-        self.open.read().as_ref().ok_or_else(closed)?.database.connect()
+        self.open.read().as_ref().ok_or_else(|| self.not_open())?.database.connect()
     }
 
     fn with_connection<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         let open = self.open.read();
-        let open = open.as_ref().ok_or_else(closed)?;
+        let open = open.as_ref().ok_or_else(|| self.not_open())?;
         let idle = open.idle.lock().pop();
         let connection = idle.map_or_else(|| open.database.connect(), Ok)?;
         let outcome = work(&connection);
@@ -146,31 +201,41 @@ impl Engine {
     }
 
     pub fn table(&self, read: &Read, cancel: &Cancel) -> Result<Table> {
-        let query = &read.query()?;
-        self.querying(query, cancel, |connection, cancel| match &query.messages {
+        self.querying(read, cancel, |connection, query, cancel| match &query.messages {
             Some(schema) => connection.collect(query, schema, cancel),
             None => gather(|on_batch| connection.read(query, cancel, on_batch)),
         })
     }
 
     pub fn stream(&self, read: &Read, cancel: &Cancel, on_batch: OnBatch) -> Result<()> {
-        let query = &read.query()?;
-        self.querying(query, cancel, |connection, cancel| connection.read(query, cancel, on_batch))
+        self.querying(read, cancel, |connection, query, cancel| connection.read(query, cancel, on_batch))
     }
 
     fn querying<T>(
         &self,
-        query: &Query,
+        read: &Read,
         cancel: &Cancel,
-        work: impl FnOnce(&Connection, &Cancel) -> Result<T>,
+        work: impl FnOnce(&Connection, &Query, &Cancel) -> Result<T>,
     ) -> Result<T> {
         let (cancel, _hooks) = Cancel::either(cancel, &self.closing);
-        let raises = query.memory == Memory::Raise;
-        let lifted = self.adjust_memory(|memory| {
+        let raises = read.memory() == Memory::Raise;
+        let adjusted = self.adjust_memory(|memory| {
             memory.queries += usize::from(raises);
-            memory.last_query.take_if(|_| query.memory == Memory::Lower);
+            memory.last_query.take_if(|_| read.memory() == Memory::Lower);
         });
-        let outcome = lifted.and_then(|()| self.with_connection(|connection| work(connection, &cancel)));
+        let run = |connection: &Connection| {
+            let Some((stash, criteria)) = read.served_by_totals() else {
+                return work(connection, &read.query(None)?, &cancel);
+            };
+            // One transaction, so that no block of totals changes between the two queries.
+            connection.execute("BEGIN", [])?;
+            let query =
+                totals::coverage(connection, stash, criteria).and_then(|coverage| read.query(coverage));
+            let outcome = query.and_then(|query| work(connection, &query, &cancel));
+            let ended = connection.execute("ROLLBACK", []);
+            outcome.and_then(|value| ended.map(|_| value))
+        };
+        let outcome = adjusted.and_then(|()| self.with_connection(run));
         if raises {
             let mut memory = self.memory.lock();
             (memory.queries, memory.last_query) = (memory.queries - 1, Some(Instant::now()));
@@ -178,25 +243,32 @@ impl Engine {
         outcome
     }
 
-    /// Makes room for rows this wide, and takes back what queries no longer need.
-    pub fn fit_memory(&self, widest: usize) -> Result<()> {
-        self.adjust_memory(|memory| memory.widest = widest)
+    /// Makes room for rows of these sizes, and takes back what queries no longer need.
+    pub fn fit_memory(&self, sizes: RowSizes) -> Result<()> {
+        self.adjust_memory(|memory| memory.sizes = sizes)
     }
 
-    fn adjust_memory(&self, change: impl FnOnce(&mut MemoryLimit)) -> Result<()> {
+    /// For a few seconds, as for a query.
+    pub(super) fn raise_memory(&self) -> Result<()> {
+        self.adjust_memory(|memory| memory.last_query = Some(Instant::now()))
+    }
+
+    pub(super) fn while_writing<T>(&self, write: impl FnOnce() -> Result<T>) -> Result<T> {
+        let outcome = self.adjust_memory(|memory| memory.is_writing = true).and_then(|()| write());
+        self.memory.lock().is_writing = false;
+        outcome
+    }
+
+    fn adjust_memory(&self, change: impl FnOnce(&mut MemoryNeeds)) -> Result<()> {
         let mut memory = self.memory.lock();
         change(&mut memory);
-        let querying =
-            memory.queries > 0 || memory.last_query.is_some_and(|at| at.elapsed() < QUERY_MEMORY_KEPT);
-        let limit = (memory.steady + 6 * memory.widest + usize::from(querying) * QUERY_MEMORY) >> 24 << 24;
-        if self.path.is_some() && limit != memory.limit {
-            let set = self.with_connection(|connection| {
-                connection.execute(&format!("SET memory_limit = '{limit}B'"), [])
-            });
+        let wanted = memory.wanted();
+        if self.path.is_some() && memory.limit != Some(wanted) {
+            let sql = format!("SET memory_limit = '{wanted}B'");
             // Lowering fails while the memory is in use. The next call tries again.
-            match set {
-                Ok(_) => memory.limit = limit,
-                Err(error) if limit > memory.limit => return Err(error),
+            match self.with_connection(|connection| connection.execute(&sql, [])) {
+                Ok(_) => memory.limit = Some(wanted),
+                Err(error) if memory.limit.is_some_and(|limit| wanted > limit) => return Err(error),
                 Err(_) => {}
             }
         }
@@ -206,10 +278,11 @@ impl Engine {
     /// How many merges of row groups a checkpoint may do.
     pub fn allow_merges(&self, merges: usize) -> Result<()> {
         let mut allowed = self.merges.lock();
-        if allowed.replace(merges) != Some(merges) {
+        if *allowed != Some(merges) {
             self.with_connection(|connection| {
                 connection.execute(&format!("SET max_vacuum_tasks = {merges}"), [])
             })?;
+            *allowed = Some(merges);
         }
         Ok(())
     }
@@ -221,6 +294,8 @@ impl Engine {
     /// Interrupts running queries, and lets go of the file.
     pub fn close(&self) {
         self.closing.cancel();
+        // Closing a database that was written is a checkpoint.
+        self.adjust_memory(|memory| memory.is_writing = true).ok();
         self.open.write().take();
     }
 }

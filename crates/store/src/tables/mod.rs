@@ -1,18 +1,22 @@
 //! The tables of a store, and all the SQL for them.
 
+mod append;
+mod delete;
 pub mod engine;
-mod events;
+pub mod events;
+mod memory;
+pub mod parts;
 mod read;
 pub mod retention;
-pub mod schema;
+mod schema;
 pub mod select;
 pub mod snapshots;
 mod summary;
+pub mod totals;
 pub mod unreleased;
 mod writer;
 
-pub use events::{Event, EventKind};
+pub use delete::MOST_DELETED;
 pub use read::{Extent, Read};
-pub use snapshots::SkipCount;
 pub use summary::Summary;
-pub use writer::{HEARTBEAT, Transaction, Writer};
+pub use writer::{Notes, Transaction, Writer};

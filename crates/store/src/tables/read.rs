@@ -1,15 +1,13 @@
 //! All that a reader can ask of the tables. The process that has the file open turns it into SQL.
 
-use std::sync::Arc;
-
-use arrow_schema::{Fields, Schema};
-use columns::{FIRST_NULLABLE, SCHEMA};
 use duck::{Memory, Param, Query};
 use model::error::Result;
 use serde::{Deserialize, Serialize};
 
-use super::select::{self, Order};
-use super::{Event, Summary};
+use super::parts::SIZED;
+use super::select;
+use super::totals::{self, Coverage};
+use super::{Summary, events, summary};
 use crate::selection::Criteria;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -29,8 +27,12 @@ pub enum Read {
         criteria: Criteria,
         summary: Summary,
     },
-    /// One row with DuckDB's statistics for each column that may be null.
-    Statistics,
+    /// The `seq` and the bytes of the first large payloads within the range and in the order of the criteria.
+    LargePayloads {
+        stash: String,
+        criteria: Criteria,
+        limit: usize,
+    },
     Events {
         connection: Option<String>,
     },
@@ -41,10 +43,10 @@ pub enum Read {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Extent {
     Whole,
-    /// Ends after the batch that brings it to `bytes`. The pages of a long stream use less memory.
+    /// Ends after the batch that brings it to `bytes`.
     Page {
         bytes: Option<usize>,
-        is_of_long_stream: bool,
+        memory: Memory,
     },
 }
 
@@ -56,42 +58,63 @@ const OVERVIEW: &str = r#"
     ) ON stash = known[1] ORDER BY 1"#;
 
 impl Read {
-    pub(super) fn query(&self) -> Result<Query> {
+    pub(super) fn memory(&self) -> Memory {
+        match self {
+            Self::Messages { extent: Extent::Page { memory, .. }, .. } => *memory,
+            Self::Summary { summary: Summary::Count, .. } | Self::LargePayloads { .. } => Memory::Keep,
+            _ => Memory::Raise,
+        }
+    }
+
+    pub(super) fn served_by_totals(&self) -> Option<(&str, &Criteria)> {
+        let (stash, criteria, is_by_topic) = match self {
+            Self::Messages { stash, criteria, .. } => (stash, criteria, criteria.latest),
+            Self::Summary { stash, criteria, summary } => (
+                stash,
+                criteria,
+                criteria.latest || (matches!(summary, Summary::Topics) && criteria.is_only_a_scope()),
+            ),
+            _ => return None,
+        };
+        (is_by_topic && totals::can_answer(criteria)).then_some((stash, criteria))
+    }
+
+    pub(super) fn query(&self, coverage: Option<Coverage>) -> Result<Query> {
         let mut query = Query::default();
         query.sql = match self {
             Self::Sql { text, params } => return Ok(Query::new(text, params.clone())),
-            Self::Events { connection } => return Ok(Event::query(connection.as_deref())),
+            Self::Events { connection } => return Ok(events::query(connection.as_deref())),
             Self::Overview(stashes) => {
                 return Ok(Query::new(OVERVIEW, [serde_json::to_string(stashes)?.as_str().into()]));
             }
-            Self::Statistics => {
-                query.memory = Memory::Keep;
-                let columns = SCHEMA.fields()[FIRST_NULLABLE..]
-                    .iter()
-                    .map(|field| format!("stats({})::VARCHAR", field.name()));
-                format!("SELECT {} FROM messages LIMIT 1", columns.collect::<Vec<_>>().join(", "))
+            Self::LargePayloads { stash, criteria, limit } => {
+                let range =
+                    Criteria { after: criteria.after, through: criteria.through, ..Criteria::default() };
+                let scope =
+                    select::scope(&range, &format!("stash = {}", query.bind(stash.as_str())), &mut query);
+                let order = if criteria.newest_first { "ORDER BY seq DESC" } else { "" };
+                format!(
+                    "SELECT seq, large_bytes FROM {SIZED} WHERE {scope} AND large_bytes > 0 {order} LIMIT {limit}"
+                )
+            }
+            Self::Summary { stash, criteria, summary: Summary::Topics } => {
+                summary::topics_of_stash(criteria, stash, coverage, &mut query)
             }
             Self::Summary { stash, criteria, summary } => {
-                query.memory = if matches!(summary, Summary::Count) { Memory::Keep } else { Memory::Raise };
-                summary.sql(&select::from_stash(criteria, stash, &mut query), Order::Seq, &mut query)
+                summary.sql(&select::from_stash(criteria, stash, coverage, &mut query), &mut query)
             }
             Self::Messages { stash, criteria, extent } => {
-                query.recurring = true;
+                query.recurring = coverage.is_none();
                 match *extent {
-                    Extent::Page { bytes, is_of_long_stream } => {
-                        (query.budget, query.memory) =
-                            (bytes, if is_of_long_stream { Memory::Lower } else { Memory::Keep });
-                    }
+                    Extent::Page { bytes, .. } => query.budget = bytes,
                     Extent::Whole
                         if criteria.limit.is_none() && !criteria.latest && !criteria.newest_first =>
                     {
-                        let fields =
-                            SCHEMA.fields().iter().filter(|field| !criteria.leaves_out(field.name()));
-                        query.messages = Some(Arc::new(Schema::new(fields.cloned().collect::<Fields>())));
+                        query.messages = Some(criteria.schema());
                     }
                     Extent::Whole => {}
                 }
-                select::from_stash(criteria, stash, &mut query)
+                select::from_stash(criteria, stash, coverage, &mut query)
             }
         };
         Ok(query)

@@ -2,15 +2,19 @@
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-
-use super::Transaction;
-use crate::catalog::StashInfo;
 use duck::{Param, Query};
 use model::cancel::Cancel;
 use model::clock;
 use model::error::Result;
 
-const BYTES: &str = "strlen(topic) + octet_length(payload)";
+use super::parts::SIZED;
+use super::{MOST_DELETED, Transaction, totals};
+use crate::catalog::StashInfo;
+use crate::event::{Event, EventKind};
+
+const BYTES: &str = "strlen(topic) + payload_bytes";
+/// More rows than this take more memory to delete than a recorder has.
+const MANY_ROWS: i64 = 500_000;
 
 #[derive(Clone, Copy, Default)]
 pub struct Size {
@@ -18,52 +22,85 @@ pub struct Size {
     pub bytes: i64,
 }
 
-pub fn apply(transaction: &mut Transaction) -> Result<()> {
+/// Says whether it stopped at `MOST_DELETED`, and so must be called again.
+pub fn apply(transaction: &mut Transaction) -> Result<bool> {
     let limited = transaction.catalog().stashes.iter().filter(|(_, stash)| stash.has_retention());
     for (name, stash) in limited.map(|(name, stash)| (name.clone(), stash.clone())).collect::<Vec<_>>() {
         // What an archive does not hold yet is never deleted.
         let safe = stash.archives.values().map(|mark| mark.through).min().unwrap_or(stash.last_seq);
+        let up_to =
+            |seq: i64| Query::new("stash = $1 AND seq <= $2", [name.as_str().into(), seq.min(safe).into()]);
         if let Some(age) = stash.max_age {
-            let params = [name.as_str().into(), safe.into(), Param::Time(clock::now().saturating_sub(age))];
-            trim(transaction, &name, Query::new("stash = $1 AND seq <= $2 AND time < $3", params))?;
+            let (mut expired, cutoff) = (up_to(safe), transaction.catalog().clock.cutoff(clock::now(), age));
+            let bound = expired.bind(Param::Time(cutoff));
+            expired.sql += &format!(" AND time < {bound}");
+            if let Some(misdated) = stash.misdated.filter(|misdated| misdated.recorded_at >= cutoff) {
+                expired.sql += &format!(" AND (seq <= {} OR seq > {})", misdated.after, misdated.through);
+            }
+            if trim(transaction, &name, expired, "max_age")? {
+                return Ok(true);
+            }
         }
-        if let Some(last) = last_in_excess(transaction, &name, &stash)? {
-            let params = [name.as_str().into(), last.min(safe).into()];
-            trim(transaction, &name, Query::new("stash = $1 AND seq <= $2", params))?;
+        if let Some((last, limit)) = last_in_excess(transaction, &name, &stash)?
+            && trim(transaction, &name, up_to(last), limit)?
+        {
+            return Ok(true);
         }
     }
-    Ok(())
+    Ok(false)
 }
 
-/// The size and the last `seq` of the rows that meet `condition`.
-fn measure(transaction: &Transaction, condition: &Query) -> Result<(Size, i64)> {
-    let sql =
-        format!("SELECT count(*), sum({BYTES})::BIGINT, max(seq) FROM messages WHERE {}", condition.sql);
+/// The size of the rows that meet `condition`, and their first and last `seq`.
+fn measure(transaction: &Transaction, condition: &Query) -> Result<(Size, i64, i64)> {
+    let sql = format!(
+        "SELECT count(*), sum({BYTES})::BIGINT, min(seq), max(seq) FROM {SIZED} WHERE {}",
+        condition.sql
+    );
     let found = transaction.connection.execute(&sql, condition.params.clone())?;
     let cell = |column| found.rows().next().and_then(|row| row.integer(column)).unwrap_or(0);
-    Ok((Size { messages: cell(0), bytes: cell(1) }, cell(2)))
+    Ok((Size { messages: cell(0), bytes: cell(1) }, cell(2), cell(3)))
 }
 
-fn trim(transaction: &mut Transaction, name: &str, condition: Query) -> Result<()> {
-    let (gone, last) = measure(transaction, &condition)?;
+/// Says whether rows are left that meet `condition`.
+fn trim(transaction: &mut Transaction, name: &str, mut condition: Query, limit: &str) -> Result<bool> {
+    let (gone, first, last) = measure(transaction, &condition)?;
+    if gone.messages > MOST_DELETED {
+        condition.sql += &format!(" AND seq < {}", first + MOST_DELETED);
+        return trim(transaction, name, condition, limit).map(|_| true);
+    }
+    if gone.messages > MANY_ROWS {
+        transaction.engine.raise_memory()?;
+    }
     if gone.messages > 0 {
-        let size = transaction.cache.sizes.get(name).copied();
-        transaction.delete(name, &condition, &Cancel::default())?;
-        let left =
-            size.map(|size| Size { messages: size.messages - gone.messages, bytes: size.bytes - gone.bytes });
-        transaction.cache.sizes.extend(left.map(|left| (name.to_owned(), left)));
+        transaction.delete(&condition, &Cancel::default())?;
+        if let Some(size) = transaction.cache.sizes.get_mut(name) {
+            *size = Size { messages: size.messages - gone.messages, bytes: size.bytes - gone.bytes };
+        }
         // A stash that is alone empties whole row groups, which are freed without merging.
         if transaction.catalog().stashes.len() > 1 {
             transaction.edit().vacuum.wasted(gone.bytes as u64);
         }
         let stash = transaction.edit().stash_mut(name)?;
         stash.trimmed = stash.trimmed.max(last);
+        totals::void_through(transaction, name, last)?;
+        let (detail, count) = (format!("{limit} of {name}"), Some(gone.messages));
+        transaction.add_events(&[Event {
+            time: clock::now(),
+            connection: None,
+            kind: EventKind::Retention,
+            detail,
+            count,
+        }])?;
     }
-    Ok(())
+    Ok(false)
 }
 
-/// The `seq` up to which the oldest messages must go to meet the limits on count and bytes.
-fn last_in_excess(transaction: &mut Transaction, name: &str, stash: &StashInfo) -> Result<Option<i64>> {
+/// The `seq` up to which the oldest messages must go to meet the limits on count and bytes, and the limit's name.
+fn last_in_excess(
+    transaction: &mut Transaction,
+    name: &str,
+    stash: &StashInfo,
+) -> Result<Option<(i64, &'static str)>> {
     if stash.max_messages.or(stash.max_bytes).is_none() {
         return Ok(None);
     }
@@ -72,24 +109,30 @@ fn last_in_excess(transaction: &mut Transaction, name: &str, stash: &StashInfo) 
         None => measure(transaction, &Query::new("stash = $1", [name.into()]))?.0,
     };
     transaction.cache.sizes.insert(name.to_owned(), size);
-    let over = |size: Size| {
-        stash.max_messages.is_some_and(|most| size.messages > most)
-            || stash.max_bytes.is_some_and(|most| size.bytes > most)
+    let exceeded = |size: Size| {
+        let limits =
+            [("max_messages", stash.max_messages, size.messages), ("max_bytes", stash.max_bytes, size.bytes)];
+        limits
+            .into_iter()
+            .find(|(_, most, now)| most.is_some_and(|most| *now > most))
+            .map(|(limit, ..)| limit)
     };
     let mut last = None;
-    if over(size) {
+    if exceeded(size).is_some() {
         // Rows come in the order in which they were appended.
-        let oldest = Query::new(format!("SELECT seq, {BYTES} FROM messages WHERE stash = $1"), [name.into()]);
+        let oldest = Query::new(format!("SELECT seq, {BYTES} FROM {SIZED} WHERE stash = $1"), [name.into()]);
         transaction.connection.read(&oldest, &Cancel::default(), &mut |batch| {
             let [seqs, bytes] =
                 [0, 1].map(|column| batch.column(column).as_primitive::<Int64Type>().values());
             for (seq, bytes) in seqs.iter().zip(bytes) {
-                if over(size) {
-                    (size, last) =
-                        (Size { messages: size.messages - 1, bytes: size.bytes - bytes }, Some(*seq));
+                if let Some(limit) = exceeded(size) {
+                    (size, last) = (
+                        Size { messages: size.messages - 1, bytes: size.bytes - bytes },
+                        Some((*seq, limit)),
+                    );
                 }
             }
-            Ok(over(size))
+            Ok(exceeded(size).is_some())
         })?;
     }
     Ok(last)

@@ -1,27 +1,21 @@
-//! The tables of a store, and its format version. `docs/file-formats.md` describes them.
+//! The tables of a store, its format version, and the step from format 1. `docs/file-formats.md` describes them.
 
 use std::path::Path;
 
 use duck::Connection;
-
-use crate::locks::no_store;
 use model::error::{Result, bail};
 
-const FORMAT: i64 = 1;
+use super::{parts, totals};
+use crate::catalog::Part;
+use crate::locks::no_store;
 
-pub const CREATE_MESSAGES: &str = "CREATE TABLE messages (
-    stash VARCHAR, seq BIGINT, time TIMESTAMPTZ, topic VARCHAR, payload BLOB,
-    qos UTINYINT, retain BOOLEAN, dup BOOLEAN,
-    delivery VARCHAR, direction VARCHAR, connection VARCHAR, verdict VARCHAR,
-    client_id VARCHAR, username VARCHAR, source_ip VARCHAR, source_port USMALLINT,
-    content_type VARCHAR, response_topic VARCHAR, correlation_data BLOB, message_expiry UINTEGER,
-    payload_is_utf8 BOOLEAN, user_properties STRUCT(key VARCHAR, value VARCHAR)[])";
+pub const FORMAT: i64 = 2;
 
 const TABLES: [&str; 4] = [
     "CREATE TABLE mqttstash (format BIGINT, store_id VARCHAR)",
-    CREATE_MESSAGES,
     "CREATE TABLE events (time TIMESTAMPTZ, connection VARCHAR, event VARCHAR, detail VARCHAR, count BIGINT)",
     "CREATE TABLE notes (serial BIGINT, key VARCHAR, value VARCHAR)",
+    totals::CREATE,
 ];
 
 pub fn create(connection: &Connection) -> Result<()> {
@@ -29,22 +23,19 @@ pub fn create(connection: &Connection) -> Result<()> {
     for table in TABLES {
         connection.execute(table, [])?;
     }
+    parts::define_views(connection, &[])?;
     let id = uuid::Uuid::new_v4().simple().to_string();
     connection.execute("INSERT INTO mqttstash VALUES ($1, $2)", [FORMAT.into(), id.as_str().into()])?;
     connection.execute("COMMIT", []).map(drop)
 }
 
-/// The store's id, if this version can read it.
-pub fn identify(connection: &Connection, path: &Path) -> Result<String> {
-    let is_ours = connection
-        .execute("FROM duckdb_tables() WHERE table_name = 'mqttstash'", [])?
-        .rows()
-        .next()
-        .is_some();
+/// The store's format and id, if this version can read it.
+pub fn identify(connection: &Connection, path: &Path) -> Result<(i64, String)> {
+    let is_ours = !connection.execute("FROM duckdb_tables() WHERE table_name = 'mqttstash'", [])?.is_empty();
     let found = is_ours.then(|| connection.execute("SELECT * FROM mqttstash", [])).transpose()?;
     let found = found.filter(|table| table.schema.fields().len() >= 2);
     match found.as_ref().and_then(|table| table.rows().next()).map(|row| (row.integer(0), row.text(1))) {
-        Some((Some(FORMAT), Some(id))) => Ok(id.to_owned()),
+        Some((Some(format @ 1..=FORMAT), Some(id))) => Ok((format, id.to_owned())),
         Some((Some(newer), _)) if newer > FORMAT => bail!(
             StoreError,
             "{} has format version {newer}, and this mqttstash reads up to {FORMAT}; upgrade mqttstash",
@@ -52,4 +43,35 @@ pub fn identify(connection: &Connection, path: &Path) -> Result<String> {
         ),
         _ => Err(no_store(path, "it is a DuckDB database of another program")),
     }
+}
+
+/// No row is copied: the old table becomes the first of those behind the view.
+pub fn migrate_from_1(connection: &Connection) -> Result<Vec<Part>> {
+    let parts =
+        vec![Part { table: "_messages_format_1".into(), ..parts::of_format_1(connection, "messages")? }];
+    connection.execute("ALTER TABLE messages RENAME TO _messages_format_1", [])?;
+    connection.execute(totals::CREATE, [])?;
+    connection.execute("UPDATE mqttstash SET format = $1", [FORMAT.into()])?;
+    parts::define_views(connection, &parts).map(|()| parts)
+}
+
+/// In an overlay, copies the small tables of the file, which is attached as `stored`.
+pub fn copy_into_overlay(connection: &Connection) -> Result<()> {
+    ["mqttstash", "events", "notes"].iter().try_for_each(|table| {
+        connection.execute(&format!("CREATE TABLE {table} AS FROM stored.{table}"), []).map(drop)
+    })
+}
+
+/// In an overlay, shows the file's messages as format 2 does. Returns its tables under the names that they have there.
+pub fn show_in_overlay(connection: &Connection, format: i64, stored: &[Part]) -> Result<Vec<Part>> {
+    let attached =
+        |part: &Part| Part { table: format!("stored.{}", part.table), takes_rows: false, ..part.clone() };
+    let (parts, totals) = match format {
+        1 => (vec![parts::of_format_1(connection, "stored.messages")?], totals::CREATE),
+        _ => {
+            (stored.iter().map(attached).collect(), "CREATE VIEW _topic_totals AS FROM stored._topic_totals")
+        }
+    };
+    connection.execute(totals, [])?;
+    parts::define_views(connection, &parts).map(|()| parts)
 }

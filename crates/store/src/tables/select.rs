@@ -3,15 +3,11 @@
 use columns::SCHEMA;
 use duck::{Param, Query};
 
+use super::totals::{self, Coverage};
 use crate::selection::{BytesField, BytesTest, Condition, Criteria};
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Order {
-    /// A stash, whose rows lie in `seq` order already.
-    Seq,
-    /// An archive, which mixes recorders.
-    Time,
-}
+/// More topic filters than this are looked up in a set, instead of being tested one by one.
+const FEW_FILTERS: usize = 8;
 
 /// Holds if one of `conditions` does.
 fn any(conditions: impl IntoIterator<Item = String>) -> String {
@@ -69,7 +65,7 @@ fn condition(condition: &Condition, query: &mut Query) -> String {
 }
 
 /// What `latest` looks within.
-fn scope(criteria: &Criteria, within: &str, query: &mut Query) -> String {
+pub fn scope(criteria: &Criteria, within: &str, query: &mut Query) -> String {
     let comparisons = [
         ("connection =", criteria.connection.as_deref().map(Param::from)),
         ("verdict =", criteria.verdict.map(|verdict| verdict.as_str().into())),
@@ -81,9 +77,10 @@ fn scope(criteria: &Criteria, within: &str, query: &mut Query) -> String {
     let given =
         comparisons.into_iter().filter_map(|(test, value)| Some(format!("{test} {}", query.bind(value?))));
     let mut conditions: Vec<_> = [within.to_owned()].into_iter().chain(given).collect();
-    conditions.extend(
-        criteria.topics.as_ref().map(|filters| any(filters.iter().map(|filter| topic_filter(filter, query)))),
-    );
+    conditions.extend(criteria.topics.as_ref().map(|filters| match filters.len() {
+        0..=FEW_FILTERS => any(filters.iter().map(|filter| topic_filter(filter, query))),
+        _ => format!("mqtt_topic_matches_any(topic, {})", query.bind(Param::Blob(filters.join("\0").into()))),
+    }));
     conditions.extend(criteria.retained_only.then(|| "retain".into()));
     conditions.join(" AND ")
 }
@@ -98,33 +95,54 @@ fn filters(criteria: &Criteria, query: &mut Query) -> String {
         .collect()
 }
 
-/// The selected ones among the rows of `from` that are `within` a condition. `from` has the message columns.
-pub fn select(criteria: &Criteria, from: &str, within: &str, order: Order, query: &mut Query) -> String {
-    let (scope, filters) = (scope(criteria, within, query), filters(criteria, query));
-    let rows = match (criteria.latest, order) {
-        (false, _) => format!("{from} WHERE {scope}{filters}"),
-        (true, Order::Seq) => {
-            format!("{from} WHERE {within} AND seq IN (SELECT max(seq) FROM {from} WHERE {scope} GROUP BY topic){filters}")
-        }
-        (true, Order::Time) => format!(
-            "(FROM {from} WHERE {scope}
-              QUALIFY row_number() OVER (PARTITION BY topic ORDER BY time DESC, seq DESC) = 1) WHERE true{filters}"
-        ),
-    };
-    let order = match (order, criteria.newest_first) {
-        (Order::Seq, false) if !criteria.latest => "",
-        (Order::Seq, false) => "ORDER BY seq",
-        (Order::Seq, true) => "ORDER BY seq DESC",
-        (Order::Time, false) => "ORDER BY time, seq",
-        (Order::Time, true) => "ORDER BY time DESC, seq DESC",
-    };
-    let limit = criteria.limit.map_or(String::new(), |limit| format!("LIMIT {limit}"));
-    let columns =
-        SCHEMA.fields().iter().map(|field| field.name().as_str()).filter(|name| !criteria.leaves_out(name));
-    format!("SELECT {} FROM {rows} {order} {limit}", columns.collect::<Vec<_>>().join(", "))
+/// The rows that a selection is made from.
+pub enum Rows<'a> {
+    /// They lie in `seq` order already. `view` has at least the message columns.
+    Stash { name: &'a str, view: &'a str, coverage: Option<Coverage> },
+    /// The SQL for an archive's messages, which mix recorders and so go by time.
+    Archive(&'a str),
 }
 
-pub fn from_stash(criteria: &Criteria, stash: &str, query: &mut Query) -> String {
-    let within = format!("stash = {}", query.bind(stash));
-    select(criteria, "messages", &within, Order::Seq, query)
+/// `columns` of the selected rows.
+pub fn select(criteria: &Criteria, columns: &str, rows: Rows, query: &mut Query) -> String {
+    let (from, within) = match rows {
+        Rows::Stash { name, view, .. } => (view, format!("stash = {}", query.bind(name))),
+        Rows::Archive(from) => (from, "true".into()),
+    };
+    let selected = match (criteria.latest, &rows) {
+        (false, _) => format!("{from} WHERE {}", scope(criteria, &within, query)),
+        (true, Rows::Stash { name, coverage, .. }) => {
+            let last_seqs = match *coverage {
+                Some(coverage) => {
+                    format!("SELECT max(last_seq) FROM ({})", totals::select(criteria, name, coverage, query))
+                }
+                None => format!("SELECT max(seq) FROM {from} WHERE {}", scope(criteria, &within, query)),
+            };
+            format!("{from} WHERE {within} AND seq IN ({last_seqs} GROUP BY topic)")
+        }
+        (true, Rows::Archive(_)) => format!(
+            "(FROM {from} WHERE {}
+              QUALIFY row_number() OVER (PARTITION BY topic ORDER BY time DESC, seq DESC) = 1) WHERE true",
+            scope(criteria, &within, query)
+        ),
+    };
+    let order = match (rows, criteria.newest_first) {
+        (Rows::Stash { .. }, false) if !criteria.latest => "",
+        (Rows::Stash { .. }, false) => "ORDER BY seq",
+        (Rows::Stash { .. }, true) => "ORDER BY seq DESC",
+        (Rows::Archive(_), false) => "ORDER BY time, seq",
+        (Rows::Archive(_), true) => "ORDER BY time DESC, seq DESC",
+    };
+    let limit = criteria.limit.map_or(String::new(), |limit| format!("LIMIT {limit}"));
+    format!("SELECT {columns} FROM {selected}{} {order} {limit}", filters(criteria, query))
+}
+
+/// The message columns that `criteria` do not leave out.
+pub fn columns(criteria: &Criteria) -> String {
+    let names = SCHEMA.fields().iter().map(|field| field.name().as_str());
+    names.filter(|name| !criteria.leaves_out(name)).collect::<Vec<_>>().join(", ")
+}
+
+pub fn from_stash(criteria: &Criteria, name: &str, coverage: Option<Coverage>, query: &mut Query) -> String {
+    select(criteria, &columns(criteria), Rows::Stash { name, view: "messages", coverage }, query)
 }

@@ -1,24 +1,19 @@
 //! Leaves out the retained messages that a broker repeats, unchanged, at each subscription.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use arrow_array::cast::AsArray;
 use arrow_array::{BooleanArray, RecordBatch};
 use foldhash::{HashMap, HashMapExt};
 
 use super::Transaction;
+use crate::journal::Snapshot;
 use model::error::{Error, Result};
 
-/// Counts the messages left out.
-pub type SkipCount = Arc<AtomicU64>;
+/// How many messages were left out, by `Snapshot::counter`.
+pub type Repeats = HashMap<u64, u64>;
 
-/// A row that came from a broker's retained snapshot.
 pub struct SnapshotRow {
     pub row: usize,
-    /// Live rows of this connection carry the publisher's retain flag, as on MQTT 5.
-    pub flags_kept: bool,
-    pub repeats: SkipCount,
+    pub snapshot: Snapshot,
 }
 
 /// The payload of the last row, and of the last one with the retain flag.
@@ -33,6 +28,7 @@ pub fn append_changed<'n>(
     runs: impl Iterator<Item = (&'n str, usize)>,
     rows: &RecordBatch,
     snapshots: &[SnapshotRow],
+    repeats: &mut Repeats,
 ) -> Result<()> {
     let stashes: Vec<&str> = runs.flat_map(|(stash, count)| std::iter::repeat_n(stash, count)).collect();
     let (topics, payloads) = (rows["topic"].as_string::<i32>(), rows["payload"].as_binary::<i32>());
@@ -56,12 +52,12 @@ pub fn append_changed<'n>(
     let mut counted = None;
     let keep = (0..rows.num_rows()).map(|row| {
         let (last, payload) = (known.entry(key(row)).or_default(), Some(payloads.value(row)));
-        if let Some(snapshot) = snapshots.next_if(|snapshot| snapshot.row == row)
+        if let Some(SnapshotRow { snapshot, .. }) = snapshots.next_if(|snapshot| snapshot.row == row)
             && payload == if snapshot.flags_kept { last.flagged } else { last.any }
         {
             // One message, however many stashes it is left out of.
             if counted.replace(topics.value(row)) != Some(topics.value(row)) {
-                snapshot.repeats.fetch_add(1, Ordering::Relaxed);
+                *repeats.entry(snapshot.counter).or_default() += 1;
             }
             return false;
         }

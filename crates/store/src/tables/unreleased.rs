@@ -3,18 +3,20 @@
 use std::collections::BTreeMap;
 
 use super::Transaction;
+use crate::journal::UnreleasedChanges;
 
 /// Each id with a checksum of its message.
 pub type Checksums = BTreeMap<u16, u32>;
-
-/// Each id that was taken or, without a checksum, released.
-pub type Changes = BTreeMap<u16, Option<u32>>;
 
 pub fn parse(note: Option<&str>) -> Checksums {
     note.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
 
-pub fn apply(transaction: &mut Transaction, key: String, changes: Changes) -> serde_json::Result<()> {
+pub fn apply(
+    transaction: &mut Transaction,
+    key: String,
+    changes: UnreleasedChanges,
+) -> serde_json::Result<()> {
     let known = transaction.cache.unreleased.remove(&key);
     let mut checksums = known.unwrap_or_else(|| parse(transaction.saved_note(&key)));
     for (id, checksum) in changes {

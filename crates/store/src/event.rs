@@ -1,0 +1,20 @@
+//! What happened to a connection or to the store, other than a message.
+
+use model::words;
+use serde::{Deserialize, Serialize};
+
+words!(EventKind, "kind of event":
+    Connected = "connected", Resumed = "resumed", Disconnected = "disconnected", Killed = "killed",
+    SessionLost = "session_lost", Downgraded = "downgraded", Refused = "refused", Malformed = "malformed",
+    Dropped = "dropped", Retention = "retention", Incomplete = "incomplete",
+    JournalDamaged = "journal_damaged", JournalIntact = "journal_intact");
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Event {
+    pub time: i64,
+    /// `None` if it concerns the store.
+    pub connection: Option<String>,
+    pub kind: EventKind,
+    pub detail: String,
+    pub count: Option<i64>,
+}

@@ -1,0 +1,199 @@
+//! A batch is decoded and appended in chunks, whose memory is small enough to be reused.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use columns::Builder;
+use model::clock;
+use model::error::Result;
+use process::log::{Level, log};
+
+use super::{BATCH_BYTES, BATCH_ROWS, concerned};
+use crate::catalog::{Catalog, JournalMark, Misdated, StashSettings};
+use crate::event::{Event, EventKind};
+use crate::journal::{Entry, EntryRow, Frame, JournalPosition, UnreleasedChanges};
+use crate::retention_clock::TOLERANCE;
+use crate::tables::snapshots::{self, Repeats, SnapshotRow};
+use crate::tables::{Notes, Transaction, unreleased};
+
+const CHUNK_ROWS: usize = BATCH_ROWS / 10;
+const CHUNK_BYTES: usize = BATCH_BYTES / 8;
+
+#[derive(Default)]
+pub struct Chunk {
+    rows: Builder,
+    runs: Vec<(Arc<str>, usize)>,
+    snapshots: Vec<SnapshotRow>,
+    notes: Notes,
+    unreleased: BTreeMap<String, UnreleasedChanges>,
+    events: Vec<Event>,
+    /// The rows that are lost, if it stands for a damaged stretch.
+    lost: Option<u64>,
+    end: JournalPosition,
+    time: i64,
+    earliest: Option<i64>,
+}
+
+/// The chunks of one batch.
+pub struct Chunks<NextFrom> {
+    next_from: NextFrom,
+    position: JournalPosition,
+    /// The frame that `position` lies in, with its rows from there on.
+    open: Option<(Frame, Entry)>,
+    rows_left: usize,
+    bytes_left: usize,
+}
+
+impl<NextFrom: FnMut(u64) -> Result<Option<Frame>>> Chunks<NextFrom> {
+    pub fn new(position: JournalPosition, next_from: NextFrom) -> Self {
+        Self { next_from, position, open: None, rows_left: BATCH_ROWS, bytes_left: BATCH_BYTES }
+    }
+
+    fn gather(&mut self) -> Result<Option<Chunk>> {
+        let start = self.position;
+        let mut chunk = Chunk { end: start, ..Chunk::default() };
+        while !chunk.is_full() && self.rows_left > 0 && (self.bytes_left > 0 || self.open.is_some()) {
+            let (frame, mut entry) = match self.open.take() {
+                Some(open) => open,
+                None => match (self.next_from)(chunk.end.offset)? {
+                    Some(frame) if frame.start.offset == chunk.end.offset => {
+                        self.open_frame(frame, chunk.end)?
+                    }
+                    Some(frame) if chunk.end == start => {
+                        chunk = Chunk::lost(start, frame.start, frame.time);
+                        break;
+                    }
+                    _ => break,
+                },
+            };
+            (chunk.time, chunk.earliest) = (frame.time, chunk.earliest.into_iter().chain([frame.time]).min());
+            while !chunk.is_full()
+                && self.rows_left > 0
+                && let Some(row) = entry.next_row()?
+            {
+                chunk.push(row);
+                self.rows_left -= 1;
+            }
+            if chunk.end.rows < frame.end().rows {
+                self.open = Some((frame, entry));
+            } else {
+                chunk.finish(&frame, entry);
+            }
+        }
+        self.position = chunk.end;
+        Ok((chunk.end != start).then_some(chunk))
+    }
+
+    fn open_frame(&mut self, frame: Frame, position: JournalPosition) -> Result<(Frame, Entry)> {
+        let mut entry = Entry::of(&frame)?;
+        (frame.start.rows..position.rows).try_for_each(|_| entry.next_row().map(drop))?;
+        self.bytes_left = self.bytes_left.saturating_sub(frame.bytes.len());
+        Ok((frame, entry))
+    }
+}
+
+impl<NextFrom: FnMut(u64) -> Result<Option<Frame>>> Iterator for Chunks<NextFrom> {
+    type Item = Result<Chunk>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.gather().transpose()
+    }
+}
+
+impl Chunk {
+    /// Stands for the frames between two places, which cannot be read.
+    pub fn lost(start: JournalPosition, end: JournalPosition, time: i64) -> Self {
+        Self { lost: Some(end.rows.saturating_sub(start.rows)), end, time, ..Self::default() }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.rows.len() >= CHUNK_ROWS || self.rows.bytes >= CHUNK_BYTES
+    }
+
+    fn push(&mut self, row: EntryRow) {
+        self.snapshots.extend(row.snapshot.map(|snapshot| SnapshotRow { row: self.rows.len(), snapshot }));
+        self.rows.push_with(&row.route.connection, row.topic, row.payload, row.rest);
+        match self.runs.last_mut() {
+            Some((last, count)) if *last == row.route.stash => *count += 1,
+            _ => self.runs.push((row.route.stash.clone(), 1)),
+        }
+        self.end.rows += 1;
+    }
+
+    /// All else of a frame goes with its last row.
+    fn finish(&mut self, frame: &Frame, entry: Entry) {
+        self.notes.extend(entry.facts.notes);
+        for (key, changes) in entry.facts.unreleased {
+            self.unreleased.entry(key).or_default().extend(changes);
+        }
+        self.events.extend(entry.facts.events);
+        self.end = frame.end();
+    }
+
+    pub fn write(self, transaction: &mut Transaction, repeats: &mut Repeats) -> Result<()> {
+        if let Some(lost) = self.lost {
+            report_damage(transaction, lost, self.time)?;
+        }
+        let mut ends_before = BTreeMap::new();
+        for (stash, _) in &self.runs {
+            if !ends_before.contains_key(&**stash) {
+                // It is missing if it was dropped at the very moment at which a rule named it.
+                transaction.edit().define(stash, &StashSettings::default())?;
+                ends_before.insert(&**stash, transaction.catalog().stash(stash)?.last_seq);
+            }
+        }
+        let (runs, rows) = (self.runs.iter().map(|(stash, count)| (&**stash, *count)), self.rows.finish()?);
+        match self.snapshots.is_empty() {
+            true => transaction.append(runs, &rows)?,
+            false => snapshots::append_changed(transaction, runs, &rows, &self.snapshots, repeats)?,
+        }
+        self.notes.into_iter().for_each(|(key, value)| transaction.note(key, value));
+        for (key, changes) in self.unreleased {
+            unreleased::apply(transaction, key, changes)?;
+        }
+        transaction.add_events(&self.events)?;
+        let catalog = transaction.edit();
+        catalog.alive.values_mut().for_each(|alive| *alive = self.time);
+        catalog.journal =
+            catalog.journal.map(|mark| JournalMark { moved: self.end, complete_until: self.time, ..mark });
+        match self.earliest.zip(catalog.clock.trusted) {
+            Some((earliest, now)) if earliest < now - TOLERANCE => mark_misdated(catalog, ends_before, now),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// For the rows that each stash has gained since its end was as given.
+fn mark_misdated(catalog: &mut Catalog, ends_before: BTreeMap<&str, i64>, now: i64) -> Result<()> {
+    for (name, end) in ends_before {
+        let stash = catalog.stash_mut(name)?;
+        let still_holds = |old: &Misdated| stash.max_age.is_some_and(|age| now - old.recorded_at < age);
+        let after = stash.misdated.filter(still_holds).map_or(end, |old| old.after);
+        stash.misdated = stash.max_age.map(|_| Misdated { after, through: stash.last_seq, recorded_at: now });
+    }
+    Ok(())
+}
+
+fn report_damage(transaction: &mut Transaction, lost: u64, until: i64) -> Result<()> {
+    let since = transaction.catalog().journal.map_or(until, |mark| mark.complete_until);
+    let (first, last) = (clock::iso(since), clock::iso(until));
+    log(
+        Level::Error,
+        format!("the journal is damaged: {lost} messages from between {first} and {last} are lost"),
+    );
+    let (mut events, mut count) = (Vec::new(), Some(lost as i64));
+    for connection in concerned(transaction) {
+        let event = |time, kind, count| Event {
+            time,
+            connection: connection.clone(),
+            kind,
+            detail: String::new(),
+            count,
+        };
+        events.extend([
+            event(since, EventKind::JournalDamaged, count.take()),
+            event(until, EventKind::JournalIntact, None),
+        ]);
+    }
+    transaction.add_events(&events)
+}

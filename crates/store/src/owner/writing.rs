@@ -1,0 +1,196 @@
+//! Everything that writes to DuckDB takes turns at the one writer.
+
+use std::time::{Duration, Instant};
+
+use model::cancel::{Cancel, POLL};
+use model::clock;
+use model::error::{Kind, Result};
+use process::log::{Level, log};
+
+use super::Owner;
+use crate::journal::JournalReader;
+use crate::moving;
+use crate::tables::engine::closed;
+use crate::tables::{Notes, Transaction, Writer, retention, totals};
+
+/// For how long a reader tries to move the journal before it reports why that fails.
+const MOVE_PATIENCE: Duration = Duration::from_secs(3);
+const MOVE_RETRY: Duration = Duration::from_millis(200);
+
+impl Owner {
+    /// Reopens DuckDB first, if it has failed.
+    pub(super) fn with_writer<T>(
+        &self,
+        cancel: &Cancel,
+        work: impl FnOnce(&mut Writer) -> Result<T>,
+    ) -> Result<T> {
+        let mut guard = loop {
+            match self.writer.try_lock_for(POLL) {
+                Some(guard) => break guard,
+                None => cancel.check()?,
+            }
+        };
+        if self.engine.is_closing() {
+            return Err(closed());
+        }
+        let mut writer = guard
+            .take()
+            .map_or_else(|| self.engine.recover().and_then(|()| Writer::load(&self.engine)), Ok)?;
+        let outcome = work(&mut writer);
+        self.announce_catalog(&writer);
+        // A commit that reports a failure may still have happened, so the writer's state is read again.
+        *guard =
+            Some(writer).filter(|_| !outcome.as_ref().is_err_and(|error| error.kind == Kind::StoreError));
+        // A thread that waits goes first.
+        parking_lot::MutexGuard::unlock_fair(guard);
+        outcome
+    }
+
+    fn announce_catalog(&self, writer: &Writer) {
+        let moved = writer.catalog.journal.map(|mark| mark.moved);
+        let mut has_moved = false;
+        self.announce(|progress| {
+            progress.catalog = writer.catalog.clone();
+            if let Some(moved) = moved.filter(|moved| *moved != progress.backlog.start) {
+                progress.backlog.moved_to(moved);
+                has_moved = true;
+            }
+        });
+        if let Some(journal) = self.journal.as_ref().filter(|_| has_moved) {
+            journal.trim(writer.catalog.moved().offset);
+        }
+    }
+
+    pub(crate) fn transact<T>(
+        &self,
+        cancel: &Cancel,
+        work: impl FnOnce(&mut Transaction) -> Result<T>,
+    ) -> Result<T> {
+        self.with_writer(cancel, |writer| writer.transact(&self.engine, work))
+    }
+
+    /// Reopens DuckDB if it has failed, and says whether it had.
+    pub(crate) fn revive(&self, cancel: &Cancel) -> Result<bool> {
+        if self.engine.is_closing() || self.engine.is_usable() {
+            return Ok(false);
+        }
+        self.writer.lock().take();
+        self.with_writer(cancel, |_| Ok(true))
+    }
+
+    /// Moves one batch, unless the tables have reached `offset`. Says whether it did.
+    pub(super) fn move_batch(&self, writer: &mut Writer, offset: u64) -> Result<bool> {
+        let (start, end) = (writer.catalog.moved(), self.progress.lock().backlog.end);
+        if start.offset >= offset {
+            return Ok(false);
+        }
+        let mut reader = self.journal.clone().map(JournalReader::new);
+        let next_from = |offset| {
+            // What lies beyond the end may be written but not yet synced.
+            let frame = match &mut reader {
+                _ if offset >= end.offset => None,
+                Some(reader) => reader.next_from(offset)?,
+                None => self.progress.lock().backlog.frame_at(offset),
+            };
+            Ok(frame.filter(|frame| frame.start.offset < end.offset))
+        };
+        let repeats = writer.transact(&self.engine, |transaction| {
+            match moving::move_batch(transaction, next_from)? {
+                Some(repeats) => Ok(repeats),
+                None => moving::skip_to(transaction, end, clock::now()).map(|()| Default::default()),
+            }
+        })?;
+        let mut progress = self.progress.lock();
+        repeats
+            .into_iter()
+            .for_each(|(counter, count)| *progress.repeats.entry(counter).or_default() += count);
+        if std::mem::take(&mut progress.is_move_failing) {
+            log(Level::Info, "DuckDB takes messages again".into());
+        }
+        Ok(true)
+    }
+
+    /// Moves all that the journal has now.
+    pub(super) fn catch_up(&self, cancel: &Cancel) -> Result<()> {
+        let (end, mut failing_since) = (self.progress.lock().backlog.end.offset, None);
+        while self.progress.lock().backlog.start.offset < end {
+            cancel.check()?;
+            let mut progress = self.progress.lock();
+            // Whole batches are left to the one thread, as each that moves them keeps their memory.
+            if progress.backlog.is_worth_moving() && !progress.is_move_failing && !self.is_stopping() {
+                progress.state.failure.clone().map_or(Ok(()), Err)?;
+                self.progressed.wait_for(&mut progress, POLL);
+                continue;
+            }
+            drop(progress);
+            match self.with_writer(cancel, |writer| self.move_batch(writer, end)) {
+                Ok(_) => failing_since = None,
+                Err(error) if error.kind != Kind::StoreError => return Err(error),
+                Err(error) if failing_since.get_or_insert_with(Instant::now).elapsed() > MOVE_PATIENCE => {
+                    return Err(error.context(
+                        "the newest messages are safe in the journal, but DuckDB cannot take them",
+                    ));
+                }
+                Err(_) => cancel.sleep(MOVE_RETRY)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a transaction that appends to `stash`, after all that was received before it.
+    pub(crate) fn import<T>(
+        &self,
+        stash: &str,
+        cancel: &Cancel,
+        work: impl FnOnce(&mut Transaction) -> Result<T>,
+    ) -> Result<T> {
+        self.sync(cancel)?;
+        let value = self.with_writer(cancel, |writer| {
+            // Followers may have seen the rows up to here, with the `seq` that they get if they go first.
+            let mut progress = self.progress.lock();
+            progress.importing = Some(stash.to_owned());
+            let end = progress.backlog.end.offset;
+            drop(progress);
+            let import = || {
+                while self.move_batch(writer, end)? {}
+                writer.transact(&self.engine, work)
+            };
+            let outcome = import();
+            self.announce_catalog(writer);
+            self.announce(|progress| progress.importing = None);
+            outcome
+        })?;
+        // The rows are committed, and totals only save time.
+        self.extend_totals(cancel, || true).ok();
+        Ok(value)
+    }
+
+    pub(super) fn extend_totals(&self, cancel: &Cancel, may_go_on: impl Fn() -> bool) -> Result<()> {
+        while totals::next_step(&self.catalog()).is_some() && may_go_on() {
+            cancel.check()?;
+            self.transact(cancel, totals::step)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn apply_retention(&self, cancel: &Cancel) -> Result<()> {
+        let is_limited = self.catalog().stashes.values().any(|stash| stash.has_retention());
+        while is_limited && self.transact(cancel, retention::apply)? {
+            cancel.check()?;
+        }
+        Ok(())
+    }
+
+    pub fn save_note(&self, key: String, value: String, cancel: &Cancel) -> Result<()> {
+        self.transact(cancel, |transaction| {
+            transaction.note(key, value);
+            Ok(())
+        })
+    }
+
+    /// The notes, with all that was queued for them.
+    pub fn notes(&self, cancel: &Cancel) -> Result<Notes> {
+        self.sync(cancel)?;
+        self.with_writer(cancel, |writer| Ok(writer.notes.clone()))
+    }
+}

@@ -1,0 +1,96 @@
+//! The time by which messages age. A wrong wall clock must not make a whole stash look expired.
+
+use model::clock::SECOND;
+use serde::{Deserialize, Serialize};
+
+/// Smaller steps are followed at once.
+pub const TOLERANCE: i64 = 60 * SECOND;
+/// How long a larger step must last to be believed. Time without an owner looks like a step too.
+const PROBATION: i64 = 3600 * SECOND;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RetentionClock {
+    pub trusted: Option<i64>,
+    doubted: Option<Step>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Step {
+    /// What the wall clock first said.
+    to: i64,
+    /// For how long it has run steadily since.
+    lasted: i64,
+}
+
+impl RetentionClock {
+    /// `elapsed` is the monotonic time since the last call, or `None` if another process made that.
+    pub fn observe(&mut self, wall: i64, elapsed: Option<i64>) {
+        let mut trusted = self.trusted.map_or(wall, |trusted| trusted + elapsed.unwrap_or(0));
+        let step =
+            self.doubted.take().map(|step| Step { lasted: step.lasted + elapsed.unwrap_or(0), ..step });
+        let is_steady = |step: &Step| match elapsed {
+            Some(_) => (wall - step.to - step.lasted).abs() <= TOLERANCE,
+            None => wall >= step.to,
+        };
+        if (wall - trusted).abs() > TOLERANCE {
+            self.doubted = Some(Step { to: wall, lasted: 0 });
+            match step.filter(is_steady) {
+                Some(step) if wall - step.to >= PROBATION => trusted = step.to + step.lasted,
+                Some(step) => self.doubted = Some(Step { lasted: wall - step.to, ..step }),
+                None => {}
+            }
+        }
+        if (wall - trusted).abs() <= TOLERANCE {
+            (trusted, self.doubted) = (wall, None);
+        }
+        self.trusted = Some(trusted);
+    }
+
+    /// Messages from before this time are older than `max_age`. A step of up to a tenth of it counts at once.
+    pub fn cutoff(&self, wall: i64, max_age: i64) -> i64 {
+        self.trusted.filter(|trusted| wall - trusted > max_age / 10).unwrap_or(wall).saturating_sub(max_age)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use model::clock::DAY;
+
+    use super::*;
+
+    const NOW: i64 = 20_000 * DAY;
+    const YEAR: i64 = 365 * DAY;
+
+    /// The time that a `max_age` of one day goes by, after each observation.
+    fn times(observations: &[(i64, Option<i64>)]) -> Vec<i64> {
+        let mut clock = RetentionClock::default();
+        clock.observe(NOW, None);
+        let observe = |&(wall, elapsed)| {
+            clock.observe(NOW + wall, elapsed);
+            clock.cutoff(NOW + wall, DAY) + DAY - NOW
+        };
+        observations.iter().map(observe).collect()
+    }
+
+    #[test]
+    fn short_steps_ahead_are_ignored() {
+        let steps = [(YEAR, Some(1)), (2 * YEAR, Some(1)), (3, Some(1)), (YEAR + 2 * PROBATION, Some(1))];
+        assert_eq!(times(&steps), [1, 2, 3, 4]);
+        assert_eq!(times(&[(YEAR, None), (YEAR + 5, None), (10, None)]), [0, 0, 10]);
+    }
+
+    #[test]
+    fn a_step_that_lasts_is_believed() {
+        let half = PROBATION / 2;
+        let steps = [(YEAR, None), (YEAR + half, Some(half)), (YEAR + PROBATION, Some(half))];
+        assert_eq!(times(&steps), [0, half, YEAR + PROBATION]);
+    }
+
+    #[test]
+    fn an_owner_that_runs_a_moment_each_day_is_one_run_behind() {
+        assert_eq!(
+            times(&[(DAY, None), (2 * DAY, None), (YEAR, None), (3 * DAY, None)]),
+            [0, DAY, 2 * DAY, 2 * DAY]
+        );
+    }
+}

@@ -1,0 +1,44 @@
+//! The plainest criteria, tested without DuckDB, for rows that it does not have yet.
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::TimestampMicrosecondType;
+use arrow_array::{BooleanArray, RecordBatch};
+use columns::{Table, gather};
+use model::error::Result;
+use model::topic::FilterSet;
+
+use super::Criteria;
+
+impl Criteria {
+    /// Whether only topics, connection, verdict, times and `seq` decide.
+    pub fn is_only_a_scope(&self) -> bool {
+        self.include.is_empty()
+            && self.exclude.is_empty()
+            && self.limit.is_none()
+            && !self.latest
+            && !self.retained_only
+    }
+
+    /// For criteria that are only a scope, and rows within their range of `seq`.
+    pub fn keep_matching(&self, rows: &Table) -> Result<Table> {
+        let filters =
+            self.topics.as_ref().map(|filters| FilterSet::new(filters.iter().map(String::as_bytes)));
+        let matching = |batch: &RecordBatch| -> BooleanArray {
+            let [topics, connections, verdicts] =
+                ["topic", "connection", "verdict"].map(|name| batch[name].as_string::<i32>());
+            let times = batch["time"].as_primitive::<TimestampMicrosecondType>();
+            let matches = |row| {
+                filters.as_ref().is_none_or(|filters| filters.matches(topics.value(row).as_bytes()))
+                    && self.connection.as_deref().is_none_or(|name| name == connections.value(row))
+                    && self.verdict.is_none_or(|verdict| verdict.as_str() == verdicts.value(row))
+                    && self.since.is_none_or(|since| times.value(row) >= since)
+                    && self.until.is_none_or(|until| times.value(row) < until)
+            };
+            (0..batch.num_rows()).map(|row| Some(matches(row))).collect()
+        };
+        gather(|on_batch| {
+            let kept = |batch| arrow_select::filter::filter_record_batch(batch, &matching(batch));
+            rows.batches.iter().try_for_each(|batch| on_batch(kept(batch)?).map(drop))
+        })
+    }
+}

@@ -1,0 +1,172 @@
+//! The tables behind the view `messages`.
+//!
+//! DuckDB spends as long on a column that holds nothing as on one that varies. So a table has only the columns that
+//! its rows need, and the view supplies the rest. Adding a column would rewrite all rows, so the first message that
+//! needs one begins a new table instead. The tables follow each other in `seq` order.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, BinaryArray, Int64Array, RecordBatch};
+use arrow_buffer::NullBuffer;
+use columns::SCHEMA;
+use duck::{Connection, sql_type};
+use model::error::Result;
+
+use crate::catalog::{ColumnGroup, Part};
+
+/// DuckDB decompresses 2,048 payloads to get at one. Those above this size are kept uncompressed, and read singly.
+pub const LARGE_PAYLOAD: usize = 256 << 10;
+
+/// `messages`, and also `payload_bytes`, and `large_bytes` for a large payload. Neither reads a large payload.
+pub const SIZED: &str = "_sized_messages";
+
+/// The group of a column that not every table has, and its value in those that lack it. `None` is null.
+fn optional(column: &str) -> Option<(ColumnGroup, Option<&'static str>)> {
+    Some(match column {
+        "delivery" => (ColumnGroup::Delivery, Some("live")),
+        "direction" => (ColumnGroup::Direction, Some("received")),
+        "verdict" => (ColumnGroup::Verdict, Some("accept")),
+        "client_id" | "username" | "source_ip" | "source_port" => (ColumnGroup::Publisher, None),
+        "content_type" | "response_topic" | "correlation_data" | "message_expiry" | "payload_is_utf8" => {
+            (ColumnGroup::Properties, None)
+        }
+        "user_properties" => (ColumnGroup::UserProperties, None),
+        _ => return None,
+    })
+}
+
+fn names() -> impl Iterator<Item = &'static str> {
+    SCHEMA.fields().iter().map(|field| field.name().as_str())
+}
+
+fn has(part: &Part, column: &str) -> bool {
+    optional(column).is_none_or(|(group, _)| part.groups.contains(&group))
+}
+
+/// The columns that none of `parts` has, each with the value that all rows have there.
+pub fn constant_columns(parts: &[Part]) -> impl Iterator<Item = (&'static str, Option<&'static str>)> {
+    let unused = names().filter(|name| !parts.iter().any(|part| has(part, name)));
+    unused.filter_map(|name| Some((name, optional(name)?.1)))
+}
+
+fn needed_groups(rows: &RecordBatch) -> BTreeSet<ColumnGroup> {
+    let needed = names().zip(rows.columns()).filter_map(|(name, values)| {
+        let (group, usual) = optional(name)?;
+        let differs = match usual {
+            None => values.null_count() < values.len(),
+            Some(_) => values.as_string::<i32>().iter().any(|value| value != usual),
+        };
+        differs.then_some(group)
+    });
+    let has_large =
+        rows["payload"].as_binary::<i32>().offsets().lengths().any(|length| length > LARGE_PAYLOAD);
+    needed.chain(has_large.then_some(ColumnGroup::LargePayload)).collect()
+}
+
+/// The table of format 1, which has every column but may have no use for some.
+pub fn of_format_1(connection: &Connection, table: &str) -> Result<Part> {
+    let optional_columns = || names().filter_map(|name| Some((name, optional(name)?.0)));
+    let asked: Vec<_> = optional_columns().map(|(name, _)| format!("stats({name})::VARCHAR")).collect();
+    let statistics = connection.execute(&format!("SELECT {} FROM {table} LIMIT 1", asked.join(", ")), [])?;
+    let is_used =
+        |column| !statistics.rows().next().and_then(|row| row.text(column)).is_some_and(says_all_null);
+    let used = optional_columns().enumerate().filter(|(column, _)| is_used(*column));
+    Ok(Part { table: table.into(), groups: used.map(|(_, (_, group))| group).collect(), takes_rows: false })
+}
+
+/// DuckDB 1 writes `Has No Null: false`, and DuckDB 2 `'has_no_null': false`.
+fn says_all_null(statistics: &str) -> bool {
+    let letters = statistics.to_lowercase().replace(|character: char| !character.is_ascii_alphabetic(), "");
+    letters.contains("hasnonullfalse") && !letters.contains("hasnonulltrue")
+}
+
+/// The 22 columns with no row.
+pub fn no_messages() -> String {
+    let typed = SCHEMA
+        .fields()
+        .iter()
+        .map(|field| format!("NULL::{} AS {}", sql_type(field.data_type()), field.name()));
+    format!("SELECT {} WHERE false", typed.collect::<Vec<_>>().join(", "))
+}
+
+fn select(part: &Part, with_sizes: bool) -> String {
+    let has_large = part.groups.contains(&ColumnGroup::LargePayload);
+    let columns = SCHEMA.fields().iter().map(|field| match (field.name().as_str(), optional(field.name())) {
+        ("payload", _) if has_large => "coalesce(payload, large_payload) AS payload".into(),
+        (name, _) if has(part, name) => name.into(),
+        (name, Some((_, Some(usual)))) => format!("'{usual}' AS {name}"),
+        (name, _) => format!("NULL::{} AS {name}", sql_type(field.data_type())),
+    });
+    let sizes = match (with_sizes, has_large) {
+        (false, _) => "",
+        (true, false) => ", octet_length(part.payload) AS payload_bytes, NULL::BIGINT AS large_bytes",
+        (true, true) => ", coalesce(large_bytes, octet_length(part.payload)) AS payload_bytes, large_bytes",
+    };
+    format!("SELECT {}{sizes} FROM {} AS part", columns.collect::<Vec<_>>().join(", "), part.table)
+}
+
+pub fn define_views(connection: &Connection, parts: &[Part]) -> Result<()> {
+    let no_sized =
+        format!("SELECT *, 0::BIGINT AS payload_bytes, 0::BIGINT AS large_bytes FROM ({})", no_messages());
+    for (view, with_sizes, empty) in [("messages", false, no_messages()), (SIZED, true, no_sized)] {
+        let selects: Vec<_> = parts.iter().map(|part| select(part, with_sizes)).collect();
+        let rows = if parts.is_empty() { empty } else { selects.join(" UNION ALL ") };
+        connection.execute(&format!("CREATE OR REPLACE VIEW {view} AS {rows}"), [])?;
+    }
+    Ok(())
+}
+
+fn create(connection: &Connection, groups: BTreeSet<ColumnGroup>) -> Result<Part> {
+    let table = format!("_messages_{:.8}", uuid::Uuid::new_v4().simple().to_string());
+    let part = Part { table, groups, takes_rows: true };
+    let fields = SCHEMA.fields().iter().filter(|field| has(&part, field.name()));
+    let mut columns: Vec<_> =
+        fields.map(|field| format!("{} {}", field.name(), sql_type(field.data_type()))).collect();
+    if part.groups.contains(&ColumnGroup::LargePayload) {
+        columns.push("large_payload BLOB USING COMPRESSION uncompressed, large_bytes BIGINT".into());
+    }
+    connection.execute(&format!("CREATE TABLE {} ({})", part.table, columns.join(", ")), [])?;
+    Ok(part)
+}
+
+/// `rows` has all 22 columns.
+pub fn append(connection: &Connection, parts: &mut Vec<Part>, rows: &RecordBatch) -> Result<()> {
+    let (needed, last) = (needed_groups(rows), parts.last().filter(|last| last.takes_rows));
+    if !last.is_some_and(|last| last.groups.is_superset(&needed)) {
+        // Columns are only ever added, which keeps the tables few.
+        let groups = last.iter().flat_map(|last| last.groups.clone()).chain(needed).collect();
+        parts.push(create(connection, groups)?);
+        define_views(connection, parts)?;
+    }
+    let part = &parts[parts.len() - 1];
+    let mut columns: Vec<(&str, ArrayRef)> =
+        names().zip(rows.columns().to_vec()).filter(|(name, _)| has(part, name)).collect();
+    if part.groups.contains(&ColumnGroup::LargePayload) {
+        let payloads = rows["payload"].as_binary::<i32>();
+        let sizes =
+            || payloads.offsets().lengths().map(|length| (length > LARGE_PAYLOAD).then_some(length as i64));
+        let only = |large: bool| {
+            let valid: NullBuffer = sizes().map(|size| size.is_some() == large).collect();
+            Arc::new(BinaryArray::new(payloads.offsets().clone(), payloads.values().clone(), Some(valid)))
+        };
+        columns[columns::PAYLOAD].1 = only(false);
+        columns.push(("large_payload", only(true)));
+        columns.push(("large_bytes", Arc::new(sizes().collect::<Int64Array>())));
+    }
+    connection.append(&part.table, &RecordBatch::try_from_iter(columns)?)
+}
+
+/// Drops the earlier tables that have no rows left. Says whether there were any.
+pub fn drop_emptied(connection: &Connection, parts: &mut Vec<Part>) -> Result<bool> {
+    let before = parts.len();
+    for index in (0..before.saturating_sub(1)).rev() {
+        if connection.execute(&format!("SELECT seq FROM {} LIMIT 1", parts[index].table), [])?.is_empty() {
+            let emptied = parts.remove(index);
+            define_views(connection, parts)?;
+            connection.execute(&format!("DROP TABLE {}", emptied.table), [])?;
+        }
+    }
+    Ok(parts.len() < before)
+}

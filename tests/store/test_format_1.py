@@ -1,0 +1,139 @@
+"""Stores that the first release wrote."""
+
+import gzip
+import itertools
+import signal
+import tarfile
+from datetime import UTC, datetime
+from pathlib import Path
+
+import duckdb
+
+import mqttstash as ms
+from support import PROPERTIES
+from support.files import checksums
+from support.processes import output, python, run
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def test_a_closed_store_opens_whole(path):
+    path.write_bytes(gzip.decompress((FIXTURES / "format-1.duckdb.gz").read_bytes()))
+    with ms.Store(path) as store:
+        sensors = store["sensors"]
+        assert [stash.name for stash in store] == ["empty", "sensors"]
+        assert (sensors.description, sensors.limits, sensors.cursors) == (
+            "Line 1",
+            {"max_messages": 100},
+            {"worker": 1},
+        )
+        assert dict(sensors.read()[0]) == PROPERTIES | {
+            "stash": "sensors", "seq": 1, "time": datetime(2026, 12, 31, 12, 0, 0, 123456, UTC), "topic": "plant/ü",
+            "payload": b"\x00\xff", "qos": 2, "retain": True, "dup": True, "delivery": "backlog",
+            "direction": "published", "connection": "plant", "verdict": "deny", "client_id": "plc",
+            "username": "ops", "source_ip": "10.0.0.1", "source_port": 50000,
+        }  # fmt: skip
+        assert sensors.read(after=1)["payload"] == [b""]
+        assert [(gap.connection, gap.cause) for gap in store.gaps()] == [("plant", "closed")]
+        sensors.append("a", "after a deleted third")
+        assert sensors.last_seq == 4
+
+
+def unpack_killed(folder):
+    """Five messages at QoS 2. Three are archived, and the catalog knows nothing of the last two."""
+    with tarfile.open(FIXTURES / "format-1-killed.tar.gz") as packed:
+        for member in packed:
+            (folder / member.name).write_bytes(packed.extractfile(member).read())
+    return folder / "plant.duckdb"
+
+
+def check_whole(store):
+    stash = store["sensors"]
+    assert [(row.seq, row.text, row.user_properties) for row in stash.read("plant/oven")] == [
+        (seq, str(seq - 1), [("k", "v")] if seq > 3 else None) for seq in range(1, 6)
+    ]
+    assert (stash.description, stash.limits, stash.cursors) == (
+        "Line 1",
+        {"max_messages": 100},
+        {"worker": 1},
+    )
+    [gap] = store.gaps()
+    assert (gap.cause, gap.start) == ("killed", datetime(2026, 12, 31, 18, 42, 2, 210245, UTC))
+    session = store.sql(
+        "SELECT arg_max(value, serial) AS json FROM notes WHERE key = 'subscriptions/recorder/plant'"
+    )
+    assert "plant/#" in session[0]["json"]
+
+
+def test_a_killed_store_is_read_without_being_changed(tmp_path):
+    path = unpack_killed(tmp_path)
+    before = checksums(tmp_path)
+    with ms.Store(path) as store:
+        check_whole(store)
+        assert (store["sensors"].last_seq, store["sensors"].topics()["count"]) == (5, [5])
+    assert checksums(tmp_path) == before
+
+
+def test_the_first_write_migrates_it(tmp_path):
+    with ms.Store(path := unpack_killed(tmp_path)) as store:
+        store["sensors"].append("new", "")
+        check_whole(store)
+        # Retention still waits for the archive.
+        assert store.stash("sensors", max_messages=1).read()["seq"] == [4, 5, 6]
+    with duckdb.connect(path) as plain:
+        assert plain.sql("SELECT format FROM mqttstash").fetchall() == [(2,)]
+        assert plain.sql("SELECT count(*), count(user_properties) FROM messages").fetchall() == [(3, 2)]
+
+
+def test_the_migration_survives_a_kill_before_any_file_operation(tmp_path, with_faults):
+    script = """
+        from support import faults
+        faults.kill_at(int(sys.argv[2]), sys.argv[1] + "*")
+        ms.Store(sys.argv[1]).stash("makes it the owner").store.close()
+    """
+    formats = set()
+    for step in itertools.count(1):
+        (folder := tmp_path / str(step)).mkdir()
+        done = run(python(script, path := unpack_killed(folder), step), env=with_faults)
+        with ms.Store(path) as store:
+            formats.add(store.sql("FROM mqttstash")[0]["format"])
+            check_whole(store)
+            store["sensors"].append("new", "")
+            assert store["sensors"].read()["seq"] == [1, 2, 3, 4, 5, 6]
+        if done.returncode != -signal.SIGKILL:
+            break
+    assert (done.returncode, formats) == (0, {1, 2})
+
+
+def test_a_migration_without_space_leaves_the_store_whole(tmp_path, with_faults):
+    script = """
+        import errno
+        from support import faults
+        faults.fail(sys.argv[1], errno.ENOSPC)
+        ms.Store(sys.argv[1])["sensors"].append("new", "")
+    """
+    path = unpack_killed(tmp_path)
+    assert "No space left" in run(python(script, path), env=with_faults).stderr
+    with ms.Store(path) as store:
+        check_whole(store)
+
+
+def test_a_store_whose_large_properties_stopped_its_recorder_records_again(tmp_path):
+    """The first release gave DuckDB too little memory to move such rows from its log into the file."""
+    script = """
+        import duckdb, os
+        plain = duckdb.connect(sys.argv[1], config={"checkpoint_threshold": "1TB"})
+        plain.execute('''INSERT INTO messages SELECT first.* REPLACE (
+            6 + range AS seq, [{'key': 'k', 'value': repeat(md5(range::TEXT), 1875)}] AS user_properties)
+            FROM range(4000), (FROM messages LIMIT 1) AS first ORDER BY range''')
+        os._exit(0)
+    """
+    output(python(script, path := unpack_killed(tmp_path)))
+    with ms.Store(path) as store:
+        store.stash("sensors", max_messages=ms.UNLIMITED)
+        broker = ms.Broker(store=store, rules=[ms.Rule("#", stash="sensors")])
+        ms.Client(broker.url).publish("new", qos=1)
+    with ms.Store(path) as store:
+        assert [seq for batch in ms.Reader(store["sensors"]).batches() for seq in batch["seq"]] == list(
+            range(1, 4007)
+        )

@@ -1,0 +1,51 @@
+/* Preloaded into a process, this lets it fail its own file operations and step its own wall clock. */
+
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <fnmatch.h>
+#include <signal.h>
+#include <stdio.h>
+#include <time.h>
+#include <unistd.h>
+
+/* Only files whose path matches this glob are affected. */
+char pattern[4096];
+/* The process is killed before the operation at which this reaches zero. */
+int kill_countdown;
+/* If set, every operation fails with this errno. */
+int failure;
+long clock_offset_seconds;
+
+static int fails_at(const char *path) {
+    if (fnmatch(pattern, path, 0)) return 0;
+    if (__atomic_sub_fetch(&kill_countdown, 1, __ATOMIC_SEQ_CST) == 0) raise(SIGKILL);
+    if (failure) errno = failure;
+    return failure;
+}
+
+static int fails_on(int descriptor) {
+    char link[64], path[4096] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
+    return pattern[0] && readlink(link, path, sizeof path - 1) > 0 && fails_at(path);
+}
+
+#define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
+
+ssize_t write(int fd, const void *data, size_t size) { return fails_on(fd) ? -1 : REAL(write)(fd, data, size); }
+ssize_t pwrite(int fd, const void *data, size_t size, off_t at) {
+    return fails_on(fd) ? -1 : REAL(pwrite)(fd, data, size, at);
+}
+ssize_t pwrite64(int fd, const void *data, size_t size, off64_t at) { return pwrite(fd, data, size, at); }
+int fsync(int fd) { return fails_on(fd) ? -1 : REAL(fsync)(fd); }
+int fdatasync(int fd) { return fails_on(fd) ? -1 : REAL(fdatasync)(fd); }
+int unlink(const char *path) { return fails_at(path) ? -1 : REAL(unlink)(path); }
+int rmdir(const char *path) { return fails_at(path) ? -1 : REAL(rmdir)(path); }
+
+int clock_gettime(clockid_t clock, struct timespec *time) {
+    static __typeof__(&clock_gettime) real;
+    if (!real) real = REAL(clock_gettime);
+    int state = real(clock, time);
+    if (clock == CLOCK_REALTIME) time->tv_sec += clock_offset_seconds;
+    return state;
+}
