@@ -61,7 +61,7 @@ class MissingFile(FileError, FileNotFoundError):
 
 
 class CursorOvertaken(Error, LookupError):
-    """Retention deleted messages before a follower had seen them."""
+    """Retention deleted messages before a follower, stream, replay or export had reached them."""
 
 
 class Closed(Error, ValueError):

@@ -7,6 +7,7 @@ import pytest
 
 import mqttstash as ms
 from support import EVERYTHING, pairs, until, wait_for_count
+from support.files import writer_held
 from support.network import Proxy
 
 
@@ -158,3 +159,16 @@ def test_mosquittos_snapshot_pushes_out_no_live_message(crowded, paho, file_stor
             until(lambda owed=owed: len(sent) >= owed)
             until(caught_up)
     assert set(file_store["all"].read("live")["payload"]) == set(sent)
+
+
+@pytest.mark.parametrize("name", ["mosquitto", "mosquitto-2.0.20"])
+@pytest.mark.parametrize("qos", [1, 2])
+def test_mosquittos_queue_does_not_fill_while_duckdb_is_busy(start, paho, file_store, tmp_path, name, qos):
+    server, sent = start(name), [("n", b"%d" % number) for number in range(5000)]
+    publisher = paho(server)
+    with ms.Client(server.url, store=file_store, rules=EVERYTHING, protocol="3.1.1") as client:
+        with writer_held(file_store.stash("other"), tmp_path):
+            for count in range(500, len(sent) + 1, 500):
+                publisher.publish_all(sent[count - 500 : count], qos)
+                until(lambda count=count: client.stats().stashed == count)
+        assert pairs(file_store["all"].read()) == sent

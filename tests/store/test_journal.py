@@ -15,7 +15,7 @@ import pytest
 
 import mqttstash as ms
 from support import EVERYTHING, PROPERTIES, until
-from support.files import checksums, segments
+from support.files import checksums, segments, writer_held
 from support.processes import output, python, run
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
@@ -42,17 +42,6 @@ def record_and_die(path, count):
 
 def numbers(stash):
     return [int(message.text[8:-1]) for message in stash.read("n")]
-
-
-@contextlib.contextmanager
-def writer_held(stash, folder):
-    """An import holds DuckDB's writer for as long as its file has not ended."""
-    os.mkfifo(pipe := folder / "pipe")
-    importer = threading.Thread(target=stash.import_file, args=[pipe])
-    importer.start()
-    with pipe.open("w") as file:
-        yield file
-    importer.join()
 
 
 @pytest.mark.timeout(400)

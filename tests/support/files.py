@@ -1,6 +1,9 @@
-"""A store's files."""
+"""A store's files, and an import from a pipe."""
 
+import contextlib
 import hashlib
+import os
+import threading
 from pathlib import Path
 
 
@@ -10,3 +13,14 @@ def checksums(folder):
 
 def segments(path):
     return sorted(Path(f"{path}.journal").iterdir())
+
+
+@contextlib.contextmanager
+def writer_held(stash, folder):
+    """An import holds DuckDB's writer for as long as its file has not ended."""
+    os.mkfifo(pipe := folder / "pipe")
+    importer = threading.Thread(target=stash.import_file, args=[pipe])
+    importer.start()
+    with pipe.open("w") as file:
+        yield file
+    importer.join()
