@@ -1,6 +1,7 @@
 //! One connection: moves bytes between the socket and the session.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use store::EventKind;
 
@@ -17,7 +18,7 @@ use super::fetch::RetainedFetch;
 use super::state::{ClientState, Shared};
 use super::tls;
 use process::log::{Level, log};
-use store::OwnerState;
+use store::{Owner, OwnerState};
 
 const READ_SIZE: usize = 256 << 10;
 /// Drops are reported once a second, also when nothing else happens.
@@ -51,6 +52,7 @@ pub struct Link<'a> {
     shared: &'a Shared,
     fetch_failures: &'a mut FetchFailures,
     fetch: Option<RunningFetch<'a>>,
+    owner: Option<Arc<Owner>>,
     commits: Option<watch::Receiver<OwnerState>>,
     sending: BytesMut,
     /// `sending` ends with the DISCONNECT, or that has left.
@@ -67,6 +69,7 @@ impl<'a> Link<'a> {
             shared,
             fetch_failures,
             fetch: None,
+            owner: None,
             commits: None,
             sending,
             is_last,
@@ -82,7 +85,9 @@ impl<'a> Link<'a> {
         let (mut reader, mut writer) = tokio::io::split(stream);
         let mut is_unflushed = false;
         loop {
-            let (may_read, due) = match self.turn(&mut incoming) {
+            let turned = self.turn(&mut incoming);
+            self.owner.iter().for_each(|owner| owner.commit_or_hand_over());
+            let (may_read, due) = match turned {
                 Ok(next) => next,
                 Err(cause) => return cause,
             };
@@ -137,7 +142,8 @@ impl<'a> Link<'a> {
         let (mut guard, now) = (self.shared.state.lock(), Instant::now());
         let state = &mut *guard;
         if self.commits.is_none() {
-            self.commits = state.intake.owner.as_ref().map(|owner| owner.watch());
+            self.owner = state.intake.owner.clone();
+            self.commits = self.owner.as_ref().map(|owner| owner.watch());
         }
         let progress = self.commits.as_mut().map(|commits| commits.borrow_and_update().clone());
         let durable =
@@ -149,8 +155,10 @@ impl<'a> Link<'a> {
             state.session.close(now);
         }
         self.note_recording(state, now);
-        let has_room =
-            state.step(|session, sink| session.receive(incoming, now, sink).map(|()| sink.has_room()))?;
+        let has_room = state.step(|session, sink| {
+            sink.queue.iter_mut().for_each(|queue| queue.is_committed_by_caller = true);
+            session.receive(incoming, now, sink).map(|()| sink.has_room())
+        })?;
         state.session.committed(durable, now)?;
         self.start_fetch(state, now);
         self.note_recording(state, now);

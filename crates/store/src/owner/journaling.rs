@@ -1,9 +1,9 @@
-//! The thread that turns the queue into group commits.
+//! Turning the queue into group commits.
 
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use model::error::Result;
+use model::error::{Result, bail};
 
 use super::Owner;
 use crate::journal::{Appender, JournalPosition};
@@ -12,14 +12,30 @@ use crate::journal::{Appender, JournalPosition};
 const LINGER: Duration = Duration::from_millis(20);
 /// An empty frame after so long without one bounds how well a kill can be dated.
 const HEARTBEAT: Duration = Duration::from_secs(5);
+/// Where syncs take longer, the time to wake a thread does not matter, and no connection may be held up by one.
+const QUICK_SYNC: Duration = Duration::from_millis(1);
+
+/// Whoever holds this writes the next frame.
+pub(super) struct Committer {
+    /// `None` for a store in memory.
+    appender: Option<Appender>,
+    end: JournalPosition,
+    last_sync: Duration,
+}
+
+impl Committer {
+    pub fn new(appender: Option<Appender>) -> Self {
+        Self { appender, end: JournalPosition::default(), last_sync: Duration::MAX }
+    }
+}
 
 impl Owner {
-    pub(super) fn write_journal(&self, mut appender: Option<Appender>) -> Result<()> {
-        let mut end = JournalPosition::default();
+    pub(super) fn write_journal(&self) -> Result<()> {
         loop {
             let mut progress = self.progress.lock();
             self.progressed
                 .wait_while(&mut progress, |progress| progress.backlog.is_full() && !self.is_stopping());
+            let has_begun = progress.backlog.end.offset > 0;
             drop(progress);
             let mut queue = self.queue.lock();
             let beat_at = Instant::now() + HEARTBEAT;
@@ -28,33 +44,63 @@ impl Owner {
                 |queue| queue.is_empty() && !self.is_stopping(),
                 beat_at,
             );
-            if !queue.is_empty() {
-                let is_awaited = || self.followers.load(Ordering::SeqCst) > 0 || self.is_stopping();
-                self.queued.wait_while_for(
-                    &mut queue,
-                    |queue| !queue.is_worth_committing() && !is_awaited(),
-                    LINGER,
-                );
-            } else if self.is_stopping() {
-                return Ok(());
-            } else if end.offset == 0 {
-                // Nothing has ever connected.
-                continue;
-            }
-            let (was_full, commit) = (queue.is_full(), queue.next_commit());
-            let entry = queue.take();
+            let is_awaited = || self.followers.load(Ordering::SeqCst) > 0 || self.is_stopping();
+            self.queued.wait_while_for(
+                &mut queue,
+                |queue| !queue.is_empty() && !queue.is_worth_committing() && !is_awaited(),
+                LINGER,
+            );
+            let is_empty = queue.is_empty();
             drop(queue);
-            if was_full {
-                self.state.send_modify(|_| {});
+            if is_empty && self.is_stopping() {
+                self.committer.lock().take();
+                return Ok(());
             }
-            let snapshot_commit = entry.has_snapshots.then_some(commit);
-            let (frame, routes) = entry.seal(self.journal_id, end)?;
-            appender.as_mut().map_or(Ok(()), |appender| appender.append(&frame))?;
-            end = frame.end();
-            self.announce(|progress| {
-                progress.backlog.push(frame, routes, snapshot_commit);
-                progress.state.durable = commit;
-            });
+            if !is_empty || (has_begun && Instant::now() >= beat_at) {
+                self.commit(&mut self.committer.lock())?;
+            }
         }
+    }
+
+    /// Follows a step that set `Queue::is_committed_by_caller`. A small group that is waited for is committed on
+    /// this thread: handing it over and back takes as long as the sync, and a 3.1.1 broker sends nothing meanwhile.
+    pub fn commit_or_hand_over(&self) {
+        let queue = self.queue.lock();
+        let (is_empty, is_small_and_urgent) = (queue.is_empty(), queue.urgent && queue.is_small());
+        drop(queue);
+        if is_empty {
+            return;
+        }
+        let is_quick = |committer: &Option<Committer>| {
+            committer.as_ref().is_some_and(|committer| committer.last_sync < QUICK_SYNC)
+        };
+        let may_commit = is_small_and_urgent && !self.progress.lock().backlog.is_full();
+        match may_commit.then(|| self.committer.try_lock()).flatten().filter(|committer| is_quick(committer))
+        {
+            Some(mut committer) => self.commit(&mut committer).unwrap_or_else(|error| self.fail(error)),
+            None => _ = self.queued.notify_one(),
+        }
+    }
+
+    /// After a failure there is no committer, so nothing more is written.
+    fn commit(&self, slot: &mut Option<Committer>) -> Result<()> {
+        let Some(mut committer) = slot.take() else {
+            bail!(StoreError, "an earlier write to the journal failed")
+        };
+        let mut queue = self.queue.lock();
+        let (was_full, commit, entry) = (queue.is_full(), queue.next_commit(), queue.take());
+        drop(queue);
+        if was_full {
+            self.state.send_modify(|_| {});
+        }
+        let (snapshot_commit, started) = (entry.has_snapshots.then_some(commit), Instant::now());
+        let (frame, routes) = entry.seal(self.journal_id, committer.end)?;
+        committer.appender.as_mut().map_or(Ok(()), |appender| appender.append(&frame))?;
+        *slot = Some(Committer { end: frame.end(), last_sync: started.elapsed(), ..committer });
+        self.announce(|progress| {
+            progress.backlog.push(frame, routes, snapshot_commit);
+            progress.state.durable = commit;
+        });
+        Ok(())
     }
 }

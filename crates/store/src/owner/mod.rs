@@ -29,6 +29,7 @@ use crate::tables::snapshots::Repeats;
 use crate::{moving, vacuum};
 use backlog::Backlog;
 pub use following::Arrival;
+use journaling::Committer;
 pub use queue::{Commit, Queue};
 
 #[derive(Clone, Default)]
@@ -59,6 +60,7 @@ pub struct Owner {
     journal: Option<JournalFolder>,
     /// `None` after DuckDB has failed, until it is reopened.
     writer: Mutex<Option<Writer>>,
+    committer: Mutex<Option<Committer>>,
     queue: Mutex<Queue>,
     queued: Condvar,
     progress: Mutex<Progress>,
@@ -105,6 +107,7 @@ impl Owner {
             journal_id: id,
             journal,
             writer: Mutex::new(Some(writer)),
+            committer: Mutex::new(Some(Committer::new(appender))),
             queue: Mutex::default(),
             queued: Condvar::new(),
             progress: Mutex::new(progress),
@@ -116,7 +119,7 @@ impl Owner {
             stopping: AtomicBool::new(false),
             threads: Mutex::default(),
         });
-        let spawned = owner.spawn("journal", |owner| owner.write_journal(appender));
+        let spawned = owner.spawn("journal", Self::write_journal);
         spawned.and_then(|()| owner.spawn("upkeep", Self::keep_up)).inspect_err(|_| drop(owner.close()))?;
         Ok(owner)
     }
@@ -130,17 +133,25 @@ impl Owner {
         let owner = self.clone();
         let thread = spawn_thread(job, move || {
             let outcome = catch_unwind(AssertUnwindSafe(|| work(&owner)));
-            if let Err(error) = outcome.unwrap_or_else(|_| Err(error!(InternalError, "the writer panicked")))
-            {
-                let error = error
-                    .with_kind(Kind::StoreError)
-                    .context("writing to the store failed, so recording has stopped");
-                log(Level::Error, error.message.clone());
-                owner.announce(|progress| progress.state.failure = Some(error));
-            }
+            outcome
+                .unwrap_or_else(|_| Err(error!(InternalError, "the writer panicked")))
+                .unwrap_or_else(|error| owner.fail(error));
         })?;
         self.threads.lock().push(thread);
         Ok(())
+    }
+
+    /// Stops recording. The first cause stays.
+    fn fail(&self, cause: Error) {
+        let error = cause
+            .with_kind(Kind::StoreError)
+            .context("writing to the store failed, so recording has stopped");
+        self.announce(|progress| {
+            if progress.state.failure.is_none() {
+                log(Level::Error, error.message.clone());
+                progress.state.failure = Some(error);
+            }
+        });
     }
 
     fn is_stopping(&self) -> bool {
@@ -179,9 +190,10 @@ impl Owner {
         let mut queue = self.queue.lock();
         let was_empty = queue.is_empty();
         let value = add(&mut queue);
+        let is_left_to_caller = std::mem::take(&mut queue.is_committed_by_caller);
         if queue.is_empty() {
             queue.urgent = false;
-        } else if was_empty || queue.is_worth_committing() {
+        } else if !is_left_to_caller && (was_empty || queue.is_worth_committing()) {
             self.queued.notify_one();
         }
         value

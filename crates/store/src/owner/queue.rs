@@ -20,6 +20,8 @@ pub struct Queue {
     entry: NewEntry,
     /// Someone waits for this group, so it must not wait for more.
     pub urgent: bool,
+    /// Set during `Owner::enqueue` by a caller that then calls `Owner::commit_or_hand_over`.
+    pub is_committed_by_caller: bool,
 }
 
 impl Queue {
@@ -45,6 +47,10 @@ impl Queue {
 
     pub fn is_full(&self) -> bool {
         self.entry.size() >= MOST_BYTES
+    }
+
+    pub(super) fn is_small(&self) -> bool {
+        self.entry.size() < MOST_BYTES / 64
     }
 
     pub(super) fn is_worth_committing(&self) -> bool {
