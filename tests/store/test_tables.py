@@ -112,6 +112,14 @@ def test_totals_are_not_kept_where_topics_never_repeat(store, stash):
     assert (len(store.sql("FROM _topic_totals")), len(stash.topics())) == (0, 600_000)
 
 
+def test_the_newest_few_are_found_near_the_end_or_not(stash):
+    stash.append([("rare", "")] * 2)
+    stash.append(duckdb.sql("SELECT 'a' AS topic, '' AS payload, 'backlog' AS delivery FROM range(60000)"))
+    stash.append("rare", "")
+    newest = [stash.read(topic, newest_first=True, limit=2)["seq"] for topic in ("a", "rare")]
+    assert newest == [[60_002, 60_001], [60_003, 2]]
+
+
 def test_a_long_list_of_topics(stash):
     stash.append([(f"t/{number}", "") for number in range(5000)] + [("$a/b", ""), ("a/b", ""), ("c", "")])
     wanted = [f"t/{number}" for number in range(0, 5000, 2)]

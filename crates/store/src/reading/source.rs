@@ -14,6 +14,8 @@ use crate::selection::{Criteria, Selection};
 use crate::store::Store;
 use crate::tables::{Extent, Read, Summary};
 
+const NEWEST_ROWS: i64 = 50_000;
+
 #[derive(Clone)]
 pub enum Source {
     Stash(Arc<Store>, String),
@@ -43,7 +45,7 @@ impl Source {
             table.schema = criteria.schema();
             table
         } else {
-            store.read(Read::Messages { stash: stash.clone(), criteria, extent: Extent::Whole }, cancel)?
+            read_at_once(store, stash, criteria, cancel)?
         };
         constants.restore(if is_reversed { reversed(table)? } else { table })
     }
@@ -104,6 +106,21 @@ impl Source {
             Self::Archive(archive, stash) => archive.summarize(stash.as_deref(), &criteria, &summary, cancel),
         }
     }
+}
+
+fn read_at_once(store: &Store, stash: &str, criteria: Criteria, cancel: &Cancel) -> Result<Table> {
+    let read = |criteria| {
+        store.read(Read::Messages { stash: stash.into(), criteria, extent: Extent::Whole }, cancel)
+    };
+    // Across several tables DuckDB reads every row to find the newest few, which mostly lie at the end.
+    if criteria.newest_first && !criteria.latest && criteria.span() > NEWEST_ROWS {
+        let newest =
+            read(Criteria { after: criteria.through.map(|end| end - NEWEST_ROWS), ..criteria.clone() })?;
+        if Some(newest.len()) == criteria.limit {
+            return Ok(newest);
+        }
+    }
+    read(criteria)
 }
 
 /// Turns each batch around in turn, so that only one is ever there twice.

@@ -22,8 +22,8 @@ use crate::catalog::Catalog;
 use crate::vacuum;
 
 const CATALOG: &str = "catalog";
-/// Bytes of notes after which the superseded ones are cleared out.
-const COMPACT_AFTER: usize = 1 << 20;
+/// Bytes of superseded notes that are always put up with.
+const COMPACT_AFTER: usize = 128 << 10;
 
 pub type Notes = BTreeMap<String, String>;
 
@@ -191,8 +191,10 @@ impl Writer {
     }
 
     fn append_notes(&mut self, notes: &mut Notes) -> Result<()> {
-        if self.note_bytes > COMPACT_AFTER {
-            self.connection.execute("DELETE FROM notes", [])?;
+        let current: usize = self.notes.values().map(String::len).sum();
+        if self.note_bytes > COMPACT_AFTER + 2 * current {
+            // Deleted rows would keep their space.
+            self.connection.execute("CREATE OR REPLACE TABLE notes AS FROM notes LIMIT 0", [])?;
             *notes = self.notes.clone().into_iter().chain(std::mem::take(notes)).collect();
             self.note_bytes = 0;
         }
