@@ -1,4 +1,4 @@
-"""Stores that the first release wrote."""
+"""Stores that earlier versions wrote, which every later one must open."""
 
 import gzip
 import itertools
@@ -17,7 +17,7 @@ from support.processes import output, python, run
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-def test_a_closed_store_opens_whole(path):
+def test_a_closed_store_of_format_1_opens_whole(path):
     path.write_bytes(gzip.decompress((FIXTURES / "format-1.duckdb.gz").read_bytes()))
     with ms.Store(path) as store:
         sensors = store["sensors"]
@@ -39,12 +39,31 @@ def test_a_closed_store_opens_whole(path):
         assert sensors.last_seq == 4
 
 
-def unpack_killed(folder):
-    """Five messages at QoS 2. Three are archived, and the catalog knows nothing of the last two."""
-    with tarfile.open(FIXTURES / "format-1-killed.tar.gz") as packed:
+def unpack(name, folder):
+    with tarfile.open(FIXTURES / name) as packed:
         for member in packed:
+            (folder / member.name).parent.mkdir(exist_ok=True)
             (folder / member.name).write_bytes(packed.extractfile(member).read())
     return folder / "plant.duckdb"
+
+
+def test_a_killed_store_of_format_2_opens_whole(tmp_path):
+    """Two messages are in two tables, and the third is only in the journal."""
+    with ms.Store(unpack("format-2-killed.tar.gz", tmp_path)) as store:
+        store["sensors"].append("new", "")
+        rows = store["sensors"].read("plant/oven")
+        assert [(row.payload, row.verdict) for row in rows] == [
+            (b"stored", "accept"),
+            (b"denied", "deny"),
+            (b"\xff", "accept"),
+        ]
+        assert dict(rows[2]).items() >= (PROPERTIES | {"qos": 2, "retain": True, "client_id": "plc"}).items()
+        assert [(gap.connection, gap.cause) for gap in store.gaps()] == [("plant", "killed")]
+
+
+def unpack_killed(folder):
+    """Format 1, with five messages at QoS 2. Three are archived, and the catalog knows nothing of the last two."""
+    return unpack("format-1-killed.tar.gz", folder)
 
 
 def check_whole(store):
@@ -65,7 +84,7 @@ def check_whole(store):
     assert "plant/#" in session[0]["json"]
 
 
-def test_a_killed_store_is_read_without_being_changed(tmp_path):
+def test_a_killed_store_of_format_1_is_read_without_being_changed(tmp_path):
     path = unpack_killed(tmp_path)
     before = checksums(tmp_path)
     with ms.Store(path) as store:
