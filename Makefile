@@ -33,7 +33,7 @@ lint: .venv/built .venv/group-lint .venv/group-test
 
 # The fault tests at full length.
 soak: .venv/built .venv/group-test
-	SEEDS=1000000 cargo test --workspace --release --locked --test simulation
+	SEEDS=1000000 cargo test --workspace --release --locked --test simulation --test fuzz
 	$(BIN)/pytest -m soak --soak -s --timeout 3600
 
 # Needs Java.
@@ -64,6 +64,12 @@ $(BIN)/pip:
 
 .venv/group-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q --group $*
+	touch $@
+
+# pysparkplug asks for paho-mqtt 1, which the payload classes that we use do not need.
+.venv/group-test: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q --group test
+	$(BIN)/pip install -q --no-deps 'pysparkplug==0.6.*'
 	touch $@
 
 .venv/built: $(SOURCES) .venv/group-build

@@ -3,6 +3,7 @@
 import argparse
 
 import acknowledging
+import decoding
 import growth
 import reading
 import recording
@@ -19,6 +20,7 @@ PARTS = {
     "replay": timing.replay,
     "latency": timing.latency,
     "read": reading.reads,
+    "values": decoding.values,
     "growth": growth.by_topic,
     "large": growth.large_payloads,
     "plot": reading.plot,

@@ -32,6 +32,11 @@ pub fn topic_matches(filter: &str, topic: &str) -> Result<bool> {
 }
 
 #[pyfunction]
+pub fn topic_filter_for(topic: &str) -> String {
+    topic::filter_for(topic)
+}
+
+#[pyfunction]
 pub fn duration(text: &str) -> Result<f64> {
     Ok(clock::duration(text)?.as_secs_f64())
 }

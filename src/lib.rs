@@ -6,6 +6,7 @@
 mod broker;
 mod call;
 mod client;
+mod decoders;
 mod error;
 mod functions;
 mod handle;
@@ -14,9 +15,11 @@ mod message;
 mod replay;
 mod rule;
 mod selection;
+mod series;
 mod source;
 mod store;
 mod table;
+mod value;
 
 #[pyo3::pymodule]
 mod _native {
@@ -25,15 +28,17 @@ mod _native {
         broker::PyBroker,
         call::{Call, Counter},
         client::{PyClient, PyTls},
+        decoders::{PyDecoder, PyDecoders},
         functions::{
             bind_duckdb, check_topic, duration, instant, load_config, next_notifications, note_fork,
-            shown_url, sleep, topic_matches, wake_dispatcher,
+            shown_url, sleep, topic_filter_for, topic_matches, wake_dispatcher,
         },
         import::{PyImportOptions, PyInput},
         message::{PyMessage, PyProperties},
         replay::PyReplay,
         rule::PyRule,
         selection::{PyFilter, PySelection},
+        series::PySeriesOptions,
         source::{PyFollower, PyMessageSet, PySource, PyStream},
         store::{PyArchive, PyStashInfo, PyStore},
         table::PyTable,

@@ -1,7 +1,9 @@
 //! A replay that is running.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use ::store::{Found, MessageSet};
 use columns::Table;
 use model::clock;
 use net::replay::{Item, Replay, ReplayOptions, ReplayReport};
@@ -29,7 +31,7 @@ struct ReplayCounts {
 }
 
 #[pyclass(frozen, name = "Replay", module = "mqttstash._native")]
-pub struct PyReplay(Handle<Replay>);
+pub struct PyReplay(Handle<Replay>, Handle<Arc<MessageSet>>);
 
 #[pymethods]
 impl PyReplay {
@@ -53,7 +55,10 @@ impl PyReplay {
         let options =
             ReplayOptions { speed, loops, max_gap, remap, qos, retain, prime, denied_too, origins, timeout };
         let client = client.map(|client| client.0.get()).transpose()?;
-        Ok(Self(Handle::new(Replay::new(messages.0.get()?, client, options)?)))
+        Ok(Self(
+            Handle::new(Replay::new(messages.0.get()?, client, options)?),
+            Handle::new(messages.0.get()?),
+        ))
     }
 
     fn run(&self) -> Result<Call> {
@@ -63,11 +68,14 @@ impl PyReplay {
 
     /// The stored row with its place, topic, QoS and retain flag in the replay; `None` at the end.
     fn next_due(&self) -> Result<Call> {
-        let replay = self.0.get()?;
+        let (replay, messages) = (self.0.get()?, self.1.get()?);
         Ok(Call::blocking(move |cancel| {
-            Ok(replay.next_due(cancel)?.map(|(row, Item { seq, message, .. })| {
-                (PyTable::from(Table::of(row)), seq, message.topic.to_string(), message.qos, message.retain)
-            }))
+            let Some((row, Item { seq, message, .. })) = replay.next_due(cancel)? else { return Ok(None) };
+            let row = Found {
+                decoders: messages.decoders_for(std::slice::from_ref(&row), cancel)?,
+                ..Table::of(row).into()
+            };
+            Ok(Some((PyTable::from(row), seq, message.topic.to_string(), message.qos, message.retain)))
         }))
     }
 

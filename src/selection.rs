@@ -2,13 +2,22 @@
 
 use ::store::{Filter, FilterValue, Selection, VerdictChoice};
 use pyo3::prelude::*;
+use values::Unpack;
 
+use crate::decoders::{DecodeArgument, decode_rules};
 use crate::error::Result;
+use crate::value::Parameter;
 
 #[derive(FromPyObject)]
 enum TextOrBytes {
     Text(String),
     Bytes(Vec<u8>),
+}
+
+#[derive(FromPyObject)]
+enum FlagOrNames {
+    Flag(bool),
+    Names(Vec<String>),
 }
 
 #[pyclass(frozen, name = "Filter", module = "mqttstash._native")]
@@ -32,7 +41,7 @@ pub struct PySelection(pub Selection);
 #[pymethods]
 impl PySelection {
     #[new]
-    #[pyo3(signature = (*, topics, connection, verdict, include, exclude, since, until, after, through, latest, limit, newest_first, tz, unpack, levels))]
+    #[pyo3(signature = (*, topics, connection, verdict, include, exclude, since, until, after, through, latest, limit, newest_first, tz, unpack, levels, r#where, each, decode, expects_new_fields=false))]
     fn new(
         topics: Option<Vec<String>>,
         connection: Option<String>,
@@ -47,8 +56,12 @@ impl PySelection {
         limit: Option<usize>,
         newest_first: bool,
         tz: Option<String>,
-        unpack: bool,
+        unpack: FlagOrNames,
         levels: Option<String>,
+        r#where: Option<(String, Vec<Option<Parameter>>)>,
+        each: Option<String>,
+        decode: DecodeArgument,
+        expects_new_fields: bool,
     ) -> Result<Self> {
         let verdict = verdict.map(VerdictChoice::parse).transpose()?;
         let [include, exclude] =
@@ -67,8 +80,24 @@ impl PySelection {
             limit,
             newest_first,
             tz,
-            unpack,
+            unpack: match unpack {
+                FlagOrNames::Flag(false) => Unpack::Nothing,
+                FlagOrNames::Flag(true) => Unpack::All,
+                FlagOrNames::Names(names) => Unpack::Only(names),
+            },
             levels,
+            condition: r#where.map(|(text, values)| {
+                (
+                    text,
+                    values
+                        .into_iter()
+                        .map(|value| value.map(Parameter::for_where).unwrap_or_default())
+                        .collect(),
+                )
+            }),
+            each,
+            decode: decode_rules(decode),
+            expects_new_fields,
         }))
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ::store::{Follower, MessageSet, Pinned, Source, Summary};
+use ::store::{Follower, Found, MessageSet, Pinned, Source};
 use columns::Table;
 use formats::Format;
 use model::cancel::{Cancel, CancelOnDrop};
@@ -11,64 +11,127 @@ use model::error::Error;
 use process::runtime::spawn_thread;
 use pyo3::prelude::*;
 use tokio::sync::mpsc;
+use values::TopicOrder;
+use values::series::{Aggregate, Fill};
 
 use crate::call::{Call, Counter};
 use crate::error::Result;
 use crate::handle::Handle;
 use crate::selection::PySelection;
+use crate::series::{PySeriesOptions, gap_parts, trace_parts};
 use crate::table::PyTable;
 
 /// The rows and bytes that a stream hands to Python at once.
 const BATCH_ROWS: usize = 1 << 16;
 const BATCH_BYTES: usize = 8 << 20;
 
+/// Of topics, payloads and unpacked fields. The other columns mostly share their memory.
+fn size(batch: &arrow_array::RecordBatch) -> usize {
+    let added = batch.columns().iter().skip(columns::SCHEMA.fields().len());
+    columns::content_sizes(batch).chain(added.map(|column| column.get_buffer_memory_size())).sum()
+}
+
 #[pyclass(frozen, name = "Source", module = "mqttstash._native")]
 pub struct PySource(pub Handle<Source>);
 
 impl PySource {
-    fn summarize(&self, selection: &PySelection, summary: Summary) -> Result<Call> {
-        let (source, selection) = (self.0.get()?, selection.0.clone());
-        Ok(Call::blocking(move |cancel| source.summarize(&selection, summary, cancel).map(PyTable::from)))
+    fn call<T>(
+        &self,
+        selection: &PySelection,
+        work: impl FnOnce(Pinned, &Cancel) -> Result<T, Error> + Send + 'static,
+    ) -> Result<Call>
+    where
+        T: for<'py> IntoPyObject<'py> + Send + 'static,
+    {
+        let (source, selection) = (Source::clone(&*self.0.get()?), selection.0.clone());
+        Ok(Call::blocking(move |cancel| work(Pinned::new(source, &selection, cancel)?, cancel)))
     }
 }
 
 #[pymethods]
 impl PySource {
     fn read(&self, selection: &PySelection) -> Result<Call> {
-        let (source, selection) = (self.0.get()?, selection.0.clone());
-        Ok(Call::blocking(move |cancel| source.read(&selection, cancel).map(PyTable::from)))
+        self.call(selection, |pinned, cancel| pinned.read(cancel).map(PyTable::from))
     }
 
     fn count(&self, selection: &PySelection) -> Result<Call> {
-        let (source, selection) = (self.0.get()?, selection.0.clone());
-        Ok(Call::blocking(move |cancel| {
-            Ok(source.summarize(&selection, Summary::Count, cancel)?.integer().unwrap_or(0))
-        }))
+        self.call(selection, |pinned, cancel| pinned.count(None, cancel))
     }
 
-    fn topics(&self, selection: &PySelection) -> Result<Call> {
-        self.summarize(selection, Summary::Topics)
+    /// The totals, and row for row each one's last message.
+    fn topics(&self, selection: &PySelection, depth: Option<usize>, sort: &str) -> Result<Call> {
+        let order = TopicOrder::parse(sort)?;
+        self.call(selection, move |pinned, cancel| {
+            let (totals, table) = pinned.topics(depth, order, cancel)?;
+            let last_messages = Found { decoders: totals.decoders.clone(), ..table.into() };
+            Ok((PyTable::from(totals), PyTable::from(last_messages)))
+        })
     }
 
-    fn topic_spans(&self, selection: &PySelection) -> Result<Call> {
-        self.summarize(selection, Summary::TopicSpans)
+    /// With each topic that did not decode: how often, why, and the decoder to try.
+    fn fields(&self, selection: &PySelection) -> Result<Call> {
+        self.call(selection, |pinned, cancel| {
+            let (fields, undecoded) = pinned.fields(cancel)?;
+            let undecoded = undecoded
+                .into_iter()
+                .map(|(topic, found)| (topic, found.count, found.reason, found.suggestion));
+            Ok((PyTable::from(fields), undecoded.collect::<Vec<_>>()))
+        })
     }
 
-    fn rate(&self, selection: &PySelection, start: i64, width: i64) -> Result<Call> {
-        self.summarize(selection, Summary::Rate { start, width })
+    fn diff(&self, selection: &PySelection, before: i64, after: i64) -> Result<Call> {
+        self.call(selection, move |pinned, cancel| pinned.diff([before, after], cancel).map(PyTable::from))
     }
 
-    fn extremes(&self, selection: &PySelection, field: String, start: i64, width: i64) -> Result<Call> {
-        self.summarize(selection, Summary::Extremes { field, start, width })
+    fn silent(&self, selection: &PySelection, at: i64, longer_than: Option<i64>) -> Result<Call> {
+        self.call(selection, move |pinned, cancel| pinned.silent(at, longer_than, cancel).map(PyTable::from))
+    }
+
+    fn check_fields(&self, selection: &PySelection, options: &PySeriesOptions) -> Result<Call> {
+        let options = options.0.clone();
+        self.call(selection, move |pinned, cancel| pinned.check_fields(&options, cancel))
+    }
+
+    #[pyo3(signature = (selection, options, *, every, agg, fill))]
+    fn series(
+        &self,
+        selection: &PySelection,
+        options: &PySeriesOptions,
+        every: Option<String>,
+        agg: &str,
+        fill: Option<&str>,
+    ) -> Result<Call> {
+        let (options, aggregate, fill) =
+            (options.0.clone(), Aggregate::parse(agg)?, fill.map(Fill::parse).transpose()?);
+        let ends_now = selection.0.since.as_deref().is_some_and(clock::is_age);
+        self.call(selection, move |pinned, cancel| {
+            pinned
+                .series(options, every.as_deref(), aggregate, fill, ends_now.then(clock::now), cancel)
+                .map(PyTable::from)
+        })
+    }
+
+    /// With the gaps, and how many values were skipped.
+    fn traces(&self, selection: &PySelection, options: &PySeriesOptions) -> Result<Call> {
+        let options = options.0.clone();
+        self.call(selection, move |pinned, cancel| {
+            let (traces, gaps, skipped) = pinned.traces(options, cancel)?;
+            Ok((traces.into_iter().map(trace_parts).collect::<Vec<_>>(), gap_parts(gaps), skipped.count))
+        })
+    }
+
+    /// With the gaps.
+    fn arrival_counts(&self, selection: &PySelection, start: i64, width: i64) -> Result<Call> {
+        self.call(selection, move |pinned, cancel| {
+            pinned.arrival_counts(start, width, cancel).map(|(counts, gaps)| (counts, gap_parts(gaps)))
+        })
     }
 
     /// Fixes the selection's times and its end.
     fn pin(&self, selection: &PySelection) -> Result<Call> {
-        let (source, selection) = (Source::clone(&*self.0.get()?), selection.0.clone());
-        Ok(Call::blocking(move |cancel| {
-            let pinned = Box::new(Pinned::new(source, &selection, cancel)?);
-            Ok(PyMessageSet(Handle::new(MessageSet::Selected(pinned))))
-        }))
+        self.call(selection, |pinned, _| {
+            Ok(PyMessageSet(Handle::new(MessageSet::Selected(Box::new(pinned)))))
+        })
     }
 }
 
@@ -79,7 +142,7 @@ pub struct PyMessageSet(pub Handle<MessageSet>);
 impl PyMessageSet {
     #[new]
     fn new(table: &PyTable) -> Self {
-        Self(Handle::new(MessageSet::InMemory(table.rows.clone())))
+        Self(Handle::new(MessageSet::InMemory(table.found.clone())))
     }
 
     #[pyo3(signature = (*, denied_too=true, limit=None))]
@@ -92,6 +155,12 @@ impl PyMessageSet {
         Ok(self.0.get()?.retained_before().map(|messages| Self(Handle::new(messages))))
     }
 
+    /// How many Sparkplug births `prime` adds to each loop.
+    fn count_needed_births(&self) -> Result<Call> {
+        let messages = self.0.get()?;
+        Ok(Call::blocking(move |cancel| Ok(messages.needed_births(cancel)?.len())))
+    }
+
     fn export(&self, path: PathBuf, format: Option<&str>, counter: &Counter) -> Result<Call> {
         let (messages, format, counter) =
             (self.0.get()?, format.map(Format::parse).transpose()?, counter.0.clone());
@@ -102,18 +171,17 @@ impl PyMessageSet {
         let (messages, cancel) = (self.0.get()?, Cancel::default());
         let ((sender, tables), guard) = (mpsc::channel(1), cancel.when_dropped());
         spawn_thread("stream", move || {
-            let (mut gathered, mut bytes) = (Table::empty(), 0);
-            let scanned = messages.scan(&cancel, &mut |batch| {
-                (gathered.schema, bytes) =
-                    (batch.schema(), bytes + columns::content_sizes(&batch).sum::<usize>());
-                gathered.batches.push(batch);
-                if gathered.len() < BATCH_ROWS && bytes < BATCH_BYTES {
+            let (mut gathered, mut bytes) = (Found::from(Table::empty()), 0);
+            let scanned = messages.scan(&cancel, &mut |rows| {
+                bytes += rows.table.batches.iter().map(size).sum::<usize>();
+                gathered.append(rows);
+                if gathered.table.len() < BATCH_ROWS && bytes < BATCH_BYTES {
                     return Ok(true);
                 }
                 bytes = 0;
-                Ok(sender.blocking_send(Ok(std::mem::replace(&mut gathered, Table::empty()))).is_ok())
+                Ok(sender.blocking_send(Ok(std::mem::replace(&mut gathered, Table::empty().into()))).is_ok())
             });
-            if scanned.is_err() || !gathered.is_empty() {
+            if scanned.is_err() || !gathered.table.is_empty() {
                 sender.blocking_send(scanned.map(|()| gathered)).ok();
             }
         })?;
@@ -124,7 +192,7 @@ impl PyMessageSet {
 #[pyclass(frozen, name = "Stream", module = "mqttstash._native")]
 pub struct PyStream(Handle<(StreamedTables, CancelOnDrop)>);
 
-type StreamedTables = tokio::sync::Mutex<mpsc::Receiver<Result<Table, Error>>>;
+type StreamedTables = tokio::sync::Mutex<mpsc::Receiver<Result<Found, Error>>>;
 
 #[pymethods]
 impl PyStream {

@@ -9,38 +9,16 @@ use model::cancel::Cancel;
 use model::clock;
 use model::error::Error;
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
 
 use crate::call::{Call, Counter};
+use crate::decoders::{DecodeArgument, decode_rules};
 use crate::error::Result;
 use crate::handle::Handle;
 use crate::import::{PyImportOptions, PyInput};
 use crate::selection::PySelection;
 use crate::source::{PyFollower, PySource};
 use crate::table::PyTable;
-
-/// A time comes as a tuple of its microseconds, which tells it from a number.
-#[derive(FromPyObject)]
-enum SqlValue {
-    Flag(bool),
-    Integer(i64),
-    Real(f64),
-    Text(String),
-    Blob(PyBackedBytes),
-    Time((i64,)),
-}
-
-fn param(value: Option<SqlValue>) -> Param {
-    match value {
-        None => Param::Null,
-        Some(SqlValue::Flag(flag)) => Param::Flag(flag),
-        Some(SqlValue::Integer(number)) => Param::Integer(number),
-        Some(SqlValue::Real(number)) => Param::Real(number),
-        Some(SqlValue::Text(text)) => Param::Text(text),
-        Some(SqlValue::Blob(bytes)) => Param::Blob(bytes.to_vec()),
-        Some(SqlValue::Time((micros,))) => Param::Time(micros),
-    }
-}
+use crate::value::Parameter;
 
 #[pyclass(frozen, get_all, name = "StashInfo", module = "mqttstash._native")]
 pub struct PyStashInfo {
@@ -51,6 +29,8 @@ pub struct PyStashInfo {
     max_messages: Option<i64>,
     max_bytes: Option<i64>,
     cursors: BTreeMap<String, i64>,
+    /// Each topic filter, with its decoder's name.
+    decode: Vec<(String, &'static str)>,
 }
 
 #[pyclass(frozen, name = "Store", module = "mqttstash._native")]
@@ -98,14 +78,22 @@ impl PyStore {
     fn stash(&self, name: String) -> Result<Call> {
         self.call(move |store, cancel| {
             let ::store::StashInfo {
-                description, last_seq, max_age, max_messages, max_bytes, cursors, ..
+                description,
+                last_seq,
+                max_age,
+                max_messages,
+                max_bytes,
+                cursors,
+                decode,
+                ..
             } = store.catalog(cancel)?.stash(&name)?.clone();
-            Ok(PyStashInfo { description, last_seq, max_age, max_messages, max_bytes, cursors })
+            let decode = decode.into_iter().map(|rule| (rule.filter, rule.decoder.name())).collect();
+            Ok(PyStashInfo { description, last_seq, max_age, max_messages, max_bytes, cursors, decode })
         })
     }
 
     /// `unlimited` names the limits to remove. `max_age` is in microseconds.
-    #[pyo3(signature = (name, *, description, max_age, max_messages, max_bytes, unlimited))]
+    #[pyo3(signature = (name, *, description, max_age, max_messages, max_bytes, unlimited, decode))]
     fn define_stash(
         &self,
         name: String,
@@ -114,6 +102,7 @@ impl PyStore {
         max_messages: Option<i64>,
         max_bytes: Option<i64>,
         unlimited: Vec<String>,
+        decode: Option<DecodeArgument>,
     ) -> Result<Call> {
         let limit = |name: &str, value: Option<i64>| match unlimited.iter().any(|other| other == name) {
             true => Limit::Removed,
@@ -124,6 +113,7 @@ impl PyStore {
             max_age: limit("max_age", max_age),
             max_messages: limit("max_messages", max_messages),
             max_bytes: limit("max_bytes", max_bytes),
+            decode: decode.map(decode_rules),
         };
         self.call(move |store, cancel| store.define_stash(&name, &settings, cancel))
     }
@@ -136,8 +126,8 @@ impl PyStore {
         self.call(|store, cancel| store.overview(cancel).map(PyTable::from))
     }
 
-    fn sql(&self, sql: String, params: Vec<Option<SqlValue>>) -> Result<Call> {
-        let params = params.into_iter().map(param).collect();
+    fn sql(&self, sql: String, params: Vec<Option<Parameter>>) -> Result<Call> {
+        let params = params.into_iter().map(|value| value.map_or(Param::Null, Parameter::for_sql)).collect();
         self.call(move |store, cancel| store.sql(sql, params, cancel).map(PyTable::from))
     }
 

@@ -43,6 +43,7 @@ jobs:
       - if: runner.os == 'macOS'
         run: brew install mosquitto && echo "$(brew --prefix)/sbin" >> "$GITHUB_PATH"
       - run: python -m pip install --upgrade pip && python -m pip install --group test dist/*.whl
+      - run: python -m pip install --no-deps 'pysparkplug==0.6.*'
       - run: mqttstash demo && pytest
       - uses: actions/upload-artifact@v4
         with:

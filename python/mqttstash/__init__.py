@@ -28,11 +28,14 @@ from mqttstash.publish.playback import Playback
 from mqttstash.publish.replay import Replay
 from mqttstash.publish.replay_report import Lateness, ReplayReport
 from mqttstash.publish.task import StepReport, Task, TaskReport
+from mqttstash.read.decoders import Protobuf, Struct
+from mqttstash.read.fields import Fields, Undecoded
 from mqttstash.read.follow import Follow
 from mqttstash.read.message import Message
 from mqttstash.read.messages import Messages
 from mqttstash.read.reader import Reader
 from mqttstash.read.selection import Filter
+from mqttstash.read.series import Series
 from mqttstash.record.broker import Broker
 from mqttstash.record.client import Client
 from mqttstash.record.client_settings import Granted, Tls, Will
@@ -58,6 +61,7 @@ __all__ = [
     "CursorOvertaken",
     "Error",
     "Failure",
+    "Fields",
     "FileError",
     "Filter",
     "Follow",
@@ -75,23 +79,27 @@ __all__ = [
     "NotFound",
     "Outcome",
     "Playback",
+    "Protobuf",
     "PublishError",
     "QueryError",
     "Reader",
     "Replay",
     "ReplayReport",
     "Rule",
+    "Series",
     "Stash",
     "Stats",
     "StepReport",
     "Store",
     "StoreError",
     "StoreLocked",
+    "Struct",
     "Task",
     "TaskReport",
     "Timeout",
     "Tls",
     "Topics",
+    "Undecoded",
     "Watch",
     "Will",
     "__version__",

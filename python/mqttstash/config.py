@@ -11,6 +11,7 @@ from typing import Any
 from mqttstash import _native
 from mqttstash._base import values
 from mqttstash.errors import InvalidInput
+from mqttstash.read.decoders import parse_decode
 from mqttstash.record.client_settings import Tls
 from mqttstash.record.rule import Rule
 
@@ -26,6 +27,8 @@ def load(path: values.PathLike) -> dict[str, Any]:
         for name, stash in setup.get("stashes", {}).items():
             with at(f"stashes.{name}"):
                 _resolve_paths(stash, file.parent, "archive")
+                if "decode" in stash:
+                    stash["decode"] = parse_decode(stash["decode"], file.parent)
         for number, connection in enumerate(setup.get("connections", []), 1):
             _build_rules(connection, f"connections[{number}].")
             if (tls := connection.get("tls")) is not None:

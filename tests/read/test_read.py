@@ -192,7 +192,7 @@ def test_unpack_and_levels(stash):
         "a.b": [True, None, None, None, None],
         "payload.topic": ["x", None, None, None, None],
         "id": ["12345678901234567890", None, None, None, None],
-        "l": [None, "[1]", None, None, None],
+        "l": [None, [1], None, None, None],
         "value": [None, None, 7, None, None],
     }
 

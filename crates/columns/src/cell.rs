@@ -25,6 +25,8 @@ pub enum Cell<'a> {
     WallTime(i64),
     /// In days.
     Date(i32),
+    /// In microseconds.
+    Duration(i64),
     List(ArrayRef),
     Struct(&'a StructArray, usize),
 }
@@ -72,6 +74,7 @@ impl<'a> Cell<'a> {
                 };
                 if zone.is_some() { Self::Time(micros) } else { Self::WallTime(micros) }
             }
+            DataType::Duration(TimeUnit::Microsecond) => Self::Duration(at!(DurationMicrosecondType)),
             DataType::List(_) => Self::List(array.as_list::<i32>().value(row)),
             DataType::LargeList(_) => Self::List(array.as_list::<i64>().value(row)),
             DataType::FixedSizeList(..) => Self::List(array.as_fixed_size_list().value(row)),
@@ -89,13 +92,14 @@ impl<'a> Cell<'a> {
         members.fields().iter().map(|field| field.name().as_str()).eq(["key", "value"])
     }
 
-    /// Null is empty, and lists and structs are JSON.
+    /// Null is empty, a duration is in seconds, and lists and structs are JSON.
     pub fn text(&self) -> Result<Cow<'_, str>> {
         Ok(match self {
             Self::Null => "".into(),
             Self::Flag(flag) => if *flag { "true" } else { "false" }.into(),
             Self::Integer(number) => number.to_string().into(),
             Self::Real(number) => format!("{number:?}").into(),
+            Self::Duration(micros) => format!("{:?}", *micros as f64 / 1e6).into(),
             Self::Decimal(text) => text.into(),
             Self::Text(text) => Cow::Borrowed(text),
             Self::Bytes(bytes) => String::from_utf8_lossy(bytes),
@@ -140,7 +144,9 @@ impl<'a> Cell<'a> {
             }
             Self::Null => out.extend(b"null"),
             Self::Real(number) => serde_json::to_writer(out, number)?,
-            Self::Flag(_) | Self::Integer(_) | Self::Decimal(_) => out.extend(self.text()?.as_bytes()),
+            Self::Flag(_) | Self::Integer(_) | Self::Decimal(_) | Self::Duration(_) => {
+                out.extend(self.text()?.as_bytes())
+            }
             _ => serde_json::to_writer(out, &self.text()?)?,
         }
         Ok(())

@@ -66,6 +66,7 @@ struct StashKeys {
     max_bytes: Option<TextOrInteger>,
     archive: Option<Text>,
     archive_every: Option<TextOrNumber>,
+    decode: Option<Vec<Text>>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -82,6 +82,7 @@ fn explain(error: serde_path_to_error::Error<DeserializerError>) -> Error {
         _ if ["rules", "connections"].iter().any(|list| at.ends_with(list)) => {
             error!(InvalidInput, "{at} must be a list of tables; write [[{at}]]")
         }
+        _ if at.ends_with(".decode") => error!(InvalidInput, "{at} must be a list, like [\"lora/#=cbor\"]"),
         _ => error!(InvalidInput, "{at} must be a table"),
     }
 }

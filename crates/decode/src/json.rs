@@ -1,42 +1,178 @@
-//! JSON objects read as they are written: in order, with repeated keys, values unparsed.
+//! JSON as devices write it, and bare values.
 
 use std::borrow::Cow;
-use std::fmt;
+use std::sync::LazyLock;
 
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
+use jiter::{Jiter, JiterError, NumberAny, NumberInt, Peek};
+use regex::{Captures, Regex};
 
-pub struct Members<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
+use crate::limits::{Decoded, MOST_NESTING, Undecodable, ValueCount};
+use crate::{Value, Wanted};
 
-#[derive(serde::Deserialize)]
-struct BorrowedKey<'a>(#[serde(borrow)] Cow<'a, str>);
+const BROKEN: Undecodable = Undecodable("broken JSON");
+const BINARY: Undecodable = Undecodable("binary, and has no decoder");
 
-impl<'de> Deserialize<'de> for Members<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Members(Vec::new()))
+impl From<JiterError> for Undecodable {
+    fn from(_: JiterError) -> Self {
+        BROKEN
     }
 }
 
-impl<'de> Visitor<'de> for Members<'de> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a JSON object")
+/// A JSON object or array, or else a bare value.
+pub fn decode_or_bare<'a>(payload: &'a [u8], wanted: &Wanted) -> Decoded<Value<'a>> {
+    let content = without_byte_order_mark(payload).trim_ascii_start();
+    match content.first() {
+        Some(b'{') => decode(payload, wanted),
+        // A log line may begin with a bracket too.
+        Some(b'[') => decode(payload, wanted).or_else(|failure| {
+            let is_text = failure == BROKEN && !content[1..].trim_ascii_start().starts_with(b"{");
+            if is_text { bare(payload) } else { Err(failure) }
+        }),
+        _ => bare(payload),
     }
+}
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((BorrowedKey(key), value)) = map.next_entry()? {
-            self.0.push((key, value));
+pub fn decode<'a>(payload: &'a [u8], wanted: &Wanted) -> Decoded<Value<'a>> {
+    let content = without_byte_order_mark(payload);
+    match parse(content, wanted) {
+        Err(BROKEN) => {
+            parse(repaired(&String::from_utf8_lossy(content)).as_bytes(), &Wanted::All).map(Value::into_owned)
         }
-        Ok(self)
+        parsed => parsed,
     }
 }
 
-/// A string's content, or any other value as it was written.
-pub fn text(value: &RawValue) -> serde_json::Result<Cow<'_, str>> {
-    if value.get().starts_with('"') {
-        serde_json::from_str(value.get()).map(|BorrowedKey(text)| text)
-    } else {
-        Ok(Cow::Borrowed(value.get()))
+/// A JSON number, string, true, false or null. All other text is itself.
+pub fn bare(payload: &[u8]) -> Decoded<Value<'_>> {
+    let text = text(payload)?;
+    let word = text.trim();
+    if word.starts_with(['"', 't', 'f', 'n', '-']) || word.starts_with(|first: char| first.is_ascii_digit()) {
+        if let Ok(value) = parse(word.as_bytes(), &Wanted::All) {
+            return Ok(value);
+        }
     }
+    let unsigned = word.trim_start_matches(['-', '+']);
+    let is_no_reading = ["nan", "inf", "infinity"].iter().any(|other| other.eq_ignore_ascii_case(unsigned));
+    Ok(if is_no_reading { Value::Null } else { Value::Text(text.into()) })
+}
+
+/// Without a byte-order mark and NUL padding. Control characters tell binary data that happens to be UTF-8.
+pub fn text(payload: &[u8]) -> Decoded<&str> {
+    let text = str::from_utf8(without_byte_order_mark(payload)).map_err(|_| BINARY)?.trim_end_matches('\0');
+    let is_control = |byte: u8| byte < b' ' && !b"\t\n\r\x1b".contains(&byte);
+    if text.is_empty() || text.bytes().any(is_control) { Err(BINARY) } else { Ok(text) }
+}
+
+pub fn number(text: &[u8]) -> Option<Value<'static>> {
+    let value = text
+        .first()
+        .filter(|first| **first == b'-' || first.is_ascii_digit())
+        .and_then(|_| parse(text, &Wanted::All).ok())?;
+    matches!(value, Value::Integer(_) | Value::Float(_)).then(|| value.into_owned())
+}
+
+fn without_byte_order_mark(payload: &[u8]) -> &[u8] {
+    payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(payload)
+}
+
+fn parse<'a>(json: &'a [u8], wanted: &Wanted) -> Decoded<Value<'a>> {
+    let mut parser = Parser { rest: json, tokens: Jiter::new(json), count: ValueCount::default() };
+    let first = parser.tokens.peek()?;
+    let value = parser.value(first, 0, wanted)?;
+    // A C string ends at its NUL, whatever else its buffer holds.
+    match parser.rest[parser.tokens.current_index()..].trim_ascii_start().first() {
+        None | Some(0) => Ok(value),
+        Some(_) => Err(BROKEN),
+    }
+}
+
+struct Parser<'a> {
+    /// What `tokens` reads.
+    rest: &'a [u8],
+    tokens: Jiter<'a>,
+    count: ValueCount,
+}
+
+/// jiter lends a string only until its next call. One without escapes lies within `json`, and is borrowed from there.
+fn borrow_from<'a>(json: &'a [u8], text: &str) -> Cow<'a, str> {
+    let start = text.as_ptr().addr().wrapping_sub(json.as_ptr().addr());
+    let same = json.get(start..).and_then(|rest| str::from_utf8(rest.get(..text.len())?).ok());
+    same.map_or_else(|| text.to_owned().into(), Cow::Borrowed)
+}
+
+impl<'a> Parser<'a> {
+    fn value(&mut self, first: Peek, depth: usize, wanted: &Wanted) -> Decoded<Value<'a>> {
+        self.count.add(1)?;
+        Ok(match first {
+            Peek::Object | Peek::Array if depth == MOST_NESTING => self.unparsed()?,
+            Peek::Object => self.object(depth, wanted)?,
+            Peek::Array => {
+                let (mut items, mut next) = (Vec::new(), self.tokens.known_array()?);
+                while let Some(first) = next {
+                    items.push(self.value(first, depth + 1, &Wanted::All)?);
+                    next = self.tokens.array_step()?;
+                }
+                Value::List(items)
+            }
+            Peek::String => Value::Text(borrow_from(self.rest, self.tokens.known_str()?)),
+            Peek::Null => self.tokens.known_null().map(|()| Value::Null)?,
+            Peek::True | Peek::False => Value::Bool(self.tokens.known_bool(first)?),
+            _ => match self.tokens.known_number(first) {
+                Ok(NumberAny::Int(NumberInt::Int(number))) => Value::Integer(number.into()),
+                Ok(NumberAny::Float(number)) => Value::float(number),
+                // jiter's own integers end at 18 digits.
+                Err(_) => {
+                    let digits = String::from_utf8_lossy(self.tokens.known_number_bytes(first)?);
+                    digits.parse().map_or_else(|_| Value::Text(digits.into_owned().into()), Value::Integer)
+                }
+            },
+        })
+    }
+
+    fn object(&mut self, depth: usize, wanted: &Wanted) -> Decoded<Value<'a>> {
+        let mut members = Vec::with_capacity(if matches!(wanted, Wanted::All) && depth == 0 { 8 } else { 0 });
+        let mut next = self.tokens.known_object()?;
+        while let Some(key) = next {
+            let key = wanted.has(key).then(|| borrow_from(self.rest, key));
+            let first = self.tokens.peek()?;
+            match key {
+                Some(key) => members.push((key, self.value(first, depth + 1, &Wanted::All)?)),
+                None if first == Peek::String => self.tokens.known_bytes().map(drop)?,
+                None if first.is_num() => self.tokens.known_number_bytes(first).map(drop)?,
+                None => self.tokens.known_skip(first)?,
+            }
+            next = self.tokens.next_key()?;
+        }
+        Ok(Value::map(members))
+    }
+
+    /// The next value as text. serde_json finds its end without recursion.
+    fn unparsed(&mut self) -> Decoded<Value<'a>> {
+        let rest = &self.rest[self.tokens.current_index()..];
+        let mut values =
+            serde_json::Deserializer::from_slice(rest).into_iter::<&serde_json::value::RawValue>();
+        let text = values.next().and_then(Result::ok).ok_or(BROKEN)?.get();
+        self.rest = &rest[values.byte_offset()..];
+        self.tokens = Jiter::new(self.rest);
+        Ok(Value::Text(text.into()))
+    }
+}
+
+/// Writes `nan` and `inf` as null, and escapes what a string may not hold.
+fn repaired(json: &str) -> Cow<'_, str> {
+    static PATTERNS: LazyLock<Option<[Regex; 2]>> = LazyLock::new(|| {
+        let string_or_word = r#"(?s)"(?:[^"\\]|\\.)*"|[-+]?(?i:nan|infinity|inf)"#;
+        let escape = r#"(?<valid>\\u(?i:d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|[0-9a-ce-f][0-9a-f]{3}|d[0-7][0-9a-f]{2})|\\["\\/bfnrt])|(?<surrogate>\\u(?i:d[0-9a-f]{3}))|[\\\x00-\x1f]"#;
+        Some([Regex::new(string_or_word).ok()?, Regex::new(escape).ok()?])
+    });
+    let Some([string_or_word, escape]) = &*PATTERNS else { return json.into() };
+    let repair_escape = |found: &Captures| match (found.name("valid"), found.name("surrogate")) {
+        (Some(valid), _) => valid.as_str().to_owned(),
+        (_, Some(_)) => "\u{fffd}".to_owned(),
+        _ => format!("\\u{:04x}", found[0].as_bytes()[0]),
+    };
+    string_or_word.replace_all(json, |found: &Captures| match found[0].starts_with('"') {
+        true => escape.replace_all(&found[0], repair_escape).into_owned(),
+        false => "null".to_owned(),
+    })
 }

@@ -1,8 +1,23 @@
-//! Payloads as fields.
+//! The one decoder: a payload's bytes into a value, and that value's fields by name.
 
 #![forbid(unsafe_code)]
 
-pub mod json;
-mod unpack;
+mod cbor;
+mod convert;
+mod decoder;
+mod fields;
+mod json;
+mod limits;
+mod msgpack;
+mod packed;
+mod protobuf;
+mod setting;
+pub mod sparkplug;
+mod value;
 
-pub use unpack::ExtraColumns;
+pub use convert::{is_placeholder, switch_state};
+pub use decoder::{Decoders, DecodersByStash, Encoded, Position};
+pub use fields::{Fields, Wanted};
+pub use limits::Undecodable;
+pub use setting::{DecodeRule, DecoderSetting};
+pub use value::Value;

@@ -3,20 +3,21 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use decode::{Decoders, Encoded, Fields, Value, Wanted};
 use libduckdb_sys as ffi;
 use memchr::memmem::Finder;
 use regex::bytes::Regex;
 
-use super::vector::{bytes, is_valid};
+use super::vector::{bytes, is_valid, set_null, set_string};
 use super::{Connection, Owned, c_string, run_callback};
 use model::clock;
 use model::error::{Result, bail};
 use model::topic::{self, FilterSet};
 
-const BLOB: ffi::DUCKDB_TYPE = ffi::DUCKDB_TYPE_DUCKDB_TYPE_BLOB;
-const TEXT: ffi::DUCKDB_TYPE = ffi::DUCKDB_TYPE_DUCKDB_TYPE_VARCHAR;
+pub const BLOB: ffi::DUCKDB_TYPE = ffi::DUCKDB_TYPE_DUCKDB_TYPE_BLOB;
+pub const TEXT: ffi::DUCKDB_TYPE = ffi::DUCKDB_TYPE_DUCKDB_TYPE_VARCHAR;
 const BOOLEAN: ffi::DUCKDB_TYPE = ffi::DUCKDB_TYPE_DUCKDB_TYPE_BOOLEAN;
-const TIME: ffi::DUCKDB_TYPE = ffi::DUCKDB_TYPE_DUCKDB_TYPE_TIMESTAMP_TZ;
+pub const TIME: ffi::DUCKDB_TYPE = ffi::DUCKDB_TYPE_DUCKDB_TYPE_TIMESTAMP_TZ;
 const DOUBLE: ffi::DUCKDB_TYPE = ffi::DUCKDB_TYPE_DUCKDB_TYPE_DOUBLE;
 
 /// # Safety
@@ -30,6 +31,7 @@ const FUNCTIONS: &[(&str, [ffi::DUCKDB_TYPE; 2], ffi::DUCKDB_TYPE, Body)] = &[
     ("mqtt_contains", [BLOB, BLOB], BOOLEAN, contains),
     ("mqtt_regex", [BLOB, TEXT], BOOLEAN, regex),
     ("mqtt_number", [BLOB, TEXT], DOUBLE, number),
+    ("mqtt_value", [BLOB, TEXT], TEXT, value),
     ("mqtt_time_text", [TIME, TEXT], BLOB, time_text),
 ];
 
@@ -100,18 +102,18 @@ impl Invocation {
     /// `prepare` runs on the second argument whenever that changes.
     ///
     /// # Safety
-    /// The first column holds `Value`s, and the second holds text or blobs.
-    unsafe fn rows<Value, Prepared>(
+    /// The first column holds `Cell`s, and the second holds text or blobs.
+    unsafe fn rows<Cell, Prepared>(
         &self,
         prepare: impl Fn(&[u8]) -> Result<Prepared>,
-        mut each: impl FnMut(usize, &Value, &Prepared) -> bool,
+        mut each: impl FnMut(usize, &Cell, &Prepared) -> bool,
     ) -> Result<()> {
         // SAFETY: the vectors are flat, have the types that the caller vouches for, and hold `rows` rows.
         unsafe {
             let rows = ffi::duckdb_data_chunk_get_size(self.input) as usize;
             let vectors = [0, 1].map(|column| ffi::duckdb_data_chunk_get_vector(self.input, column));
             let masks = vectors.map(|vector| ffi::duckdb_vector_get_validity(vector));
-            let values = ffi::duckdb_vector_get_data(vectors[0]).cast::<Value>();
+            let values = ffi::duckdb_vector_get_data(vectors[0]).cast::<Cell>();
             let arguments = ffi::duckdb_vector_get_data(vectors[1]).cast::<ffi::duckdb_string_t>();
             let mut last: Option<([u64; 2], Prepared)> = None;
             for row in 0..rows {
@@ -124,8 +126,7 @@ impl Invocation {
                     valid = last.as_ref().is_some_and(|(_, prepared)| each(row, &*values.add(row), prepared));
                 }
                 if !valid {
-                    ffi::duckdb_vector_ensure_validity_writable(self.output);
-                    *ffi::duckdb_vector_get_validity(self.output).add(row / 64) &= !(1 << (row % 64));
+                    set_null(self.output, row);
                 }
             }
         }
@@ -197,27 +198,37 @@ unsafe fn regex(call: &Invocation) -> Result<()> {
     unsafe { call.map(prepare, |value, regex| Some(regex.is_match(value))) }
 }
 
-/// The payload as a number, or with a path such as `a.b` that field of its JSON.
+/// A field of a payload that needs no decoder to be set.
+struct FieldReader {
+    name: String,
+    wanted: Wanted,
+    decoders: Decoders,
+}
+
+impl FieldReader {
+    /// The empty name is that of a bare value.
+    fn new(name: &[u8]) -> Result<Self> {
+        let name = String::from_utf8_lossy(if name.is_empty() { b"value" } else { name }).into_owned();
+        Ok(Self { wanted: Wanted::fields([name.as_str()]), name, decoders: Decoders::default() })
+    }
+
+    fn read<T>(&self, payload: &[u8], convert: impl FnOnce(&Value) -> Option<T>) -> Option<T> {
+        let root = self.decoders.decode(&Encoded { payload, ..Encoded::default() }, &self.wanted).ok()?;
+        convert(Fields::of(&root).get(&self.name).filter(|value| !value.is_null())?)
+    }
+}
+
 unsafe fn number(call: &Invocation) -> Result<()> {
-    let prepare = |path: &[u8]| {
-        let mut escaped = String::new();
-        for character in String::from_utf8_lossy(path).chars() {
-            // Escapes all of gjson's path syntax except the dot.
-            escaped.extend((character.is_ascii_punctuation() && !"._".contains(character)).then_some('\\'));
-            escaped.push(character);
-        }
-        Ok(escaped)
-    };
-    let parse = |text: &str| match text.trim().trim_matches('"') {
-        "true" => Some(1.0),
-        "false" => Some(0.0),
-        text => text.parse::<f64>().ok().filter(|number| number.is_finite()),
-    };
     // SAFETY: `FUNCTIONS` registers this with a blob, a text and a double result.
+    unsafe { call.map(FieldReader::new, |payload, field| field.read(payload, |value| value.number())) }
+}
+
+unsafe fn value(call: &Invocation) -> Result<()> {
+    // SAFETY: `FUNCTIONS` registers this with a blob, a text and a text result.
     unsafe {
-        call.map(prepare, |payload, path| {
-            let text = std::str::from_utf8(payload).ok()?;
-            if path.is_empty() { parse(text) } else { parse(gjson::get(text, path).json()) }
+        call.rows(FieldReader::new, |row, payload, field| {
+            let text = field.read(bytes(payload), |value| Some(value.text().into_owned()));
+            text.map(|text| set_string(call.output, row, text.as_bytes())).is_some()
         })
     }
 }
@@ -227,13 +238,7 @@ unsafe fn time_text(call: &Invocation) -> Result<()> {
     // SAFETY: `FUNCTIONS` registers this with a timestamp, a text and a blob result. DuckDB copies the text.
     unsafe {
         call.rows(prepare, |row, time: &i64, zone| {
-            let text = clock::dotted(*time, zone);
-            ffi::duckdb_vector_assign_string_element_len(
-                call.output,
-                row as _,
-                text.as_ptr().cast(),
-                text.len() as _,
-            );
+            set_string(call.output, row, &clock::dotted(*time, zone));
             true
         })
     }

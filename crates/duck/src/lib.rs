@@ -3,6 +3,7 @@
 mod append;
 mod binding;
 mod collect;
+mod decoding;
 mod functions;
 mod query;
 mod vector;
@@ -18,6 +19,7 @@ use libduckdb_sys as ffi;
 pub use append::CHUNK_ROWS;
 pub use binding::bind;
 pub use collect::sql_type;
+pub use decoding::DecodersLoan;
 pub use query::{Memory, Param, Query, reaches};
 
 use model::error::{Result, bail, error};
@@ -58,6 +60,7 @@ impl Database {
         let database = Arc::new(Self(database));
         let connection = database.connect()?;
         functions::register(&connection)?;
+        decoding::register(&connection)?;
         append::register(&connection)?;
         collect::register(&connection)?;
         connection.execute("SET GLOBAL TimeZone = 'UTC'", [])?;

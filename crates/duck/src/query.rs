@@ -176,6 +176,11 @@ impl Connection {
         })
     }
 
+    /// Whether the statement's names and types make sense.
+    pub fn can_prepare(&self, sql: &str) -> bool {
+        self.prepare(sql).is_ok()
+    }
+
     fn with_statement(&self, query: &Query, work: impl FnOnce(&Statement) -> Result<()>) -> Result<()> {
         let kept = self.prepared.borrow_mut().extract_if(.., |(sql, _)| *sql == query.sql).next();
         let statement = kept.map_or_else(|| self.prepare(&query.sql), |(_, statement)| Ok(statement))?;

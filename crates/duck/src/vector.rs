@@ -173,6 +173,30 @@ pub unsafe fn is_valid(mask: *const u64, row: usize) -> bool {
     unsafe { *mask.add(row / 64) >> (row % 64) & 1 == 1 }
 }
 
+/// # Safety
+/// `vector` is a function's result, and has this row.
+pub unsafe fn set_null(vector: ffi::duckdb_vector, row: usize) {
+    // SAFETY: a writable mask has a bit for each row.
+    unsafe {
+        ffi::duckdb_vector_ensure_validity_writable(vector);
+        *ffi::duckdb_vector_get_validity(vector).add(row / 64) &= !(1 << (row % 64));
+    }
+}
+
+/// # Safety
+/// `vector` is a function's result of blobs, or of text if `string` is UTF-8, and has this row.
+pub unsafe fn set_string(vector: ffi::duckdb_vector, row: usize, string: &[u8]) {
+    // SAFETY: DuckDB copies the string.
+    unsafe {
+        ffi::duckdb_vector_assign_string_element_len(
+            vector,
+            row as _,
+            string.as_ptr().cast(),
+            string.len() as _,
+        )
+    }
+}
+
 /// Copies `rows` of `vector`.
 ///
 /// # Safety

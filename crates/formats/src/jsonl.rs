@@ -8,8 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::import::Importer;
 use super::lines;
 use super::row::{Column, Row};
+use crate::json::{self, Members};
 use columns::Cell;
-use decode::json::{self, Members};
 use model::error::{Result, bail, error};
 
 /// Nulls are left out. Bytes that are not text go under `<name>_base64`.

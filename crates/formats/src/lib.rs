@@ -5,6 +5,7 @@
 mod arrow;
 mod csv;
 mod import;
+mod json;
 mod jsonl;
 mod lines;
 mod mosquitto;

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use serde_json::value::RawValue;
 
 use super::times::{Times, looks_like_a_time};
+use crate::json::{self, Members};
 use columns::Cell;
-use decode::json::{self, Members};
 use model::error::{Result, bail, error, quoted};
 use model::message::{self, Message, Publisher, Record};
 

@@ -133,11 +133,15 @@ impl Written {
     }
 }
 
+pub fn is_age(text: &str) -> bool {
+    // A bare clock time such as 12:00:00 parses as a span, but nobody means it as an age.
+    duration(text).is_ok() && !text.contains(':')
+}
+
 /// A time, or an age counted back from now.
 pub fn bound(text: &str, zone: &TimeZone) -> Result<i64> {
-    // A bare clock time such as 12:00:00 parses as a span, but nobody means it as an age.
     match duration(text) {
-        Ok(age) if !text.contains(':') => Ok(now().saturating_sub(age.as_micros() as i64)),
+        Ok(age) if is_age(text) => Ok(now().saturating_sub(age.as_micros() as i64)),
         _ => Written::parse(text)?.instant(zone),
     }
 }

@@ -99,6 +99,11 @@ impl FilterSet {
     }
 }
 
+/// A filter that matches `topic`, even if a broker has let a wildcard into it. It may match others too.
+pub fn filter_for(topic: &str) -> String {
+    topic.split('/').map(|level| if has_wildcard(level) { "+" } else { level }).collect::<Vec<_>>().join("/")
+}
+
 pub fn is_shared(filter: &str) -> bool {
     filter.starts_with("$share/")
 }

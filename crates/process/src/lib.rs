@@ -4,4 +4,5 @@ pub mod files;
 pub mod fork;
 pub mod lock;
 pub mod log;
+pub mod parallel;
 pub mod runtime;

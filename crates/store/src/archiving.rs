@@ -12,11 +12,12 @@ use arrow_array::types::TimestampMicrosecondType;
 use arrow_array::{BooleanArray, RecordBatch};
 use parking_lot::Mutex;
 
-use crate::archive::{date_folder, stash_folder};
+use crate::archive::{BIRTHS_SUFFIX, StashNotes, date_folder, stash_folder};
 use crate::catalog::ArchiveMark;
 use crate::reading::Source;
 use crate::selection::Criteria;
 use crate::store::Store;
+use crate::tables::Read;
 use columns::SCHEMA;
 use formats::ParquetWriter;
 use model::cancel::{Cancel, POLL};
@@ -63,6 +64,15 @@ pub fn archive(
     };
     let (source, mut written) = (Source::Stash(store.clone(), stash.to_owned()), 0);
     save(&mark)?;
+    if write {
+        let notes = StashNotes {
+            stash: stash.into(),
+            decode: info.decode.clone(),
+            gaps: source.recording_gaps(cancel)?,
+        };
+        notes.save(folder, &info.id)?;
+        write_deleted_births(store, stash, &info.id, mark.through, folder, cancel)?;
+    }
     while write && mark.through < info.last_seq {
         let (through, name) = mark.begun.clone().unwrap_or_else(|| {
             // The random part keeps the copies of one store from overwriting each other's files.
@@ -147,6 +157,30 @@ fn write_part(source: &Source, part: Criteria, folder: &Path, name: &str, cancel
             day => first_day = day,
         }
     }
+}
+
+/// Those after `archived`, which the messages to come may need.
+fn write_deleted_births(
+    store: &Store,
+    stash: &str,
+    id: &str,
+    archived: i64,
+    folder: &Path,
+    cancel: &Cancel,
+) -> Result<()> {
+    let criteria = Criteria { after: Some(archived), without: vec!["stash".into()], ..Criteria::default() };
+    let births = store.read(Read::Births { stash: stash.into(), criteria, only_deleted: true }, cancel)?;
+    if births.is_empty() {
+        return Ok(());
+    }
+    let file = new_file(
+        &folder.join(stash_folder(stash)),
+        &format!("_{id:.12}-{:012}{BIRTHS_SUFFIX}", archived + 1),
+    )?;
+    let mut writer = ParquetWriter::new(file.file()?, births.schema)?;
+    births.batches.iter().try_for_each(|batch| writer.write(batch))?;
+    writer.finish()?;
+    file.commit()
 }
 
 fn new_file(folder: &Path, name: &str) -> Result<Replacement> {

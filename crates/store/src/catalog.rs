@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use decode::{DecodeRule, Decoders};
 use serde::{Deserialize, Serialize};
 
 use crate::journal::{JournalId, JournalPosition};
@@ -101,6 +102,8 @@ pub struct StashInfo {
     pub archives: BTreeMap<String, ArchiveMark>,
     pub totals: TotalsMark,
     pub misdated: Option<Misdated>,
+    /// The first that matches a topic counts.
+    pub decode: Vec<DecodeRule>,
 }
 
 /// The last block of a stash's totals by topic.
@@ -151,6 +154,7 @@ pub struct StashSettings {
     pub max_age: Limit,
     pub max_messages: Limit,
     pub max_bytes: Limit,
+    pub decode: Option<Vec<DecodeRule>>,
 }
 
 impl StashInfo {
@@ -184,6 +188,8 @@ impl Catalog {
         let new = || StashInfo { id: uuid::Uuid::new_v4().simple().to_string(), ..StashInfo::default() };
         let mut stash = before.clone().unwrap_or_else(new);
         stash.description = settings.description.clone().or(stash.description);
+        stash.decode = settings.decode.clone().unwrap_or(stash.decode);
+        Decoders::new(&stash.decode)?;
         for (field, limit, given) in [
             ("max_age", &mut stash.max_age, settings.max_age),
             ("max_messages", &mut stash.max_messages, settings.max_messages),

@@ -29,6 +29,7 @@ mod archive;
 mod reading;
 
 mod archiving;
+mod deleting;
 mod transfer;
 
 pub use archive::Archive;
@@ -38,8 +39,8 @@ pub use duck::Param;
 pub use event::{Event, EventKind};
 pub use journal::Snapshot;
 pub use owner::{Commit, Owner, OwnerState, Queue};
-pub use reading::{Follower, Gap, MessageSet, Pinned, Source};
+pub use reading::{Follower, Found, Gap, MessageSet, NeededBirth, Pinned, SeriesOptions, Source};
 pub use selection::{Filter, FilterValue, Selection, VerdictChoice};
 pub use store::Store;
-pub use tables::{Notes, Summary};
+pub use tables::Notes;
 pub use transfer::export;

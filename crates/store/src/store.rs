@@ -5,17 +5,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use columns::Table;
-use duck::Param;
 use model::cancel::Cancel;
 use model::clock;
-use model::error::{Result, bail, quoted};
+use model::error::{Result, bail};
 use process::log::{Level, log};
 
 use crate::catalog::{Catalog, StashInfo, StashSettings};
 use crate::owner::Owner;
-use crate::selection::{Criteria, Selection};
 use crate::sharing::{Access, Reply, Request};
-use crate::tables::{MOST_DELETED, Read, Transaction, totals};
+use crate::tables::births::BirthCache;
+use crate::tables::{Read, Transaction};
 
 /// One user's handle. Handles on one file share an `Access`, which lets go of the file with the last of them.
 pub struct Store {
@@ -25,13 +24,20 @@ pub struct Store {
     closed: Cancel,
     /// Each stash's end when this handle was opened, by the stash's id.
     ends: BTreeMap<String, i64>,
+    pub(crate) births: BirthCache,
 }
 
 impl Store {
     pub fn open(path: Option<&Path>, read_only: bool, admit_group: bool, cancel: &Cancel) -> Result<Self> {
         let access = Access::join(path, read_only, cancel)?;
-        let mut store =
-            Self { access, read_only, admit_group, closed: Cancel::default(), ends: BTreeMap::new() };
+        let mut store = Self {
+            access,
+            read_only,
+            admit_group,
+            closed: Cancel::default(),
+            ends: BTreeMap::new(),
+            births: BirthCache::default(),
+        };
         let catalog = store.catalog(cancel)?;
         if let Some((path, since)) = store.path().zip(catalog.incomplete_since) {
             let (path, since) = (path.display(), clock::iso(since));
@@ -87,43 +93,11 @@ impl Store {
         self.ask(&Request::Read(Box::new(read)), cancel)?.table()
     }
 
-    pub fn sql(&self, text: String, params: Vec<Param>, cancel: &Cancel) -> Result<Table> {
-        self.catalog(cancel)?;
-        self.read(Read::Sql { text, params }, cancel)
-    }
-
     /// A row for each stash: its messages, first and last time, and description.
     pub fn overview(&self, cancel: &Cancel) -> Result<Table> {
         let catalog = self.catalog(cancel)?;
         let stashes = catalog.stashes.iter().map(|(name, stash)| (name.clone(), stash.description.clone()));
         self.read(Read::Overview(stashes.collect()), cancel)
-    }
-
-    /// Deletes what the selection would read. One that selects everything needs `all`.
-    pub fn delete(&self, stash: &str, selection: &Selection, all: bool, cancel: &Cancel) -> Result<i64> {
-        if !all && !selection.narrows() {
-            bail!(InvalidInput, "delete needs a selection, or all=True");
-        }
-        self.delete_in_steps(
-            stash,
-            if selection.narrows() { selection.criteria()? } else { Criteria::default() },
-            cancel,
-        )
-    }
-
-    fn delete_in_steps(&self, stash: &str, criteria: Criteria, cancel: &Cancel) -> Result<i64> {
-        self.own(cancel)?;
-        let end = self.catalog(cancel)?.stash(stash)?.last_seq.min(criteria.through.unwrap_or(i64::MAX));
-        let step = if criteria.latest || criteria.limit.is_some() { i64::MAX } else { MOST_DELETED };
-        let delete_after = |after: i64| {
-            let part = Criteria {
-                after: Some(after),
-                through: Some(end.min(after.saturating_add(step))),
-                ..criteria.clone()
-            };
-            self.write(cancel, |transaction, cancel| transaction.delete_selected(stash, &part, cancel))
-        };
-        (criteria.after.unwrap_or(0)..end).step_by(step as usize).map(delete_after).sum()
     }
 
     /// Moves a named cursor, or with `None` forgets it. Readers may.
@@ -160,30 +134,6 @@ impl Store {
             self.write(cancel, |transaction, _| transaction.edit().define(name, settings))?;
         }
         Ok(())
-    }
-
-    pub fn drop_stash(&self, name: &str, cancel: &Cancel) -> Result<()> {
-        self.catalog(cancel)?.stash(name)?;
-        let owner = self.own(cancel)?;
-        let check_unused = || {
-            if owner.is_leased(name) {
-                bail!(
-                    StoreError,
-                    "a Client or Broker stashes into {}; close it or change its rules",
-                    quoted(name)
-                );
-            }
-            Ok(())
-        };
-        check_unused()?;
-        self.delete_in_steps(name, Criteria::default(), cancel)?;
-        self.write(cancel, |transaction, cancel| {
-            check_unused()?;
-            transaction.delete_selected(name, &Criteria::default(), cancel)?;
-            totals::start_over(transaction, name)?;
-            transaction.edit().stashes.remove(name);
-            Ok(())
-        })
     }
 
     pub fn close(&self) -> Result<()> {

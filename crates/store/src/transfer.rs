@@ -69,11 +69,12 @@ pub fn export(
             file.write_all(&text).map_err(|cause| Error::file(path, cause))?;
         }
         written.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
-        Ok(true)
+        Ok(())
     };
-    messages.scan(cancel, &mut write)?;
+    messages
+        .scan(cancel, &mut |rows| rows.table.batches.into_iter().try_for_each(&mut write).map(|()| true))?;
     if written.load(Ordering::Relaxed) == 0 {
-        write(RecordBatch::new_empty(messages.empty_schema()?))?;
+        write(RecordBatch::new_empty(messages.empty_schema()))?;
     }
     parquet.map(ParquetWriter::finish).transpose()?;
     target.commit()?;

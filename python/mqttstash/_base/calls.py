@@ -14,6 +14,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator
 from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
 
 from mqttstash._base import runtime
+from mqttstash._base.keywords import check_keywords
 from mqttstash._native import Call
 from mqttstash.errors import InvalidInput
 
@@ -123,6 +124,7 @@ def blocking(operation: Callable[P, Operation[T]]) -> Callable[P, T]:
 
     @functools.wraps(operation)
     def method(*args: P.args, **kwargs: P.kwargs) -> T:
+        check_keywords(operation, method.__name__, kwargs)
         return run(operation(*args, **kwargs))
 
     return method
@@ -140,6 +142,7 @@ def async_variant(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]
 
     @functools.wraps(operation)
     async def method_async(*args: P.args, **kwargs: P.kwargs) -> T:
+        check_keywords(operation, method_async.__name__, kwargs)
         return await run_async(operation(*args, **kwargs))
 
     method_async.__name__ += "_async"

@@ -8,7 +8,7 @@ import re
 import sys
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 # Control characters, and those that reorder or break the text around them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -28,6 +28,20 @@ def safe(text: str) -> str:
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def _duration(value: timedelta) -> str:
+    sign, seconds = "-" if value.days < 0 else "", abs(value.total_seconds())
+    if seconds < 60:
+        return f"{sign}{seconds:.3g}s"
+    minutes, rest = divmod(round(seconds), 60)
+    parts = {"d": minutes // 1440, "h": minutes // 60 % 24, "m": minutes % 60, "s": rest}
+    return sign + " ".join([f"{count}{unit}" for unit, count in parts.items() if count][:2])
+
+
+def as_hex(value: bytes, width: int = 80) -> str:
+    shown = max(1, (width - 20) // 3)
+    return f"0x {value[:shown].hex(' ')}" + (f" … ({len(value):,} bytes)" if len(value) > shown else "")
+
+
 def cell(value: object, width: int = 80) -> str:
     """A value on one line: text as text, other bytes as hex."""
     if isinstance(value, bytes):
@@ -37,14 +51,13 @@ def cell(value: object, width: int = 80) -> str:
         except UnicodeDecodeError:
             text = "\0"
         if "\0" in text:
-            shown = max(1, (width - 20) // 3)
-            return f"0x {value[:shown].hex(' ')}" + (
-                f" … ({len(value):,} bytes)" if len(value) > shown else ""
-            )
+            return as_hex(value, width)
     elif isinstance(value, datetime):
         text = (value.astimezone() if value.tzinfo and 1 < value.year < 9999 else value).isoformat(
             " ", "milliseconds"
         )[:23]
+    elif isinstance(value, timedelta):
+        text = _duration(value)
     else:
         text = "" if value is None else str(value)
     text = safe(text[: width + 1])
@@ -80,7 +93,9 @@ def escaped(value: object, width: int = 120) -> str:
     return html.escape(cell(value, width)).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")
 
 
-def html_table(title: str, names: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def html_table(
+    title: str, names: Sequence[str], rows: Iterable[Sequence[object]], notes: Iterable[str] = ()
+) -> str:
     def data(value: object) -> str:
         fit = "white-space:nowrap" if len(cell(value)) < 45 else "min-width:24em"
         return f'<td style="{_CELL};{CODE if isinstance(value, bytes) else ""};{fit}">{escaped(value)}</td>'
@@ -88,7 +103,8 @@ def html_table(title: str, names: Sequence[str], rows: Iterable[Sequence[object]
     head = "".join(f'<th style="{_CELL}">{escaped(name)}</th>' for name in names)
     body = "".join(f"<tr>{''.join(map(data, row))}</tr>" for row in rows)
     table = f'<table style="{_TABLE}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
-    return f"<div><b>{escaped(title, 200)}</b>{table if body else ''}</div>"
+    below = "".join(f'<div style="{MUTED}">{escaped(note, 400)}</div>' for note in notes)
+    return f"<div><b>{escaped(title, 200)}</b>{table if body else ''}{below}</div>"
 
 
 def html_facts(title: str, facts: Mapping[str, object]) -> str:

@@ -4,16 +4,33 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from mqttstash._base import display, runtime
-from mqttstash.cli import commands, demo, service
+from mqttstash.cli import commands, demo, service, value_commands
+from mqttstash.read.selection import MatchOptions, ReadOptions, SeriesOptions, StateOptions
+from mqttstash.read.series import AGGREGATES, FILLS
 from mqttstash.store import importing
+
+
+_DECODER_EXAMPLES = "'lora/#=cbor', 'meters/#=meter.proto:acme.Reading' or 'frames/#=<hH:celsius,humidity'"
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {display.safe(message)} (see --help)\n")
+
+
+class _CommandParser(_Parser):
+    """Takes optional positional arguments after options too, as in `series FILE -t TOPIC FIELD`."""
+
+    _is_parsing = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self._is_parsing:
+            return super().parse_known_args(args, namespace)
+        self._is_parsing = True
+        return self.parse_known_intermixed_args(args, namespace)
 
 
 def _filter(text: str) -> tuple[str, ...]:
@@ -42,8 +59,18 @@ def _format(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-f", "--format", choices=["table", "jsonl", "csv"], default="table")
 
 
-def _selection(parser: argparse.ArgumentParser, read_options: bool = True) -> None:
-    add = parser.add_argument_group("selection").add_argument
+def _decode(add: Callable[..., object]) -> None:
+    add("--decode", action="append", metavar="FILTER=DECODER", help=f"like {_DECODER_EXAMPLES}")
+
+
+def _selection(parser: argparse.ArgumentParser, options: type = ReadOptions) -> None:
+    """Adds those of `options`."""
+    group = parser.add_argument_group("selection")
+
+    def add(*names: str, keyword: str | None = None, **settings: Any) -> None:
+        if (keyword or names[-1][2:].replace("-", "_")) in {"topic", *options.__annotations__}:
+            group.add_argument(*names, **settings)
+
     add("-t", "--topic", action="append", metavar="FILTER", help="an MQTT filter; may be repeated")
     add("--connection", metavar="NAME")
     add("--verdict", choices=["accept", "deny", "any"])
@@ -55,17 +82,27 @@ def _selection(parser: argparse.ArgumentParser, read_options: bool = True) -> No
         help="like payload:contains:alarm",
     )
     add("--exclude", action="append", type=_filter, metavar="FIELD:TYPE:VALUE")
+    add("-w", "--where", metavar="CONDITION", help="like \"celsius > 80 AND status = 'running'\"")
     add("--since", metavar="TIME", help="like 15m, 2026-12-31 or '31.12.2026 23:59'")
     add("--until", metavar="TIME")
     add("--after", type=int, metavar="SEQ")
     add("--tz", metavar="ZONE", help="of times that name none")
-    add("--unpack", action="store_true", help="add a column per JSON field")
+    add("--unpack", action="store_true", help="add a column per field")
+    add(
+        "--field",
+        keyword="unpack",
+        dest="unpack_field",
+        action="append",
+        metavar="NAME",
+        help="add a column for this field",
+    )
+    add("--each", metavar="ARRAY", help="make a row of each element of this field")
+    _decode(add)
     add("--levels", metavar="NAMES", help="add topic levels as columns, like _/line/device")
-    if read_options:
-        add("--latest", action="store_true", help="the newest message per topic")
-        add("--limit", type=int, metavar="N")
-        add("--newest-first", action="store_true")
-        add("--on-empty", choices=["error", "abort", "ignore"])
+    add("--latest", action="store_true", help="the newest message per topic")
+    add("--limit", type=int, metavar="N")
+    add("--newest-first", action="store_true")
+    add("--on-empty", choices=["error", "abort", "ignore"])
 
 
 def _connection(parser: argparse.ArgumentParser) -> None:
@@ -93,13 +130,16 @@ def _service(parser: argparse.ArgumentParser) -> None:
     add("--max-bytes", metavar="SIZE", help="like 10GB")
     add("--archive", metavar="FOLDER", help="copy what is new there as Parquet")
     add("--archive-every", metavar="DURATION", help="by default 10m")
+    _decode(add)
     add("--admit-group", action="store_true", help="let the file's group read while this runs")
 
 
 def parser() -> argparse.ArgumentParser:
     top = _Parser(prog="mqttstash", description="The flight recorder for MQTT.")
     top.add_argument("--version", action="version", version=f"mqttstash {runtime.VERSION}")
-    subparsers = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    subparsers = top.add_subparsers(
+        dest="command", required=True, metavar="COMMAND", parser_class=_CommandParser
+    )
 
     def command(
         name: str,
@@ -112,6 +152,9 @@ def parser() -> argparse.ArgumentParser:
         for part in parts:
             part(made)
         return made.add_argument
+
+    def selecting(options: type) -> Callable[[argparse.ArgumentParser], None]:
+        return lambda made: _selection(made, options)
 
     def store_only(made: argparse.ArgumentParser) -> None:
         _store(made, stash=False)
@@ -133,7 +176,48 @@ def parser() -> argparse.ArgumentParser:
     add("--allow-anonymous", action="store_const", const=True)
 
     command("ls", commands.ls, "list the stashes", store_only, _format)
-    command("topics", commands.topics, "list the topics", _store, _format, _selection)
+    add = command("topics", commands.topics, "list the topics", _store, _format, _selection)
+    add("--sort", choices=["topic", "count", "bytes", "rate", "age"])
+    add("--depth", type=int, metavar="LEVELS", help="fold the topics below this many levels")
+    command("fields", value_commands.fields, "list the fields in the payloads", _store, _format, _selection)
+    add = command(
+        "series",
+        value_commands.series,
+        "print readings in aligned columns",
+        _store,
+        _format,
+        selecting(SeriesOptions),
+    )
+    add("fields", nargs="*", metavar="FIELD", help="by default the bare value")
+    add("--field", action="append", help="the same")
+    add("--every", metavar="DURATION", help="like 1m; by default a row per distinct time")
+    add("--agg", choices=AGGREGATES)
+    add("--fill", choices=FILLS)
+    add("--time", metavar="FIELD", help="holds the reading's time")
+    add("--by", metavar="NAME", help="the field or level that makes a column; by default the topic")
+    add = command(
+        "diff",
+        value_commands.diff,
+        "list the values that differ between two moments",
+        _store,
+        _format,
+        selecting(StateOptions),
+    )
+    add("first", metavar="BEFORE", help="like 1h, or '2026-12-31 10:00'")
+    add("second", metavar="AFTER", nargs="?", default="0s", help="by default now")
+    add = command(
+        "silent",
+        value_commands.silent,
+        "list the topics that are overdue",
+        _store,
+        _format,
+        selecting(SeriesOptions),
+    )
+    add("--at", metavar="TIME", help="by default now")
+    add("--longer-than", metavar="DURATION", help="by default, each topic's own rhythm decides")
+    add = command("decode", value_commands.decode, "list or replace a stash's decoders", _store)
+    add("decoders", nargs="*", metavar="FILTER=DECODER", help=f"like {_DECODER_EXAMPLES}")
+    add("--clear", action="store_true", help="remove them all")
     command("read", commands.read, "print messages", _store, _format, _selection)
 
     add = command(
@@ -142,8 +226,9 @@ def parser() -> argparse.ArgumentParser:
         "print messages as they come",
         _store,
         _format,
-        lambda made: _selection(made, read_options=False),
+        selecting(MatchOptions),
     )
+    add("--after", type=int, metavar="SEQ")
     add("-n", "--lines", type=int, default=10, help="start with this many stored ones")
     add("--cursor", metavar="NAME", help="keep the position in the store, and resume there")
     add("--timeout", type=float, metavar="SECONDS", help="end after this long without a message")
@@ -165,7 +250,7 @@ def parser() -> argparse.ArgumentParser:
     add("--remap", action="append", type=_pair, metavar="OLD=NEW", help="rewrite a topic prefix")
     add("-q", "--qos", type=int, choices=[0, 1, 2])
     add("--retain", action=argparse.BooleanOptionalAction, help="keep or clear the retain flags")
-    add("--prime", action="store_true", help="first send the retained state from before the window")
+    add("--prime", action="store_true", help="first send the retained state and the Sparkplug births")
     add("--dry-run", action="store_true", help="say what would be sent, and send nothing")
 
     add = command("publish", commands.publish, "publish one message", _connection)

@@ -16,6 +16,7 @@ from mqttstash._base.calls import wait
 from mqttstash.cli.output import Printer, print_status
 from mqttstash.errors import InvalidInput, NotFound
 from mqttstash.publish.replay import Replay
+from mqttstash.read.decoders import parse_decode
 from mqttstash.read.messages import Messages
 from mqttstash.read.reader import Reader
 from mqttstash.read.selection import ReadOptions
@@ -55,7 +56,7 @@ def _stash(arguments: Namespace) -> Iterator[Stash]:
 
 
 @contextlib.contextmanager
-def _source(arguments: Namespace) -> Iterator[Source]:
+def open_source(arguments: Namespace) -> Iterator[Source]:
     if Path(arguments.store).is_dir():
         archive = Archive(arguments.store)
         yield archive if arguments.stash is None else archive[arguments.stash]
@@ -64,8 +65,13 @@ def _source(arguments: Namespace) -> Iterator[Source]:
             yield stash
 
 
-def _selection(arguments: Namespace, **changes: Any) -> dict[str, Any]:
-    return passed_options(arguments, "topic", *ReadOptions.__annotations__) | changes
+def selection(arguments: Namespace, **changes: Any) -> dict[str, Any]:
+    options = passed_options(arguments, "topic", *ReadOptions.__annotations__)
+    if "decode" in options:
+        options["decode"] = parse_decode(options["decode"])
+    if names := getattr(arguments, "unpack_field", None):
+        options["unpack"] = names
+    return options | changes
 
 
 def ls(arguments: Namespace) -> None:
@@ -74,35 +80,47 @@ def ls(arguments: Namespace) -> None:
 
 
 def topics(arguments: Namespace) -> None:
-    with _source(arguments) as source:
-        Printer(arguments.format).print(source.topics(**_selection(arguments)))
+    with open_source(arguments) as source:
+        Printer(arguments.format).print_whole(
+            source.topics(**passed_options(arguments, "sort", "depth"), **selection(arguments))
+        )
 
 
 def read(arguments: Namespace) -> None:
-    with _source(arguments) as source:
+    with open_source(arguments) as source:
         printer = Printer(arguments.format)
-        if not printer.print_all(Reader(source, **_selection(arguments)).batches()):
-            printer.print(source.read(**_selection(arguments, limit=0)))
+        if not printer.print_all(Reader(source, **selection(arguments)).batches()):
+            # With `where`, only reading again tells what was skipped.
+            printer.print(
+                source.read(**selection(arguments, limit=arguments.limit if arguments.where else 0))
+            )
+        printer.print_notes()
 
 
 def tail(arguments: Namespace) -> None:
     with _stash(arguments) as stash:
-        printer, selection = Printer(arguments.format), _selection(arguments)
-        if arguments.unpack and arguments.format != "jsonl":
-            raise InvalidInput("tail --unpack needs --format jsonl, as new fields may come at any time")
-        if not {"after", "since"} & selection.keys() and arguments.cursor is None:
-            end, newest = stash.last_seq, Reader(stash, **selection, newest_first=True, limit=arguments.lines)
-            last = Messages(wait(stash._source.read(newest._for_core().accepted_by_default())))
-            selection["after"] = last[-1].seq - 1 if last else end
-        for page in stash.follow(**selection, cursor=arguments.cursor, timeout=arguments.timeout).pages():
+        printer, options = Printer(arguments.format), selection(arguments)
+        if (
+            (options.get("unpack") is True or arguments.each)
+            and not arguments.unpack_field
+            and arguments.format != "jsonl"
+        ):
+            raise InvalidInput(
+                "tail --unpack needs --format jsonl, as new fields may come at any time; or name each with --field"
+            )
+        if not {"after", "since"} & options.keys() and arguments.cursor is None:
+            end, newest = stash.last_seq, Reader(stash, **options, newest_first=True, limit=arguments.lines)
+            last = Messages(
+                wait(stash._source.read(newest._for_core(expects_new_fields=True).accepted_by_default()))
+            )
+            options["after"] = last[-1].seq - 1 if last else end
+        for page in stash.follow(**options, cursor=arguments.cursor, timeout=arguments.timeout).pages():
             printer.print(page)
 
 
 def sql(arguments: Namespace) -> None:
     with Store(arguments.store, read_only=True) as store:
-        printer, rows = Printer(arguments.format), store.sql(arguments.query)
-        if not printer.print_all([rows]):
-            printer.print(rows)
+        Printer(arguments.format).print_whole(store.sql(arguments.query))
 
 
 def gaps(arguments: Namespace) -> None:
@@ -118,8 +136,8 @@ def gaps(arguments: Namespace) -> None:
 def replay(arguments: Namespace) -> int:
     options = passed_options(arguments, "max_gap", "qos", "retain", "prime")
     options |= {"speed": arguments.speed, "remap": dict(arguments.remap or ())}
-    with _source(arguments) as source:
-        reader, connection = Reader(source, **_selection(arguments)), client_options(arguments)
+    with open_source(arguments) as source:
+        reader, connection = Reader(source, **selection(arguments)), client_options(arguments)
         count = Replay(reader, arguments.url, loop=arguments.loop or 1, **options).count() or 0
         what = display.plural(count, "message") + ("" if arguments.loop else ", over and over,")
         target = _native.shown_url(arguments.url, connection["tls"] is not None)
@@ -176,8 +194,8 @@ def import_file(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
-    with _source(arguments) as source:
-        count = source.export(arguments.file, format=arguments.format, **_selection(arguments))
+    with open_source(arguments) as source:
+        count = source.export(arguments.file, format=arguments.format, **selection(arguments))
     print_status(f"exported {display.plural(count, 'message')} to {arguments.file}")
 
 

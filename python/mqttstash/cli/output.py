@@ -7,11 +7,13 @@ import re
 import shutil
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterable
 
 from mqttstash._base import display
 from mqttstash.read.messages import Messages
 
+_PIPED_WIDTH = 300
 CLEAR_LINE = "\r\x1b[K"
 _UNESCAPED_BY_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 # The library's errors name Python arguments. These patterns turn them into command-line options.
@@ -22,7 +24,14 @@ _COMMAND_TERMS = [
     (r"allow_anonymous=True", "--allow-anonymous"),
     (r"admit_group=True", "--admit-group"),
     (r"follow\(after=(\d+)\)", r"--after \1"),
-    (r"(?<= )(payload_encoding|time_format|payload_starts|on_truncated|tz|after|qos)=(?=['\d])", None),
+    (r"decode=\{'([^']*)': '(\w+)'\}", r"--decode '\1=\2'"),
+    (r"decode= with a Protobuf or a Struct", "--decode with a .proto file or a struct format"),
+    (r"unpack=\['a', 'b'\]", "--field a --field b"),
+    (r"fields\(\) says", "`mqttstash fields` says"),
+    (
+        r"(?<= )(payload_encoding|time_format|payload_starts|on_truncated|tz|after|qos|every|agg)=(?=['\d])",
+        None,
+    ),
 ]
 
 
@@ -50,8 +59,10 @@ class Printer:
         self._format = format
         self._widths: list[int] = []
         self._begun = False
+        self._skipped = Counter[str]()
 
     def print(self, rows: Messages) -> None:
+        self._skipped.update(dict(rows._table.skipped[1]))
         first, self._begun = not self._begun, True
         text = (
             self._table(rows, first)
@@ -68,21 +79,29 @@ class Printer:
     def print_all(self, results: Iterable[Messages]) -> bool:
         """Returns whether there were any rows."""
         for rows in results:
+            self._skipped.update(dict(rows._table.skipped[1]))
             # In pieces, so that `| head` has its lines at once.
             for start in range(0, len(rows), 2000):
                 self.print(rows[start : start + 2000])
         return self._begun
+
+    def print_notes(self) -> None:
+        for cause, count in self._skipped.most_common(10):
+            print_status(f"skipped {count:,}: {cause}")
+
+    def print_whole(self, rows: Messages) -> None:
+        if not self.print_all([rows]):
+            self.print(rows)
+        for note in rows._notes():
+            print_status(in_command_terms(note))
 
     def _table(self, rows: Messages, first: bool) -> str:
         names = rows._brief_names()
         if rows._has_message_columns:
             # The payload goes last, as it is the widest.
             names = [*(name for name in names if name != "payload"), "verdict", "source_ip", "payload"]
-        width = max(60, shutil.get_terminal_size().columns // 2) if sys.stdout.isatty() else 100_000
-        cells = [
-            [display.cell(value, width) for value in row]
-            for row in zip(*(rows[name] for name in names), strict=True)
-        ]
+        width = max(60, shutil.get_terminal_size().columns // 2) if sys.stdout.isatty() else _PIPED_WIDTH
+        cells = [[display.cell(rows._shown(row, name), width) for name in names] for row in rows]
         if first:
             self._widths = [0] * len(names)
             cells.insert(0, [display.safe(name) for name in names])

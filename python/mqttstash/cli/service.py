@@ -18,6 +18,7 @@ from mqttstash._base.runtime import log
 from mqttstash.cli.commands import client_options, passed_options, stash_name
 from mqttstash.cli.output import CLEAR_LINE
 from mqttstash.errors import Error, InvalidInput
+from mqttstash.read.decoders import parse_decode
 from mqttstash.record.broker import Broker
 from mqttstash.record.client import Client
 from mqttstash.record.connection import Connection
@@ -26,7 +27,7 @@ from mqttstash.store.stash import Stash
 from mqttstash.store.store import Store
 
 _POLL_SECONDS = 0.5
-_STASH_OPTIONS = ("max_age", "max_messages", "max_bytes", "archive", "archive_every")
+_STASH_OPTIONS = ("max_age", "max_messages", "max_bytes", "archive", "archive_every", "decode")
 
 
 @dataclass
@@ -88,6 +89,7 @@ def _load_setup(arguments: Namespace) -> dict[str, Any]:
         connection["password"] = config.password(connection)
     for name, user in (users := setup.get("broker", {}).get("users", {})).items():
         users[name] = values.secret(f"the password of {name!r}", config.password(user))
+    arguments.decode = arguments.decode and parse_decode(arguments.decode)
     for topic in arguments.topic or ():
         Rule(topic)
     return setup

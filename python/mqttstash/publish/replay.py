@@ -40,7 +40,8 @@ class Replay:
         qos: Sends all at this QoS.
         retain: True keeps the recorded flags and False clears them. By default they are kept, except
             on a topic where the target holds a retained value, and into the broker that was recorded from.
-        prime: First sends each topic's last retained message from before the window.
+        prime: First sends each topic's last retained message from before the window, and the Sparkplug
+            births that the window needs.
         progress: True, False, or a function of (done, total). By default, long replays show a line.
         timeout: Gives up when the broker has accepted no message for this long.
     """
@@ -100,6 +101,7 @@ class Replay:
         retained = messages.retained_before() if self._options["prime"] else None
         primed = (yield retained.count()) if retained else 0
         each_loop = yield messages.count(denied_too=self._options["denied_too"])
+        each_loop += (yield messages.count_needed_births()) if self._options["prime"] else 0
         return None if self._options["loops"] is None else int(primed + each_loop * self._options["loops"])
 
     @blocking

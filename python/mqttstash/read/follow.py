@@ -20,29 +20,33 @@ class Follow:
     def __init__(
         self, stash: StashLike, reader: Reader, cursor: str | None, timeout: values.Duration | None
     ) -> None:
-        self._store, self._cursor = stash.store, values.optional_text("cursor", cursor)
+        self._reader, self._cursor = reader, values.optional_text("cursor", cursor)
         self._timeout = values.seconds("timeout", timeout)
         self._core = stash.store._core.follow(stash.name, reader._for_core(), self._cursor)
         self._page: Iterator[Message] = iter(())
+        self._upcoming: Message | None = None
         self._last_yielded: int | None = None
 
     def _next_page(self, timeout: float) -> Operation[Messages | None]:
         yield from flush_own_publishes()
         table = yield self._core.next(self._last_yielded, timeout)
-        return None if table is None else Messages(table, store=self._store)
+        return None if table is None else self._reader._arrivals(table)
 
     def _next(self, timeout: float) -> Operation[Message | None]:
         if self._cursor is not None:
             yield self._core.advance(self._last_yielded)
-        if (message := next(self._page, None)) is None:
+        if self._upcoming is None:
             self._page = iter((yield from self._next_page(timeout)) or ())
-            message = next(self._page, None)
-        self._last_yielded = message.seq if message else self._last_yielded
+            self._upcoming = next(self._page, None)
+        message, self._upcoming = self._upcoming, next(self._page, None)
+        # With `each`, a message is handled only after its last row.
+        if message and not (self._upcoming and self._upcoming.seq == message.seq):
+            self._last_yielded = message.seq
         return message
 
     def pages(self) -> Iterator[Messages]:
         """Yields messages in pages, and moves a cursor once per page. Far faster than one by one."""
-        self._page = iter(())
+        self._page, self._upcoming = iter(()), None
         while page := run(self._next_page(self._timeout)):
             self._last_yielded = page[-1].seq
             yield page

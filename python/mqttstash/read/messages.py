@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
 import operator
 import weakref
@@ -15,7 +16,7 @@ from mqttstash._base.calls import Operation, async_variant, blocking
 from mqttstash._base.progress import Progress, ShowProgress
 from mqttstash._base.protocols import StoreLike
 from mqttstash.errors import NotFound
-from mqttstash.read.message import Message
+from mqttstash.read.message import ArrivingMessage, Message
 
 _STORED = tuple(Message.__annotations__)
 _ROWS_AT_ONCE = 512
@@ -46,6 +47,9 @@ class Messages:
     `Messages`, and a column's name gives its values as a list.
     """
 
+    _row = Message
+    _rows_shown = 12
+
     def __init__(self, table: _native.Table, status: str = "ok", store: StoreLike | None = None) -> None:
         self._table = table
         # Weak, so that a result does not keep the file open. Replay looks up the recorded brokers in it.
@@ -58,13 +62,19 @@ class Messages:
     def column_names(self) -> list[str]:
         return self._table.names
 
+    @property
+    def skipped(self) -> int:
+        """How many payloads and values were there and could not be used. Showing the result says why."""
+        return self._table.skipped[0]
+
     def __len__(self) -> int:
         return len(self._table)
 
     def __iter__(self) -> Iterator[Message]:
+        decoders = self._table.decoders
         for start in range(0, len(self), _ROWS_AT_ONCE):
             for row in self._table.slice(start, start + _ROWS_AT_ONCE).tuples():
-                yield Message(self._index, row)
+                yield self._row(self._index, row, decoders)
 
     @overload
     def __getitem__(self, key: int) -> Message: ...
@@ -82,11 +92,13 @@ class Messages:
             table = (
                 self._table.slice(rows.start, rows.stop) if rows.step == 1 else self._table.take(list(rows))
             )
-            return type(self)(table, store=self._store())
+            part = copy.copy(self)
+            part._table, part.status = table, "ok"
+            return part
         if not -len(self) <= operator.index(key) < len(self):
             raise IndexError(f"there is no row {key} in {display.plural(len(self), 'row')}")
         row = key % len(self)
-        return Message(self._index, self._table.slice(row, row + 1).tuples()[0])
+        return self._row(self._index, self._table.slice(row, row + 1).tuples()[0], self._table.decoders)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self._table.arrow_stream()
@@ -126,23 +138,55 @@ class Messages:
             else names
         )
 
+    def _shown(self, row: Message, name: str) -> object:
+        return row._shown(name)
+
+    def _notes(self) -> list[str]:
+        """The lines below a preview."""
+        count, causes = self._table.skipped
+        others = count - sum(times for _, times in causes)
+        return [
+            f"skipped {times:,}: {cause}" for cause, times in [*causes, ("other causes", others)] if times
+        ]
+
     def _preview(self) -> tuple[str, list[str], list[list[object]]]:
-        shown = list(self) if len(self) <= 12 else [*self[:5], *self[-5:]]
+        half = self._rows_shown // 2 - 1
+        shown = list(self) if len(self) <= self._rows_shown else [*self[:half], *self[-half:]]
         names = self._brief_names()[:14]
         if self._has_message_columns:
             usual = {"verdict": "accept", "direction": "received", "delivery": "live", "source_ip": None}
             names[6:6] = [
                 name for name, value in usual.items() if any(row.get(name) != value for row in shown)
             ]
-        rows: list[list[object]] = [[row[name] for name in names] for row in shown]
+        rows: list[list[object]] = [[self._shown(row, name) for name in names] for row in shown]
         if len(shown) < len(self):
-            rows.insert(5, ["…"] * len(names))
+            rows.insert(half, ["…"] * len(names))
         title = display.plural(len(self), "message" if self._has_message_columns else "row")
+        if more := len(self._brief_names()[14:]):
+            title += f", with {display.plural(more, 'more column')} than shown"
         return title + ("" if self.status == "ok" else f" ({self.status})"), names, rows
 
     def __repr__(self) -> str:
         title, names, rows = self._preview()
-        return f"{title}\n{display.text_table(names, rows, 60)}" if rows else title
+        return "\n".join(
+            [
+                title,
+                *([display.text_table(names, rows, 60)] if rows else []),
+                *map(display.safe, self._notes()),
+            ]
+        )
 
     def _repr_html_(self) -> str:
-        return display.html_table(*self._preview())
+        return display.html_table(*self._preview(), self._notes())
+
+
+class ArrivingMessages(Messages):
+    """What `follow` and `wait_for` give with `unpack`."""
+
+    _row = ArrivingMessage
+
+
+class Overview(Messages):
+    """A result that people read whole, so its preview is longer."""
+
+    _rows_shown = 60

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from datetime import tzinfo
 from typing import Any
 
@@ -14,8 +14,9 @@ from mqttstash._base.progress import ShowProgress
 from mqttstash._base.protocols import SourceLike
 from mqttstash.errors import InvalidInput, NoData
 from mqttstash.read import messages
-from mqttstash.read.messages import Messages
-from mqttstash.read.selection import Filters, Topic, checked_selection, core_selection
+from mqttstash.read.decoders import Decode
+from mqttstash.read.messages import ArrivingMessages, Messages
+from mqttstash.read.selection import Filters, Topic, Where, checked_selection, core_selection
 
 
 class Reader:
@@ -27,6 +28,7 @@ class Reader:
         verdict: `accept`, `deny` or `any`. By default `any`, but `accept` with `latest` and in a Replay.
         include: A row must match one of these filters, if there are any.
         exclude: A row must match none of these.
+        where: A condition on fields and stored columns, as in `celsius > 80`, or `("id = ?", [name])`.
         since: Inclusive: a datetime, a date, text such as `31.12.2026 23:59`, or an age such as `15m`.
         until: The same, exclusive.
         after: Only messages with a higher `seq`.
@@ -35,7 +37,9 @@ class Reader:
         newest_first: Reverses the order, so that `limit` takes the newest.
         on_empty: `error` raises NoData, `abort` gives `status == "no_data"`, `ignore` does neither.
         tz: The zone of times that name none. By default the machine's.
-        unpack: Adds a typed column per JSON field.
+        unpack: Adds a typed column for each field, or for the named ones.
+        each: Makes a row of each element of this array, with the element's fields.
+        decode: Maps topic filters to decoders, which go before those of the stash.
         levels: Adds topic levels as columns, as in `_/line/device`.
     """
 
@@ -48,6 +52,7 @@ class Reader:
         verdict: str | None = None,
         include: Filters = (),
         exclude: Filters = (),
+        where: Where = None,
         since: values.Moment | None = None,
         until: values.Moment | None = None,
         after: int | None = None,
@@ -56,7 +61,9 @@ class Reader:
         newest_first: bool = False,
         on_empty: str = "ignore",
         tz: str | tzinfo | None = None,
-        unpack: bool = False,
+        unpack: bool | str | Iterable[str] = False,
+        each: str | None = None,
+        decode: Decode | None = None,
         levels: str | None = None,
     ) -> None:
         self._selection = checked_selection(topic, locals())
@@ -69,6 +76,12 @@ class Reader:
         if topic is not None:
             changes["topics"] = values.texts("topic", topic)
         return core_selection(**self._selection | changes)
+
+    def _arrivals(self, table: _native.Table) -> Messages:
+        is_open = self._selection["unpack"] is True or (
+            self._selection["each"] and not self._selection["unpack"]
+        )
+        return (ArrivingMessages if is_open else Messages)(table, store=self.stash._store)
 
     def _status(self, found: int, topic: Topic) -> str:
         if not found and self.on_empty == "error":

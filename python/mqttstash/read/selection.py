@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypedDict
 from mqttstash import _native
 from mqttstash._base import values
 from mqttstash.errors import InvalidInput
+from mqttstash.read.decoders import Decode, decode_rules
 
 FIELDS = ("topic", "payload", "qos", "direction", "timestamp")
 TYPES = ("contains", "matches", "regex")
@@ -48,20 +49,38 @@ class Filter:
 FilterLike: TypeAlias = Filter | tuple[str, str, str | bytes | int | datetime]
 Filters: TypeAlias = FilterLike | Iterable[FilterLike]
 Topic: TypeAlias = str | Iterable[str] | None
+Where: TypeAlias = str | tuple[str, Iterable[object]] | None
 
 
-class MatchOptions(TypedDict, total=False):
-    """The keyword arguments of `Reader` except `after`, `latest`, `limit`, `newest_first` and `on_empty`."""
+class StateOptions(TypedDict, total=False):
+    """The keyword arguments of `Reader` that test a message by what it holds."""
 
     connection: str | None
     verdict: str | None
     include: Filters
     exclude: Filters
+    where: Where
+    decode: Decode | None
+    levels: str | None
+    tz: str | tzinfo | None
+
+
+class ValueOptions(StateOptions, total=False):
+    """Those, with a range of time and `each`."""
+
     since: values.Moment | None
     until: values.Moment | None
-    tz: str | tzinfo | None
-    unpack: bool
-    levels: str | None
+    each: str | None
+
+
+class SeriesOptions(ValueOptions, total=False):
+    after: int | None
+
+
+class MatchOptions(ValueOptions, total=False):
+    """The keyword arguments of `Reader` except `after`, `latest`, `limit`, `newest_first` and `on_empty`."""
+
+    unpack: bool | str | Iterable[str]
 
 
 class ReadOptions(MatchOptions, total=False):
@@ -86,6 +105,20 @@ def _filters(name: str, value: Any) -> list[Filter]:
     return [item if isinstance(item, Filter) else Filter(*item) for item in filters]
 
 
+def _where(value: object) -> tuple[str, list[values.SqlValue]] | None:
+    if isinstance(value, tuple | list) and len(value) == 2:
+        return values.text("where", value[0]), values.parameters(value[1])
+    if not isinstance(value, str | None):
+        raise InvalidInput(
+            f"where takes a condition, or a condition and a list of values, not {values.short_repr(value)}"
+        )
+    return None if value is None else (values.text("where", value), [])
+
+
+def _unpack(value: object) -> bool | list[str]:
+    return values.texts("unpack", value) if isinstance(value, Iterable) else values.flag("unpack", value)
+
+
 def checked_selection(topic: Topic, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Checks a selection, and returns the arguments of `core_selection`."""
     verdict = arguments["verdict"]
@@ -99,7 +132,11 @@ def checked_selection(topic: Topic, arguments: Mapping[str, Any]) -> dict[str, A
         "until": values.moment("until", arguments["until"]),
         "tz": values.zone(arguments["tz"]),
         "levels": values.optional_text("levels", arguments["levels"]),
-        **{name: values.flag(name, arguments[name]) for name in ("latest", "newest_first", "unpack")},
+        "where": _where(arguments["where"]),
+        "unpack": _unpack(arguments["unpack"]),
+        "each": values.optional_text("each", arguments["each"]),
+        "decode": [] if arguments["decode"] is None else decode_rules(arguments["decode"]),
+        **{name: values.flag(name, arguments[name]) for name in ("latest", "newest_first")},
         **{
             name: None if arguments[name] is None else values.integer(name, arguments[name])
             for name in ("after", "limit")

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from mqttstash import _native
 from mqttstash._base import values
 from mqttstash._base.calls import Operation, async_variant, blocking, operation_of
+from mqttstash._base.keywords import checks_keywords
 from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash._base.progress import ShowProgress
+from mqttstash.errors import InvalidInput
 from mqttstash.publish.replay import Replay, Target
 from mqttstash.publish.replay_report import ReplayReport
-from mqttstash.read.messages import Messages
+from mqttstash.read.fields import Fields, Undecoded
+from mqttstash.read.messages import Messages, Overview
 from mqttstash.read.reader import Reader
-from mqttstash.read.selection import MatchOptions, ReadOptions, Topic
+from mqttstash.read.selection import ReadOptions, SeriesOptions, StateOptions, Topic
+from mqttstash.read.series import Field, NamedColumns, Series, SeriesQuery
 from mqttstash.views.topics import Topics
 
 if TYPE_CHECKING:
@@ -41,12 +45,116 @@ class Source:
     read_async = async_variant(read)
 
     @blocking
-    def topics(self, topic: Topic = None, **selection: Unpack[ReadOptions]) -> Operation[Topics]:
-        """A row per topic: `count`, payload `bytes`, `first_time`, `last_time` and `last_payload`."""
+    def topics(
+        self,
+        topic: Topic = None,
+        *,
+        sort: str = "topic",
+        depth: int | None = None,
+        **selection: Unpack[ReadOptions],
+    ) -> Operation[Topics]:
+        """A row per topic: `count`, payload `bytes`, `first_time`, `last_time`, `last_payload`, `rate` and `age`.
+
+        Args:
+            sort: By `topic`, or with the largest first by `count`, `bytes`, `rate` or `age`.
+            depth: Folds the topics below this many levels into one row, such as `plant/line1/#`.
+        """
+        selected = Reader(self, topic, **selection)._for_core()
+        order = values.choice("sort", sort, ["topic", "count", "bytes", "rate", "age"])
+        levels = None if depth is None else values.integer("depth", depth, 1)
         yield from flush_own_publishes()
-        return Topics((yield self._source.topics(Reader(self, topic, **selection)._for_core())))
+        return Topics(*(yield self._source.topics(selected, levels, order)))
 
     topics_async = async_variant(topics)
+
+    @blocking
+    def fields(self, topic: Topic = None, **selection: Unpack[ReadOptions]) -> Operation[Fields]:
+        """A row per `field`: its `type`, on how many `topics`, its `count`, `min`, `max`, and `last` as text.
+
+        The result's `undecoded` has the topics that did not decode, and what to try.
+        """
+        selected = Reader(self, topic, **selection)._for_core().accepted_by_default()
+        yield from flush_own_publishes()
+        table, undecoded = yield self._source.fields(selected)
+        found = Fields(table)
+        found.undecoded = [Undecoded(*parts) for parts in undecoded]
+        return found
+
+    fields_async = async_variant(fields)
+
+    @blocking
+    def series(
+        self,
+        topic: Topic | NamedColumns = None,
+        field: Field = None,
+        *,
+        every: values.Duration | None = None,
+        agg: str = "mean",
+        fill: str | None = None,
+        time: str | None = None,
+        by: str | None = "topic",
+        **selection: Unpack[SeriesOptions],
+    ) -> Operation[Series]:
+        """Readings in aligned columns: `series("plant/+/oven", "celsius", every="1m").to_pandas()`.
+
+        Args:
+            topic: Topic filters, or a dict of each column's name and its `(topic, field)`.
+            field: One field or several. By default the bare value.
+            every: The width of a bucket, aligned to the clock in `tz`. Without it, a row per distinct time.
+            agg: `mean`, `min`, `max`, `first`, `last`, `sum`, `count`, or `time_mean`, which weighs each
+                value by how long it held. Text takes `last`.
+            fill: `previous` or `linear`, for rows without a reading. Neither crosses a gap in the recording.
+            time: The field that holds a reading's time, to which `since` and `until` then apply.
+            by: What makes a column: `topic`, a field, or one of the `levels`. None joins all topics.
+        """
+        query = SeriesQuery(topic, field, by, time)
+        reader = Reader(self, query.topic, **selection)
+        yield from query.check_fields(reader)
+        return (yield from query.run(reader, every, agg, fill))
+
+    series_async = async_variant(series)
+
+    @blocking
+    def diff(
+        self,
+        before: values.Moment,
+        after: values.Moment,
+        topic: Topic = None,
+        **selection: Unpack[StateOptions],
+    ) -> Operation[Messages]:
+        """A row for each value that differs between two moments: `topic`, `field`, and `before` and `after` as text."""
+        selected = Reader(self, topic, **selection)._for_core().accepted_by_default()
+        first, second = (
+            _instant(name, moment, selection) for name, moment in [("before", before), ("after", after)]
+        )
+        yield from flush_own_publishes()
+        return Overview((yield self._source.diff(selected, first, second)))
+
+    diff_async = async_variant(diff)
+
+    @blocking
+    def silent(
+        self,
+        topic: Topic = None,
+        at: values.Moment | None = None,
+        longer_than: values.Duration | None = None,
+        **selection: Unpack[SeriesOptions],
+    ) -> Operation[Messages]:
+        """The topics that are overdue: `topic`, `last_time`, `silent_for` and `usual_interval`.
+
+        Time in which we were not recording does not count.
+
+        Args:
+            at: By default now.
+            longer_than: Takes the place of each topic's own rhythm.
+        """
+        selected = Reader(self, topic, **selection)._for_core().accepted_by_default()
+        allowed = None if longer_than is None else values.microseconds("longer_than", longer_than)
+        yield from flush_own_publishes()
+        moment = _instant("at", at or selection.get("until") or "0s", selection)
+        return Overview((yield self._source.silent(selected, moment, allowed)))
+
+    silent_async = async_variant(silent)
 
     @blocking
     def export(
@@ -103,20 +211,42 @@ class Source:
 
     replay_async = async_variant(replay)
 
+    @checks_keywords
     def plot(
         self,
-        topic: Topic = None,
-        field: str | None = None,
+        topic: Topic | NamedColumns = None,
+        field: Field = None,
         *,
+        time: str | None = None,
+        by: str | None = "topic",
+        style: str | None = None,
         ax: Axes | None = None,
         max_topics: int = 10,
-        **selection: Unpack[MatchOptions],
+        **selection: Unpack[SeriesOptions],
     ) -> Axes:
-        """Draws numeric payloads, or a JSON field such as `a.b`, over time: a line per topic.
+        """Draws the readings that `series` would give: a line per topic, and a panel per field.
 
-        Without a topic or a field it draws the message rate. Each pixel's lowest and highest value
-        are kept, so spikes survive. Needs the `notebook` extra.
+        Without a topic or a field it draws the message rate. Each pixel's lowest and highest value are
+        kept, so spikes survive. Lines break at silences, and gaps in the recording are shaded.
+        Needs the `notebook` extra.
+
+        Args:
+            style: `line` or `steps`. By default, states and values that are sent on change are steps.
+            ax: Draws everything into these Axes. Otherwise the first panel's are returned.
+            max_topics: Draws only the busiest.
         """
-        from mqttstash.views.plot import plot
+        from mqttstash.views.plot import plot_rate, plot_values
 
-        return plot(Reader(self, topic, **selection), field, ax, values.integer("max_topics", max_topics, 1))
+        query, most = SeriesQuery(topic, field, by, time), values.integer("max_topics", max_topics, 1)
+        reader = Reader(self, query.topic, **selection)
+        if topic is None and field is None:
+            return plot_rate(reader, ax)
+        return plot_values(
+            reader, query, ax, most, style and values.choice("style", style, ["line", "steps"])
+        )
+
+
+def _instant(name: str, moment: object, selection: Mapping[str, Any]) -> int:
+    if (instant := values.instant(name, moment, selection.get("tz"))) is None:
+        raise InvalidInput(f"{name} must be a time or an age, not None")
+    return instant

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 from mqttstash import _native
 from mqttstash._base import display, values
 from mqttstash._base.calls import Operation, async_variant, blocking, run, wait
+from mqttstash._base.keywords import checks_keywords
 from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash._base.progress import Progress, ShowProgress
-from mqttstash.errors import Closed, InvalidInput, NotFound, Timeout
+from mqttstash.errors import Closed, NotFound, Timeout
 from mqttstash.read.follow import Follow
 from mqttstash.read.message import Message
 from mqttstash.read.messages import Messages
@@ -63,6 +64,11 @@ class Stash(Source):
         return {name: limit for name, limit in limits.items() if limit}
 
     @property
+    def decoders(self) -> dict[str, str]:
+        """Each topic filter that has a decoder set, and that decoder's name."""
+        return dict(self._info().decode)
+
+    @property
     def cursors(self) -> dict[str, int]:
         """The last `seq` that each named cursor has passed."""
         return self._info().cursors
@@ -86,7 +92,7 @@ class Stash(Source):
         yield from flush_own_publishes()
         table, after = yield self.store._core.wait_for(self.name, reader._for_core(), seconds)
         if table:
-            return Messages(table)[0]
+            return reader._arrivals(table)[0]
         others = Messages((yield self.store._core.last_arrivals(self.name, after, 10)))
         arrived = f"The last that did arrive: {others[::-1]!r}" if others else "Nothing arrived at all."
         on = "" if topic is None else f" on {values.short_repr(topic)}"
@@ -96,6 +102,7 @@ class Stash(Source):
 
     wait_for_async = async_variant(wait_for)
 
+    @checks_keywords
     def follow(
         self,
         topic: Topic = None,
@@ -113,8 +120,6 @@ class Stash(Source):
                 the next one is asked for, so a receiver that died gets its last message again.
             timeout: Ends the iteration once nothing has come for this long.
         """
-        if unsupported := {"latest", "limit", "newest_first"} & selection.keys():
-            raise InvalidInput(f"follow does not take {', '.join(sorted(unsupported))}")
         return Follow(self, Reader(self, topic, after=after, **selection), cursor, timeout)
 
     follow_async = follow
@@ -126,6 +131,7 @@ class Stash(Source):
 
     drop_cursor_async = async_variant(drop_cursor)
 
+    @checks_keywords
     def watch(
         self,
         topic: Topic = None,

@@ -13,6 +13,7 @@ from mqttstash._base import display, runtime, values
 from mqttstash._base.calls import Operation, async_variant, blocking, run, run_async, wait
 from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash.errors import Closed, InvalidInput
+from mqttstash.read.decoders import Decode, decode_rules
 from mqttstash.read.messages import Messages
 from mqttstash.record.connection import Connection
 from mqttstash.store.gaps import Gap
@@ -72,6 +73,8 @@ class Store:
         max_age: values.Duration | Unlimited | None = None,
         max_messages: int | Unlimited | None = None,
         max_bytes: int | str | Unlimited | None = None,
+        *,
+        decode: Decode | None = None,
     ) -> Operation[Stash]:
         """Creates or returns a stash. What is left out stays as it was; `UNLIMITED` removes a limit.
 
@@ -79,6 +82,8 @@ class Store:
             max_age: Deletes messages older than this, such as `"30d"`.
             max_messages: Deletes the oldest beyond this count.
             max_bytes: Deletes the oldest beyond this many bytes of topics and payloads, such as `"10GB"`.
+            decode: Maps topic filters to `json`, `text`, `cbor`, `msgpack`, `sparkplug`, a Protobuf or a
+                Struct. The first match wins. It replaces the earlier decoders, and applies to stored messages too.
         """
         limits = {"max_age": max_age, "max_messages": max_messages, "max_bytes": max_bytes}
         given = {
@@ -92,6 +97,7 @@ class Store:
         yield self._core.define_stash(
             values.text("a stash's name", name),
             description=values.optional_text("description", description),
+            decode=None if decode is None else decode_rules(decode),
             unlimited=[field for field, value in limits.items() if value is UNLIMITED],
             **{field: convert[field](field, given[field]) if field in given else None for field in limits},
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import base64
 import difflib
 import json
 import os
@@ -137,7 +137,7 @@ class Cassette:
     ) -> Operation[None]:
         """Waits for as many messages on `topic` as were recorded, and compares each topic's payloads.
 
-        JSON is compared by value, without the `ignore` fields, such as `"ts"` or `"meta.id"`.
+        Payloads that decode are compared by value, without the `ignore` fields, such as `"ts"` or `"meta.id"`.
         While recording it compares nothing, and waits for the traffic to fall quiet instead.
         """
         seconds, ignored = (
@@ -156,7 +156,10 @@ class Cassette:
             if wait_seconds <= 0 or not (yield from follow._next(wait_seconds)):
                 break
         if recorded is not None:
-            expected, found = _comparable(recorded, ignored), _comparable(actual, ignored)
+            decoders = traffic._table.decoders
+            expected, found = (
+                _comparable(lines, ignored, decoders, self._prefix) for lines in (recorded, actual)
+            )
             if expected != found:
                 difference = list(difflib.unified_diff(expected, found, "recorded", "this run", lineterm=""))
                 raise AssertionError(
@@ -190,15 +193,26 @@ def _filter_by_topic(topic: str | Iterable[str] | None, lines: list[Line], prefi
     ]
 
 
-def _comparable(lines: list[Line], ignored: list[str]) -> list[str]:
+def _comparable(lines: list[Line], ignored: list[str], decoders: _native.Decoders, prefix: str) -> list[str]:
     """Sorted by topic only, because MQTT keeps no order between publishers."""
 
     def payload(line: Line) -> str:
-        with contextlib.suppress(KeyError, ValueError):
-            return json.dumps(
-                _without(json.loads(line["payload"]), ignored), sort_keys=True, ensure_ascii=False
+        raw = (
+            str(line["payload"]).encode()
+            if "payload" in line
+            else base64.b64decode(line.get("payload_base64", ""))
+        )
+        try:
+            # The last births of this run serve for the recording too, which may not have its own.
+            value = decoders.decode(
+                (None, prefix + line["topic"], raw, line.get("content_type"), (values.LARGEST, 0))
             )
-        return repr(line.get("payload", line.get("payload_base64")))
+        except InvalidInput:
+            value = None
+        # Text in quotes differs from bare text, and no payload from `null`.
+        if isinstance(value, str | None):
+            return repr(line.get("payload", line.get("payload_base64")))
+        return json.dumps(_without(value, ignored), sort_keys=True, ensure_ascii=False, default=str)
 
     return [f"{line['topic']} {payload(line)}" for line in sorted(lines, key=lambda line: line["topic"])]
 

@@ -48,7 +48,7 @@ class Pattern:
     Args:
         topic: An MQTT filter.
         payload: The whole payload.
-        json: Fields that its JSON must have, among others. A value may be a function that tests it.
+        json: Fields that its decoded payload must have, among others. A value may be a function that tests it.
         include: As in `Reader`, like `exclude`.
     """
 
@@ -63,7 +63,7 @@ class Pattern:
         if self.payload is not None and message.payload != as_bytes("payload", self.payload):
             return False
         try:
-            return self.json is None or _json_matches(message.json(), self.json)
+            return self.json is None or _json_matches(message.decoded(), self.json)
         except InvalidInput:
             return False
 
@@ -74,7 +74,7 @@ class Pattern:
         on_topic = self.topic is None or _native.topic_matches(self.topic, message.topic)
         wanted = cell(self.payload, 200) if self.json is None else json.dumps(self.json, default=repr)
         return 2 * (1.5 if on_topic else ratio(self.topic or "", message.topic)) + ratio(
-            wanted, cell(message.payload, 200)
+            wanted, cell(message._shown("payload"), 200)
         )
 
     def __repr__(self) -> str:
@@ -89,7 +89,7 @@ class Pattern:
 
 
 def _line(message: Message) -> str:
-    return f"  #{message.seq} {cell(message.topic, 200)} {cell(message.payload, 200)}"
+    return f"  #{message.seq} {cell(message.topic, 200)} {cell(message._shown('payload'), 200)}"
 
 
 class Expect:

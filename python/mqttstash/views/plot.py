@@ -1,96 +1,151 @@
-"""Plots, reduced in DuckDB to a few points per pixel."""
+"""`plot`: which columns are drawn, and in which panels."""
 
 from __future__ import annotations
 
-from datetime import datetime
-from itertools import groupby
-from typing import TYPE_CHECKING, Any
-from zoneinfo import ZoneInfo
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
+from mqttstash import _native
 from mqttstash._base import values
 from mqttstash._base.calls import run, wait
-from mqttstash._base.display import cell
+from mqttstash._base.display import cell, plural
 from mqttstash._base.own_publishes import flush_own_publishes
-from mqttstash.errors import NoData
-from mqttstash.read.messages import Messages, optional_module
+from mqttstash.errors import NoData, NotFound
+from mqttstash.read.messages import Messages
 from mqttstash.read.reader import Reader
+from mqttstash.read.series import SeriesQuery
+from mqttstash.views import drawing
+from mqttstash.views.drawing import GapParts
+from mqttstash.views.labels import distinct_labels
+from mqttstash.views.lines import Pixel, Trace, line_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_BUCKETS = 1000
 _RATE_BUCKETS = 200
 
 
-def plot(reader: Reader, field: str | None, ax: Axes | None, max_topics: int) -> Axes:
-    pyplot = optional_module("matplotlib.pyplot")
-    source, selection = reader.stash._source, reader._for_core().accepted_by_default()
+@dataclass
+class _Found:
+    traces: list[Trace] = field(default_factory=list)
+    gaps: list[GapParts] = field(default_factory=list)
+    skipped: int = 0
+    title: str = ""
+
+
+def _topics(reader: Reader) -> Messages:
+    """The busiest first."""
+    return Messages(
+        wait(reader.stash._source.topics(reader._for_core().accepted_by_default(), None, "count"))[0]
+    )
+
+
+def _nothing_selected(reader: Reader) -> NoData:
+    return NoData(f"there is nothing to plot: no message in {reader.stash._title} matches the selection")
+
+
+def plot_rate(reader: Reader, ax: Axes | None) -> Axes:
     run(flush_own_publishes())
-    spans = Messages(wait(source.topic_spans(selection)))
-    if not spans:
-        raise NoData(f"there is nothing to plot: no message in {reader.stash._title} matches the selection")
-    first, length = min(spans["first"]), max(spans["last"]) - min(spans["first"]) + 1
-    if field is None and reader._selection["topics"] is None:
-        width = max(1000, -(-length // _RATE_BUCKETS))
-        counts = Messages(wait(source.rate(selection, first, width)))
-        ax = ax or pyplot.subplots(figsize=(9, 3), layout="constrained")[1]
-        _draw_rate(ax, dict(zip(counts["at"], counts["n"], strict=True)), first, width)
-    else:
-        busiest = spans[:max_topics]["topic"] if len(spans) > max_topics else None
-        shown, name = (
-            reader._for_core(busiest).accepted_by_default(),
-            values.optional_text("field", field) or "",
-        )
-        extremes = Messages(wait(source.extremes(shown, name, first, -(-length // _BUCKETS))))
-        if not extremes:
-            sample = cell(Messages(wait(source.read(reader._for_core(limit=1))))[0].payload)
-            what = (
-                f"the field {field!r}"
-                if field
-                else "the payloads; name a JSON field, as in plot(topic, 'a.b')"
-            )
-            raise NoData(f"there is no number in {what}. A payload looks like: {sample}")
-        ax = ax or pyplot.subplots(figsize=(9, 3.4), layout="constrained")[1]
-        _draw_values(ax, extremes, field or "value")
-        if busiest:
-            ax.set_title(f"the {max_topics} busiest of {len(spans):,} topics", loc="left", fontsize="medium")
-    _draw_time_axis(ax, reader._selection["tz"], values.EPOCH + first * values.MICROSECOND)
+    if not (topics := _topics(reader)):
+        raise _nothing_selected(reader)
+    first, last = (
+        (end - values.EPOCH) // values.MICROSECOND
+        for end in (min(topics["first_time"]), max(topics["last_time"]))
+    )
+    width = max(1000, (last - first) // _RATE_BUCKETS + 1)
+    counts, gaps = wait(
+        reader.stash._source.arrival_counts(reader._for_core().accepted_by_default(), first, width)
+    )
+    ax = ax or drawing.panels(1)[0]
+    drawing.draw_rate(ax, counts, first, width)
+    if shades := drawing.shade_gaps(ax, gaps, first, last):
+        drawing.draw_legend(ax, shades)
+    drawing.draw_time_axis([ax], reader._selection["tz"], first)
     return ax
 
 
-def _draw_rate(ax: Axes, counts: dict[int, int], first: int, width: int) -> None:
-    buckets = range(max(counts) + 1)
-    edges: Any = [
-        values.EPOCH + (first + bucket * width) * values.MICROSECOND for bucket in range(len(buckets) + 1)
-    ]
-    rates = [counts.get(bucket, 0) * 1e6 / width for bucket in buckets]
-    ax.fill_between(edges, [*rates, rates[-1]], step="post", alpha=0.7, linewidth=0)
-    ax.set_ylabel("messages per second")
-    ax.set_ylim(bottom=0)
+def _find(reader: Reader, query: SeriesQuery, most: int) -> _Found:
+    def read(topics: list[str] | None) -> _Found:
+        traces, gaps, skipped = wait(
+            reader.stash._source.traces(reader._for_core(topics).accepted_by_default(), query.core)
+        )
+        return _Found(
+            [Trace(*parts, [Pixel(*pixel) for pixel in pixels]) for *parts, pixels in traces], gaps, skipped
+        )
+
+    topics = _topics(reader)["topic"] if query.by == "topic" else []
+    # The busiest topics mostly have the field, which spares decoding the others.
+    for count in (most, 10 * most, 100 * most):
+        busiest = topics[:count]
+        if count < len(topics) and not any("BIRTH/" in topic or "DATA/" in topic for topic in busiest):
+            found = read([_native.topic_filter_for(topic) for topic in busiest])
+            if len({trace.group for trace in found.traces}) >= most:
+                return _keep_busiest(found, most, f"the {most} busiest of {len(topics):,} topics")
+    found = read(None)
+    groups = len({trace.group for trace in found.traces})
+    what = plural(groups, "topic") if query.by == "topic" else f"{groups:,}"
+    return _keep_busiest(found, most, f"the {most} busiest of {what}") if groups > most else found
 
 
-def _draw_values(ax: Axes, extremes: Messages, label: str) -> None:
-    lines, labels = [], []
-    for topic, rows in groupby(extremes, lambda row: row.topic):
-        points = sorted({(row[f"{end}_time"], row[end]) for row in rows for end in ("low", "high")})
-        lines += ax.plot(*zip(*points, strict=True), linewidth=1, marker="." if len(points) < 50 else None)
-        labels.append(cell(topic, 48))
-    legend = ax.legend(
-        lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small"
+def _keep_busiest(found: _Found, most: int, title: str) -> _Found:
+    readings = Counter[str]()
+    for trace in found.traces:
+        readings[trace.group] += trace.readings
+    kept = dict(readings.most_common(most))
+    return _Found([trace for trace in found.traces if trace.group in kept], found.gaps, found.skipped, title)
+
+
+def plot_values(reader: Reader, query: SeriesQuery, ax: Axes | None, most: int, style: str | None) -> Axes:
+    try:
+        run(query.check_fields(reader))
+    except NotFound as error:
+        raise NoData(str(error)) from None
+    found = _find(reader, query, most)
+    if not (traces := found.traces):
+        sample = Messages(wait(reader.stash._source.read(reader._for_core(limit=1))))
+        if not sample:
+            raise _nothing_selected(reader)
+        fields = ", ".join(repr(entry.field) for entry in query.entries)
+        raise NoData(
+            f"there is no number or state in {fields}; name a JSON field, as in plot(topic, 'a.b'). "
+            f"A payload looks like: {cell(sample[0]._shown('payload'))}"
+        )
+
+    # Fields have different units, and states have none.
+    panels: dict[tuple[int, bool], list[Trace]] = {}
+    for trace in sorted(traces, key=lambda trace: (trace.entry, bool(trace.states))):
+        panels.setdefault((0, False) if ax else (trace.entry, bool(trace.states)), []).append(trace)
+    axes = [ax] if ax else drawing.panels(len(panels))
+    first, last = (
+        min(trace.pixels[0].first[0] for trace in traces),
+        max(trace.pixels[-1].last[0] for trace in traces),
     )
-    # Topics are text, even between dollar signs.
-    for text in [*legend.get_texts(), ax.set_ylabel(cell(label))]:
-        text.set_parse_math(False)
-
-
-def _draw_time_axis(ax: Axes, tz: str | None, start: datetime) -> None:
-    dates = optional_module("matplotlib.dates")
-    zone: Any = optional_module("dateutil.tz").tzlocal()
-    if tz and tz != "local":
-        zone = datetime.fromisoformat(f"2000-01-01T00:00{tz}").tzinfo if tz[0] in "+-" else ZoneInfo(tz)
-    locator = dates.AutoDateLocator(tz=zone)
-    ax.xaxis.set_major_locator(locator)
-    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=zone))
-    ax.set_xlabel(f"time ({tz or start.astimezone().tzname()})")
-    ax.grid(alpha=0.3)
-    ax.spines[["top", "right"]].set_visible(False)
+    groups = sorted({trace.group for trace in traces})
+    labels = dict(zip(groups, distinct_labels(groups), strict=True))
+    for panel, shown in zip(axes, panels.values(), strict=True):
+        states = sorted({state for trace in shown for state in trace.states}, key=str.casefold)
+        names = {
+            trace.entry: query.entries[trace.entry].label or query.entries[trace.entry].field
+            for trace in shown
+        }
+        for number, trace in enumerate(shown):
+            line = line_of(trace, last, style)
+            places = {place: float(states.index(state)) for place, state in enumerate(trace.states)}
+            line.points[:] = [(time, places.get(value, value)) for time, value in line.points]  # type: ignore[call-overload]
+            parts = [
+                labels[trace.group],
+                cell(names[trace.entry], 30) if len(names) > 1 or not trace.group else "",
+            ]
+            drawing.draw_line(
+                panel, line, ":".join(filter(None, parts)), number if ax else groups.index(trace.group)
+            )
+        shades = drawing.shade_gaps(panel, found.gaps, first, last)
+        drawing.draw_legend(panel, [*panel.lines[-len(shown) :], *(shades if panel is axes[0] else ())])
+        drawing.draw_value_axis(
+            panel, ", ".join(names.values()), states if all(trace.states for trace in shown) else []
+        )
+    notes = [found.title, f"{plural(found.skipped, 'value')} skipped" if found.skipped else ""]
+    axes[0].set_title("; ".join(filter(None, notes)), loc="left", fontsize="medium")
+    drawing.draw_time_axis(axes, reader._selection["tz"], first)
+    return axes[0]

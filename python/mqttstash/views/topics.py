@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import deque
 from dataclasses import dataclass, field
 
+from mqttstash import _native
 from mqttstash._base.display import CODE, MUTED, escaped, plural
 from mqttstash.read.message import Message
-from mqttstash.read.messages import Messages
+from mqttstash.read.messages import Messages, Overview
 
 _MOST_LINES = 1000
 _MOST_CHILDREN = 100
@@ -26,8 +27,25 @@ class _Node:
     """How many of the children are drawn."""
 
 
-class Topics(Messages):
+class Topics(Overview):
     """A row per topic. A notebook shows it as a collapsible tree."""
+
+    def __init__(self, table: _native.Table, last_messages: _native.Table) -> None:
+        super().__init__(table)
+        self._whole, self._last_messages = Messages(table), Messages(last_messages)
+        self._places: dict[str, int] = {}
+
+    def _brief_names(self) -> list[str]:
+        return [*(name for name in self.column_names if name != "last_payload"), "last_payload"]
+
+    def _shown(self, row: Message, name: str) -> object:
+        if name == "rate" and row[name] is not None:
+            return f"{float(f'{row[name]:.3g}'):g}/s"
+        if name != "last_payload":
+            return row[name]
+        if not self._places:
+            self._places.update((topic, place) for place, topic in enumerate(self._whole["topic"]))
+        return self._last_messages[self._places[row.topic]]._shown("payload")
 
     def _tree(self) -> _Node:
         root = _Node("")
@@ -36,7 +54,7 @@ class Topics(Messages):
             for level in row.topic.split("/", _DEEPEST):
                 node = node.children.get(level) or node.children.setdefault(level, _Node(level))
                 node.messages += row["count"]
-                node.topics += 1
+                node.topics += row.get("topics", 1)
             node.row = row
         # Breadth first, so that the line limit drops deep levels and not whole branches.
         left, queue = _MOST_LINES, deque([root])
@@ -50,13 +68,13 @@ class Topics(Messages):
     def _repr_html_(self) -> str:
         root = self._tree()
         total = sum(child.messages for child in root.children.values())
-        title = f"{plural(len(self), 'topic')}, {plural(total, 'message')}"
-        return f'<div style="line-height:1.6"><b>{title}</b>{_children(root, len(self) <= 30)}</div>'
+        title = f"{plural(sum(child.topics for child in root.children.values()), 'topic')}, {plural(total, 'message')}"
+        return f'<div style="line-height:1.6"><b>{title}</b>{_children(self, root, len(self) <= 30)}</div>'
 
 
-def _children(node: _Node, opened: bool) -> str:
+def _children(topics: Topics, node: _Node, opened: bool) -> str:
     drawn = [
-        _branch(child, opened or len(node.children) == 1 == len(child.children))
+        _branch(topics, child, opened or len(node.children) == 1 == len(child.children))
         for child in list(node.children.values())[: node.shown]
     ]
     if node.shown < len(node.children):
@@ -64,15 +82,16 @@ def _children(node: _Node, opened: bool) -> str:
     return "".join(drawn)
 
 
-def _branch(node: _Node, opened: bool) -> str:
+def _branch(topics: Topics, node: _Node, opened: bool) -> str:
     name = escaped(node.name, 60) if node.name else "<i>(empty)</i>"
     counts = plural(node.messages, "message") + (
-        f" on {plural(node.topics, 'topic')}" if node.children else ""
+        f" on {plural(node.topics, 'topic')}" if node.topics > 1 or node.children else ""
     )
-    value = f' <span style="{CODE}">{escaped(node.row["last_payload"], 70)}</span>' if node.row else ""
+    last = topics._shown(node.row, "last_payload") if node.row else None
+    value = f' <span style="{CODE}">{escaped(last, 70)}</span>' if node.row else ""
     line = f'<b>{name}</b> <span style="{MUTED};margin:0 .5em">{counts}</span>{value}'
     if not node.children:
         return f'<div style="margin-left:1em">{line}</div>'
     summary = f'<summary style="cursor:pointer;display:list-item">{line}</summary>'
-    inner = f'<div style="{_INDENT}">{_children(node, opened)}</div>'
+    inner = f'<div style="{_INDENT}">{_children(topics, node, opened)}</div>'
     return f"<details{' open' if opened else ''}>{summary}{inner}</details>"

@@ -48,6 +48,7 @@ class Watch:
             "latest": True,
             "newest_first": True,
             "limit": self._rows,
+            "expects_new_fields": True,
         }
         self._latest |= {
             row.topic: row
@@ -59,7 +60,7 @@ class Watch:
 
     def _render(self, state: str) -> dict[str, str]:
         title, names = f"{self._stash.name}: {state}, at seq {self._seen:,}", ["topic", "time", "payload"]
-        rows = [[row[name] for name in names] for _, row in sorted(self._latest.items())]
+        rows = [[row._shown(name) for name in names] for _, row in sorted(self._latest.items())]
         return {
             "text/html": display.html_table(title, names, rows),
             "text/plain": display.text_table(names, rows),

@@ -11,7 +11,7 @@ use model::cancel::Cancel;
 use model::error::Result;
 use model::message::Message;
 use process::runtime::spawn_thread;
-use store::MessageSet;
+use store::{MessageSet, NeededBirth};
 
 pub struct Item {
     pub row: usize,
@@ -62,11 +62,13 @@ pub fn start(
                 }
                 adapter.find_occupied(topics)?;
             }
-            let mut pass = |messages: &MessageSet, timed| {
-                pass(messages, &mut adapter, timed, denied_too, &sender, &cancel)
-            };
-            primer.map(|primer| pass(&primer, false)).transpose()?;
-            (0..loops).map(|_| pass(&messages, true)).find(|again| again != &Ok(true)).transpose()
+            let births = if prime { messages.needed_births(&cancel)? } else { Vec::new() };
+            let mut feeder = Feeder { adapter: &mut adapter, denied_too, sender: &sender, has_sent: false };
+            primer.map(|primer| feeder.pass(&primer, &[], false, &cancel)).transpose()?;
+            (0..loops)
+                .map(|_| feeder.pass(&messages, &births, true, &cancel))
+                .find(|again| again != &Ok(true))
+                .transpose()
         };
         if let Err(error) = run() {
             sender.send(Err(error)).ok();
@@ -75,24 +77,49 @@ pub fn start(
     Ok(chunks)
 }
 
-/// Whether another pass makes sense.
-fn pass(
-    messages: &MessageSet,
-    adapter: &mut Adapter,
-    timed: bool,
+struct Feeder<'a> {
+    adapter: &'a mut Adapter,
     denied_too: bool,
-    sender: &SyncSender<Result<Chunk>>,
-    cancel: &Cancel,
-) -> Result<bool> {
-    let (mut any, mut wanted) = (false, true);
-    let without: &[&str] = if adapter.is_for_a_broker() { &NOT_SENT } else { &[] };
-    messages.scan_stored(without, cancel, &mut |batch| {
+    sender: &'a SyncSender<Result<Chunk>>,
+    has_sent: bool,
+}
+
+impl Feeder<'_> {
+    /// Says whether another pass makes sense.
+    fn pass(
+        &mut self,
+        messages: &MessageSet,
+        mut births: &[NeededBirth],
+        timed: bool,
+        cancel: &Cancel,
+    ) -> Result<bool> {
+        let (without, mut wanted): (&[&str], _) =
+            (if self.adapter.is_for_a_broker() { &NOT_SENT } else { &[] }, true);
+        self.has_sent = false;
+        messages.scan_stored(without, cancel, &mut |mut batch| {
+            while let Some((birth, rest)) = births.split_first() {
+                let is_next = |stored: StoredMessage| {
+                    birth.before.is_none_or(|before| before == (stored.time, stored.seq))
+                };
+                let Some(row) = stored_messages(&batch)?.position(is_next) else { break };
+                self.send(batch.slice(0, row), timed)?;
+                self.send(birth.row.clone(), false)?;
+                (batch, births) = (batch.slice(row, batch.num_rows() - row), rest);
+            }
+            wanted = self.send(batch, timed)?;
+            Ok(wanted)
+        })?;
+        Ok(self.has_sent && wanted)
+    }
+
+    /// Says whether the replay still takes messages.
+    fn send(&mut self, batch: RecordBatch, timed: bool) -> Result<bool> {
         let mut items = std::collections::VecDeque::with_capacity(batch.num_rows());
         for (row, stored) in
-            stored_messages(&batch)?.enumerate().filter(|(_, stored)| denied_too || !stored.denied)
+            stored_messages(&batch)?.enumerate().filter(|(_, stored)| self.denied_too || !stored.denied)
         {
             let StoredMessage { seq, time, connection, mut message, .. } = stored;
-            let changes = adapter.adapt(&mut message, connection);
+            let changes = self.adapter.adapt(&mut message, connection);
             items.push_back(Item {
                 row,
                 seq: if timed { seq } else { 0 },
@@ -101,9 +128,7 @@ fn pass(
                 changes,
             });
         }
-        any |= items.iter().any(|item| item.changes.is_ok());
-        wanted = items.is_empty() || sender.send(Ok(Chunk { batch, items })).is_ok();
-        Ok(wanted)
-    })?;
-    Ok(any && wanted)
+        self.has_sent |= items.iter().any(|item| item.changes.is_ok());
+        Ok(items.is_empty() || self.sender.send(Ok(Chunk { batch, items })).is_ok())
+    }
 }

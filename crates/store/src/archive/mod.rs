@@ -1,8 +1,14 @@
 //! Archives: Hive-partitioned Parquet, `stash=…/date=…/`, that many recorders fill together.
 
+mod decoders;
 mod reader;
+mod stash_notes;
 
 pub use reader::Archive;
+pub use stash_notes::StashNotes;
+
+/// Of a Parquet file in a stash's folder, with the Sparkplug births that were deleted before they could be archived.
+pub const BIRTHS_SUFFIX: &str = ".births";
 
 /// Only ASCII is escaped: Spark takes each escaped byte for a character.
 pub fn stash_folder(stash: &str) -> String {

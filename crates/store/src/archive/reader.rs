@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 
 use super::date_folder;
+use super::decoders::KnownBirths;
 use crate::selection::Criteria;
 use crate::tables::Summary;
 use crate::tables::select::{self, Rows};
@@ -17,15 +19,16 @@ use model::error::{Error, Result, bail, quoted};
 
 pub struct Archive {
     database: Arc<Database>,
-    folder: PathBuf,
+    pub(crate) folder: PathBuf,
+    pub(super) known_births: Mutex<BTreeMap<String, KnownBirths>>,
     _spill: tempfile::TempDir,
 }
 
 /// A Parquet file and its stash.
-type Part = (String, PathBuf);
+pub(super) type Part = (String, PathBuf);
 
 /// The entries of `folder` whose names pass, sorted.
-fn list(folder: &Path, passes: impl Fn(&str) -> bool) -> Result<Vec<String>> {
+pub(super) fn list(folder: &Path, passes: impl Fn(&str) -> bool) -> Result<Vec<String>> {
     let entries = std::fs::read_dir(folder).map_err(|cause| Error::file(folder, cause))?;
     let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
     Ok(names.filter(|name| passes(name)).collect::<BTreeSet<_>>().into_iter().collect())
@@ -41,7 +44,12 @@ impl Archive {
             None,
             &[("memory_limit", "1GB"), ("temp_directory", &spill.path().to_string_lossy())],
         )?;
-        Ok(Self { database, folder: process::files::real_path(folder)?, _spill: spill })
+        Ok(Self {
+            database,
+            folder: process::files::real_path(folder)?,
+            known_births: Mutex::default(),
+            _spill: spill,
+        })
     }
 
     /// Each stash, and the name of its folder.
@@ -53,7 +61,7 @@ impl Archive {
     }
 
     /// The files that the time range can touch, by date.
-    fn parts(&self, stash: Option<&str>, criteria: &Criteria) -> Result<Vec<Vec<Part>>> {
+    pub(super) fn parts(&self, stash: Option<&str>, criteria: &Criteria) -> Result<Vec<Vec<Part>>> {
         let stashes = self.stashes()?;
         if let Some(stash) = stash.filter(|stash| !stashes.contains_key(*stash)) {
             let known: Vec<_> = stashes.keys().map(|name| quoted(name)).collect();
@@ -98,11 +106,11 @@ impl Archive {
     ) -> Result<Table> {
         let mut query = Query::default();
         let selected = select_from(&self.parts(stash, criteria)?.concat(), criteria, &mut query);
-        query.sql = summary.sql(&selected, &mut query);
+        query.sql = summary.sql(&selected);
         gather(|on_batch| self.read(&query, cancel, on_batch))
     }
 
-    fn read(&self, query: &Query, cancel: &Cancel, on_batch: OnBatch) -> Result<()> {
+    pub(super) fn read(&self, query: &Query, cancel: &Cancel, on_batch: OnBatch) -> Result<()> {
         self.database.connect()?.read(query, cancel, on_batch)
     }
 
@@ -136,7 +144,7 @@ impl Archive {
     }
 }
 
-fn select_from(parts: &[Part], criteria: &Criteria, query: &mut Query) -> String {
+pub(super) fn select_from(parts: &[Part], criteria: &Criteria, query: &mut Query) -> String {
     let mut by_stash: BTreeMap<&str, Vec<String>> = BTreeMap::new();
     for (stash, path) in parts {
         // DuckDB reads each path as a glob.

@@ -4,11 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use columns::Table;
-use decode::ExtraColumns;
+use decode::DecodeRule;
 use model::cancel::Cancel;
 use model::error::{Result, bail, quoted};
+use values::{ExtraColumns, Skipped, ValueFilter};
 
+use super::decoders::SourceDecoders;
 use super::pages::{self, Pager};
+use super::{Found, Source};
 use crate::selection::{Criteria, Selection};
 use crate::sharing::{Reply, Request};
 use crate::store::Store;
@@ -21,7 +24,12 @@ pub struct Follower {
     store: Arc<Store>,
     stash: String,
     criteria: Criteria,
+    filter: ValueFilter,
+    /// It keeps the fields of earlier pages.
     extra_columns: ExtraColumns,
+    decode: Vec<DecodeRule>,
+    /// Since the last page.
+    skipped: Skipped,
     cursor: Option<String>,
     /// Known from the first call on.
     position: Option<Position>,
@@ -47,9 +55,20 @@ impl Follower {
         selection: &Selection,
         cursor: Option<String>,
     ) -> Result<Self> {
-        let (criteria, extra_columns) =
-            (selection.accepted_by_default().criteria()?, selection.extra_columns()?);
-        Ok(Self { store, stash, criteria, extra_columns, cursor, position: None })
+        let (criteria, filter) = (selection.accepted_by_default().criteria()?, selection.value_filter()?);
+        let (extra_columns, decode) =
+            (ExtraColumns::new(&selection.unpack, filter.clone()), selection.decode.clone());
+        Ok(Self {
+            store,
+            stash,
+            criteria,
+            filter,
+            extra_columns,
+            decode,
+            skipped: Skipped::default(),
+            cursor,
+            position: None,
+        })
     }
 
     fn position(&self, cancel: &Cancel) -> Result<Position> {
@@ -95,7 +114,7 @@ impl Follower {
         handled: Option<i64>,
         timeout: Duration,
         cancel: &Cancel,
-    ) -> Result<Option<Table>> {
+    ) -> Result<Option<Found>> {
         let start = Instant::now();
         self.advance(handled, cancel)?;
         loop {
@@ -105,7 +124,7 @@ impl Follower {
             let (page, searched) =
                 self.search(after, timeout.saturating_sub(start.elapsed()).min(IDLE_SAVE), cancel)?;
             self.check_not_overtaken(after.max(position.deleted_before_start), searched, cancel)?;
-            let mut seqs = page.batches.iter().flat_map(columns::seqs).copied();
+            let mut seqs = page.table.batches.iter().flat_map(columns::seqs).copied();
             let first = seqs.next();
             position.page_end = (seqs.next_back().or(first).unwrap_or(searched), searched);
             self.position = Some(position);
@@ -117,7 +136,7 @@ impl Follower {
                 continue;
             };
             self.advance((position.handled < position.deleted_before_start).then_some(first - 1), cancel)?;
-            return self.extra_columns.clone().add_to(page, cancel).map(Some);
+            return self.with_extra_columns(page, cancel).map(Some);
         }
     }
 
@@ -128,8 +147,8 @@ impl Follower {
         selection: &Selection,
         timeout: Duration,
         cancel: &Cancel,
-    ) -> Result<(Table, i64)> {
-        let follower = Self::new(store, stash, selection, None)?;
+    ) -> Result<(Found, i64)> {
+        let mut follower = Self::new(store, stash, selection, None)?;
         let after = match selection.after {
             Some(after) => after,
             None => follower
@@ -137,7 +156,7 @@ impl Follower {
                 .end_when_opened(follower.store.catalog_as_it_is(cancel)?.stash(&follower.stash)?),
         };
         let (page, _) = follower.search(after, timeout, cancel)?;
-        Ok((follower.extra_columns.add_to(page, cancel)?, after))
+        Ok((follower.with_extra_columns(page, cancel)?, after))
     }
 
     /// Up to `limit` of the last messages after `after`, for an error's text. It does not wait for an import.
@@ -161,10 +180,36 @@ impl Follower {
         store.read(Read::Messages { stash, criteria, extent: Extent::Whole }, cancel)
     }
 
+    fn with_extra_columns(&mut self, page: Found, cancel: &Cancel) -> Result<Found> {
+        let (Found { table, decoders, .. }, mut skipped) = (page, std::mem::take(&mut self.skipped));
+        let table =
+            self.extra_columns.add_to(table.clone(), &decoders, &mut skipped, cancel).or_else(|_| {
+                // Over months, fields that come and go may add up to more than a result can have.
+                self.extra_columns = self.extra_columns.blank();
+                self.extra_columns.add_to(table, &decoders, &mut skipped, cancel)
+            })?;
+        Ok(Found { table, skipped, decoders })
+    }
+
+    /// The decoders are looked up for each page, as they may be corrected meanwhile.
+    fn matching(&mut self, table: Table, cancel: &Cancel) -> Result<Found> {
+        if table.is_empty() {
+            return Ok(table.into());
+        }
+        let decoders = SourceDecoders::new(
+            &Source::Stash(self.store.clone(), self.stash.clone()),
+            &self.decode,
+            cancel,
+        )?;
+        let (page, _) = self.filter.apply(decoders.page(table.batches, cancel)?, &mut self.skipped)?;
+        Ok(Found { decoders: page.decoders, ..Table { batches: page.batches, schema: table.schema }.into() })
+    }
+
     /// The first matching rows after `after`, or none within `timeout`, and the `seq` up to which it has looked.
-    fn search(&self, after: i64, timeout: Duration, cancel: &Cancel) -> Result<(Table, i64)> {
+    fn search(&mut self, after: i64, timeout: Duration, cancel: &Cancel) -> Result<(Found, i64)> {
         let (start, mut rest) = (Instant::now(), Criteria { after: Some(after), ..self.criteria.clone() });
-        let (store, stash, from_journal) = (&*self.store, &self.stash, rest.is_only_a_scope());
+        let (store, stash, from_journal) =
+            (&*self.store.clone(), &self.stash.clone(), rest.is_only_a_scope());
         loop {
             let (after, timeout_left) = (rest.after.unwrap_or(0), timeout.saturating_sub(start.elapsed()));
             let request =
@@ -181,7 +226,8 @@ impl Follower {
                     if rest.span() > 0 { pager.next(&mut rest)? } else { Table::empty() }
                 }
             };
-            if !page.is_empty() || (start.elapsed() >= timeout && rest.span() <= 0) {
+            let page = self.matching(page, cancel)?;
+            if !page.table.is_empty() || (start.elapsed() >= timeout && rest.span() <= 0) {
                 return Ok((page, rest.after.unwrap_or(0)));
             }
         }

@@ -3,13 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use model::cancel::Cancel;
+use model::clock::SECOND;
 use model::error::Result;
+use values::RecordingGap;
 
+use super::Source;
+use crate::archive::StashNotes;
 use crate::event::{Event, EventKind};
 use crate::store::Store;
 use crate::tables::{Read, events};
 
 const NOT_YET: &str = "not yet recording";
+const KILLED: &str = "killed";
+/// A gap after a kill starts at most this early.
+const KILL_UNCERTAINTY: i64 = 5 * SECOND;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gap {
@@ -46,7 +53,7 @@ fn find(events: &[Event]) -> Vec<Gap> {
                 continue;
             }
             EventKind::Disconnected | EventKind::Incomplete => &event.detail,
-            EventKind::Killed => "killed",
+            EventKind::Killed => KILLED,
             EventKind::JournalDamaged => "the journal is damaged",
             _ => continue,
         };
@@ -55,6 +62,30 @@ fn find(events: &[Event]) -> Vec<Gap> {
     gaps.extend(open.is_empty().then(|| Gap::open(None, None, NOT_YET)));
     gaps.extend(open.into_values().flatten());
     gaps
+}
+
+impl Source {
+    /// By their start.
+    pub(crate) fn recording_gaps(&self, cancel: &Cancel) -> Result<Vec<RecordingGap>> {
+        let begun = |Gap { connection, start, end, cause, kept }| {
+            let latest_start =
+                (start? + i64::from(cause == KILLED) * KILL_UNCERTAINTY).min(end.unwrap_or(i64::MAX));
+            Some(RecordingGap { connection, start: start?, latest_start, end, kept })
+        };
+        let mut gaps: Vec<_> = match self {
+            Self::Stash(store, _) => {
+                find(&store.events(None, cancel)?).into_iter().filter_map(begun).collect()
+            }
+            Self::Archive(archive, stash) => StashNotes::read_all(&archive.folder, stash.as_deref())?
+                .into_iter()
+                .flat_map(|notes| notes.gaps)
+                .collect(),
+        };
+        gaps.sort_by_key(|gap| (gap.start, gap.connection.clone(), gap.end.is_none()));
+        // Each stash of one store has them all.
+        gaps.dedup_by_key(|gap| (gap.start, gap.connection.clone()));
+        Ok(gaps)
+    }
 }
 
 impl Store {

@@ -1,101 +1,76 @@
 //! A fixed set of messages, which an export or a replay can go through more than once.
 
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
-use columns::{OnBatch, Table, stored_messages};
-use decode::ExtraColumns;
+use columns::{OnBatch, SCHEMA, stored_messages};
+use decode::DecodersByStash;
 use model::cancel::Cancel;
 use model::error::Result;
 
-use super::Source;
-use crate::selection::{Criteria, Selection};
-use crate::tables::Summary;
-
-/// A selection whose times and end are fixed, so that later messages never join it.
-#[derive(Clone)]
-pub struct Pinned {
-    pub(crate) source: Source,
-    criteria: Criteria,
-    extra_columns: ExtraColumns,
-}
+use super::pinned::all_columns;
+use super::{Found, Pinned};
+use crate::selection::Criteria;
 
 pub enum MessageSet {
     Selected(Box<Pinned>),
-    InMemory(Table),
+    InMemory(Found),
 }
 
 impl Pinned {
-    pub fn new(source: Source, selection: &Selection, cancel: &Cancel) -> Result<Self> {
-        let mut criteria = selection.criteria()?;
-        if let (Source::Stash(store, stash), None) = (&source, criteria.through) {
-            criteria.through = Some(store.catalog(cancel)?.stash(stash)?.last_seq);
-        }
-        Ok(Self { source, criteria, extra_columns: selection.extra_columns()? })
-    }
-
     fn with(&self, criteria: Criteria) -> MessageSet {
         MessageSet::Selected(Box::new(Self { criteria, ..self.clone() }))
     }
-
-    /// Streams with `unpack` and `levels`. All batches share a schema, for which `unpack` reads twice.
-    pub fn scan(&self, cancel: &Cancel, on_batch: OnBatch) -> Result<()> {
-        let mut extra = self.extra_columns.clone();
-        if extra.unpack {
-            self.source
-                .scan(self.criteria.clone(), cancel, &mut |batch| extra.learn(&batch).map(|()| true))?;
-        }
-        self.source.scan(self.criteria.clone(), cancel, &mut |batch| on_batch(extra.apply(&batch)?))
-    }
 }
 
-fn each_batch(table: &Table, on_batch: OnBatch) -> Result<()> {
-    table
-        .batches
-        .iter()
-        .map(|batch| on_batch(batch.clone()))
-        .find(|wanted| wanted != &Ok(true))
-        .transpose()
-        .map(drop)
+/// Says whether more are wanted.
+fn each_batch(batches: &[RecordBatch], on_batch: OnBatch) -> Result<bool> {
+    batches.iter().map(|batch| on_batch(batch.clone())).find(|wanted| wanted != &Ok(true)).unwrap_or(Ok(true))
 }
 
 impl MessageSet {
     /// Streams every column, the added ones too.
-    pub fn scan(&self, cancel: &Cancel, on_batch: OnBatch) -> Result<()> {
+    pub fn scan(&self, cancel: &Cancel, on_rows: &mut dyn FnMut(Found) -> Result<bool>) -> Result<()> {
         match self {
-            Self::Selected(pinned) => pinned.scan(cancel, on_batch),
-            Self::InMemory(table) => each_batch(table, on_batch),
+            Self::Selected(pinned) => pinned.scan(cancel, on_rows),
+            Self::InMemory(found) => on_rows(found.clone()).map(drop),
         }
     }
 
     /// Streams the stored columns. Those in `unneeded` may be left out.
     pub fn scan_stored(&self, unneeded: &[&str], cancel: &Cancel, on_batch: OnBatch) -> Result<()> {
-        let Self::Selected(pinned) = self else { return self.scan(cancel, on_batch) };
-        let without = unneeded.iter().map(|name| name.to_string()).collect();
-        pinned.source.scan(Criteria { without, ..pinned.criteria.clone() }, cancel, on_batch)
+        let needed: Vec<_> = all_columns().into_iter().filter(|name| !unneeded.contains(name)).collect();
+        match self {
+            Self::Selected(pinned) => {
+                pinned.scan_matching(&needed, cancel, |page, _, _| each_batch(&page.batches, on_batch))
+            }
+            Self::InMemory(found) => each_batch(&found.table.batches, on_batch).map(drop),
+        }
+    }
+
+    pub fn decoders_for(&self, batches: &[RecordBatch], cancel: &Cancel) -> Result<Arc<DecodersByStash>> {
+        match self {
+            Self::Selected(pinned) => pinned.decoders.needed_for(batches, cancel),
+            Self::InMemory(found) => Ok(found.decoders.clone()),
+        }
     }
 
     /// The columns that it would have without any row.
-    pub fn empty_schema(&self) -> Result<SchemaRef> {
+    pub fn empty_schema(&self) -> SchemaRef {
         match self {
-            Self::Selected(pinned) => {
-                Ok(pinned.extra_columns.clone().add_to(Table::empty(), &Cancel::default())?.schema)
-            }
-            Self::InMemory(table) => Ok(table.schema.clone()),
+            Self::Selected(pinned) => pinned.extra_columns.schema(&SCHEMA),
+            Self::InMemory(found) => found.table.schema.clone(),
         }
     }
 
     /// Counts up to `limit`. Messages in memory have no verdict of their choosing, so `denied_too` decides.
     pub fn count(&self, denied_too: bool, limit: Option<usize>, cancel: &Cancel) -> Result<usize> {
         match self {
-            Self::Selected(pinned) => {
-                let criteria = Criteria {
-                    limit: limit.into_iter().chain(pinned.criteria.limit).min(),
-                    ..pinned.criteria.clone()
-                };
-                Ok(pinned.source.summarize_criteria(criteria, Summary::Count, cancel)?.integer().unwrap_or(0)
-                    as usize)
-            }
-            Self::InMemory(table) if denied_too => Ok(table.len()),
-            Self::InMemory(table) => table
+            Self::Selected(pinned) => pinned.count(limit, cancel),
+            Self::InMemory(found) if denied_too => Ok(found.table.len()),
+            Self::InMemory(found) => found
+                .table
                 .batches
                 .iter()
                 .map(|batch| Ok(stored_messages(batch)?.filter(|row| !row.denied).count()))

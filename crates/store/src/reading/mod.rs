@@ -1,13 +1,23 @@
 //! Reading messages: whole, as a stream, summed up, or as they come.
 
 mod constant_columns;
+mod decoders;
 mod follow;
 mod gaps;
 mod message_set;
+mod overviews;
 mod pages;
+mod pinned;
+mod priming;
+mod scan;
+mod series;
 mod source;
+mod sql;
 
 pub use follow::Follower;
 pub use gaps::Gap;
-pub use message_set::{MessageSet, Pinned};
+pub use message_set::MessageSet;
+pub use pinned::{Found, Pinned};
+pub use priming::NeededBirth;
+pub use series::SeriesOptions;
 pub use source::Source;

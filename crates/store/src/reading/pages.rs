@@ -11,7 +11,7 @@ use crate::store::Store;
 use crate::tables::parts::LARGE_PAYLOAD;
 use crate::tables::{Extent, Read, Summary};
 
-const PAGE_BYTES: usize = 16 << 20;
+pub const PAGE_BYTES: usize = 16 << 20;
 /// In rows.
 const LONG_STREAM: i64 = 100_000;
 /// An Arrow batch holds under 2 GiB.
@@ -62,7 +62,7 @@ impl Pager<'_> {
         Ok(table)
     }
 
-    fn read(&self, criteria: Criteria, bytes: Option<usize>, memory: Memory) -> Result<Table> {
+    pub fn read(&self, criteria: Criteria, bytes: Option<usize>, memory: Memory) -> Result<Table> {
         let read = |memory| {
             let (stash, criteria, extent) =
                 (self.stash.into(), criteria.clone(), Extent::Page { bytes, memory });

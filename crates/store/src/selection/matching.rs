@@ -14,6 +14,7 @@ impl Criteria {
     pub fn is_only_a_scope(&self) -> bool {
         self.include.is_empty()
             && self.exclude.is_empty()
+            && self.within_topics.is_none()
             && self.limit.is_none()
             && !self.latest
             && !self.retained_only

@@ -4,12 +4,13 @@ mod filter;
 mod matching;
 
 use arrow_schema::{Fields, Schema, SchemaRef};
-use decode::ExtraColumns;
+use decode::{DecodeRule, Decoders, Value};
 use model::clock;
 use model::error::{Result, bail};
 use model::message::Verdict;
 use model::{topic, words};
 use serde::{Deserialize, Serialize};
+use values::{Levels, Unpack, ValueFilter};
 
 pub use filter::{BytesField, BytesTest, Condition, Filter, FilterValue};
 
@@ -32,14 +33,23 @@ pub struct Selection {
     pub limit: Option<usize>,
     pub newest_first: bool,
     pub tz: Option<String>,
-    pub unpack: bool,
+    pub unpack: Unpack,
     pub levels: Option<String>,
+    /// `where`, with a value for each `?`.
+    pub condition: Option<(String, Vec<Value<'static>>)>,
+    pub each: Option<String>,
+    /// These go before the stash's own.
+    pub decode: Vec<DecodeRule>,
+    /// A field that no message has yet is then no mistake.
+    pub expects_new_fields: bool,
 }
 
-/// A selection that means the same at any later time, and in any process.
+/// What DuckDB tests of a selection. It means the same at any later time, and in any process.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Criteria {
     pub topics: Option<Vec<String>>,
+    /// Topic filters of which one must match too.
+    pub within_topics: Option<Vec<String>>,
     pub connection: Option<String>,
     pub verdict: Option<Verdict>,
     pub include: Vec<Condition>,
@@ -63,7 +73,8 @@ impl Selection {
         {
             bail!(InvalidInput, "since ({}) is later than until ({})", clock::iso(since), clock::iso(until));
         }
-        self.extra_columns().map(drop)
+        Decoders::new(&self.decode)?;
+        self.value_filter().map(drop)
     }
 
     /// For whatever acts on messages, as following, replaying and plotting do: denied ones only if asked for.
@@ -79,12 +90,15 @@ impl Selection {
             || self.verdict.is_some_and(|verdict| verdict != VerdictChoice::Any)
             || !(self.include.is_empty() && self.exclude.is_empty())
             || self.after.is_some_and(|after| after > 0)
+            || self.condition.is_some()
             || self.latest
             || self.limit.is_some()
     }
 
-    pub(crate) fn extra_columns(&self) -> Result<ExtraColumns> {
-        ExtraColumns::new(self.unpack, self.levels.as_deref())
+    pub(crate) fn value_filter(&self) -> Result<ValueFilter> {
+        let condition = self.condition.as_ref().map(|(text, values)| (text.as_str(), &values[..]));
+        let (levels, zone) = (Levels::parse(self.levels.as_deref())?, clock::zone(self.tz.as_deref())?);
+        ValueFilter::new(condition, self.each.clone(), levels, &zone)
     }
 
     pub(crate) fn criteria(&self) -> Result<Criteria> {
@@ -126,6 +140,18 @@ impl Criteria {
     pub fn schema(&self) -> SchemaRef {
         let fields = columns::SCHEMA.fields().iter().filter(|field| !self.leaves_out(field.name()));
         SchemaRef::new(Schema::new(fields.cloned().collect::<Fields>()))
+    }
+
+    /// The same, with only `seq` and these columns.
+    pub fn with_columns(self, columns: &[&str]) -> Self {
+        let names = columns::SCHEMA.fields().iter().map(|field| field.name());
+        Self {
+            without: names
+                .filter(|name| *name != "seq" && !columns.contains(&name.as_str()))
+                .cloned()
+                .collect(),
+            ..self
+        }
     }
 
     pub fn leaves_out(&self, column: &str) -> bool {

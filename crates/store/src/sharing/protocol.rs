@@ -18,7 +18,7 @@ use crate::locks::claim::beside;
 use crate::tables::Read;
 
 /// The package's version, and a number that rises with each change to the types here or within them.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/4");
 
 #[derive(Serialize, Deserialize)]
 pub struct Versioned<T> {

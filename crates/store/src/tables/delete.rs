@@ -1,18 +1,27 @@
 //! Deleting messages.
 
+use std::sync::Arc;
+
+use arrow_array::{Int64Array, RecordBatch};
 use duck::Query;
 use model::cancel::Cancel;
 use model::error::Result;
 
-use super::{Transaction, select, totals};
+use super::{Transaction, births, select, totals};
 use crate::selection::Criteria;
 
 /// The most rows for one transaction. DuckDB keeps about 12 bytes of each in memory until it commits.
 pub const MOST_DELETED: i64 = 4_000_000;
 
+pub enum Chosen<'a> {
+    Matching(&'a Criteria),
+    Seqs(&'a [i64]),
+}
+
 impl Transaction<'_> {
     /// Deletes the rows that meet `condition`, which may name `stash`, `seq` and `time`. Says how many.
-    pub(super) fn delete(&mut self, condition: &Query, cancel: &Cancel) -> Result<i64> {
+    pub(super) fn delete(&mut self, stash: &str, condition: &Query, cancel: &Cancel) -> Result<i64> {
+        births::keep(self.connection, stash, condition, cancel)?;
         self.cache.has_deleted = true;
         let from_part = |table: &str| {
             let query =
@@ -23,15 +32,27 @@ impl Transaction<'_> {
     }
 
     /// Deletes at a user's request.
-    pub fn delete_selected(&mut self, stash: &str, criteria: &Criteria, cancel: &Cancel) -> Result<i64> {
+    pub fn delete_selected(&mut self, stash: &str, chosen: Chosen, cancel: &Cancel) -> Result<i64> {
         self.engine.raise_memory()?;
-        // Fixed first, because `latest` and `limit` would select other rows once one table has lost some.
-        let mut chosen = Query::default();
-        let selected = select::from_stash(criteria, stash, None, &mut chosen);
-        chosen.sql = format!("CREATE TEMP TABLE _chosen AS SELECT seq FROM ({selected})");
-        self.connection.execute_until(&chosen, cancel)?;
+        self.connection.execute("CREATE TEMP TABLE _chosen (seq BIGINT)", [])?;
+        match chosen {
+            // Fixed first, because `latest` and `limit` would select other rows once one table has lost some.
+            Chosen::Matching(criteria) => {
+                let mut query = Query::default();
+                query.sql = format!(
+                    "INSERT INTO _chosen SELECT seq FROM ({})",
+                    select::from_stash(criteria, stash, None, &mut query)
+                );
+                self.connection.execute_until(&query, cancel)?;
+            }
+            Chosen::Seqs(seqs) => {
+                let seqs =
+                    RecordBatch::try_from_iter([("seq", Arc::new(Int64Array::from(seqs.to_vec())) as _)])?;
+                self.connection.append("_chosen", &seqs)?;
+            }
+        }
         let count =
-            self.delete(&Query::new("stash = $1 AND seq IN (FROM _chosen)", [stash.into()]), cancel)?;
+            self.delete(stash, &Query::new("stash = $1 AND seq IN (FROM _chosen)", [stash.into()]), cancel)?;
         self.connection.execute("DROP TABLE _chosen", [])?;
         if count > 0 {
             self.cache.sizes.remove(stash);

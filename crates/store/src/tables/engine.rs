@@ -12,7 +12,9 @@ use parking_lot::{Mutex, RwLock};
 use process::log::{Level, log};
 use tempfile::TempDir;
 
+use super::births::BirthCache;
 use super::memory::MemoryNeeds;
+use super::user_sql::UserSql;
 use super::{Read, schema, totals};
 use crate::catalog::RowSizes;
 use crate::locks::claim::{self, Claim, PATIENCE, RETRY};
@@ -33,6 +35,7 @@ pub struct Engine {
     closing: Cancel,
     memory: Mutex<MemoryNeeds>,
     merges: Mutex<Option<usize>>,
+    births: BirthCache,
 }
 
 /// In the order of closing.
@@ -153,6 +156,7 @@ impl Engine {
             closing: Cancel::default(),
             memory: Mutex::new(MemoryNeeds::new(mode != OpenMode::Read)),
             merges: Mutex::default(),
+            births: BirthCache::default(),
         }
     }
 
@@ -218,6 +222,12 @@ impl Engine {
         work: impl FnOnce(&Connection, &Query, &Cancel) -> Result<T>,
     ) -> Result<T> {
         let (cancel, _hooks) = Cancel::either(cancel, &self.closing);
+        let user_sql = match read {
+            Read::Sql { text, params, stashes } => {
+                UserSql::new(text, params, stashes, &self.births, &|read| self.table(&read, &cancel))?
+            }
+            _ => None,
+        };
         let raises = read.memory() == Memory::Raise;
         let adjusted = self.adjust_memory(|memory| {
             memory.queries += usize::from(raises);
@@ -225,12 +235,15 @@ impl Engine {
         });
         let run = |connection: &Connection| {
             let Some((stash, criteria)) = read.served_by_totals() else {
-                return work(connection, &read.query(None)?, &cancel);
+                let query = user_sql
+                    .as_ref()
+                    .map_or_else(|| read.query(connection, None), |sql| sql.query(connection))?;
+                return work(connection, &query, &cancel);
             };
             // One transaction, so that no block of totals changes between the two queries.
             connection.execute("BEGIN", [])?;
-            let query =
-                totals::coverage(connection, stash, criteria).and_then(|coverage| read.query(coverage));
+            let query = totals::coverage(connection, stash, criteria)
+                .and_then(|coverage| read.query(connection, coverage));
             let outcome = query.and_then(|query| work(connection, &query, &cancel));
             let ended = connection.execute("ROLLBACK", []);
             outcome.and_then(|value| ended.map(|_| value))

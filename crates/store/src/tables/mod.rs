@@ -1,6 +1,7 @@
 //! The tables of a store, and all the SQL for them.
 
 mod append;
+pub mod births;
 mod delete;
 pub mod engine;
 pub mod events;
@@ -14,9 +15,10 @@ pub mod snapshots;
 mod summary;
 pub mod totals;
 pub mod unreleased;
+pub mod user_sql;
 mod writer;
 
-pub use delete::MOST_DELETED;
+pub use delete::{Chosen, MOST_DELETED};
 pub use read::{Extent, Read};
 pub use summary::Summary;
 pub use writer::{Notes, Transaction, Writer};

@@ -1,13 +1,16 @@
 //! All that a reader can ask of the tables. The process that has the file open turns it into SQL.
 
-use duck::{Memory, Param, Query};
+use std::collections::BTreeMap;
+
+use duck::{Connection, Memory, Param, Query};
 use model::error::Result;
 use serde::{Deserialize, Serialize};
 
 use super::parts::SIZED;
 use super::select;
 use super::totals::{self, Coverage};
-use super::{Summary, events, summary};
+use super::{Summary, births, events, summary};
+use crate::catalog::StashInfo;
 use crate::selection::Criteria;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -16,6 +19,8 @@ pub enum Read {
     Sql {
         text: String,
         params: Vec<Param>,
+        /// For their decoders.
+        stashes: BTreeMap<String, StashInfo>,
     },
     Messages {
         stash: String,
@@ -32,6 +37,12 @@ pub enum Read {
         stash: String,
         criteria: Criteria,
         limit: usize,
+    },
+    /// The Sparkplug births among the messages and those that were deleted, or only the latter.
+    Births {
+        stash: String,
+        criteria: Criteria,
+        only_deleted: bool,
     },
     Events {
         connection: Option<String>,
@@ -61,7 +72,9 @@ impl Read {
     pub(super) fn memory(&self) -> Memory {
         match self {
             Self::Messages { extent: Extent::Page { memory, .. }, .. } => *memory,
-            Self::Summary { summary: Summary::Count, .. } | Self::LargePayloads { .. } => Memory::Keep,
+            Self::Summary { summary: Summary::Count | Summary::Runs, .. }
+            | Self::Events { .. }
+            | Self::LargePayloads { .. } => Memory::Keep,
             _ => Memory::Raise,
         }
     }
@@ -79,10 +92,13 @@ impl Read {
         (is_by_topic && totals::can_answer(criteria)).then_some((stash, criteria))
     }
 
-    pub(super) fn query(&self, coverage: Option<Coverage>) -> Result<Query> {
+    pub(super) fn query(&self, connection: &Connection, coverage: Option<Coverage>) -> Result<Query> {
         let mut query = Query::default();
         query.sql = match self {
-            Self::Sql { text, params } => return Ok(Query::new(text, params.clone())),
+            Self::Sql { text, params, .. } => return Ok(Query::new(text, params.clone())),
+            Self::Births { stash, criteria, only_deleted } => {
+                births::select(connection, stash, criteria, *only_deleted, &mut query)?
+            }
             Self::Events { connection } => return Ok(events::query(connection.as_deref())),
             Self::Overview(stashes) => {
                 return Ok(Query::new(OVERVIEW, [serde_json::to_string(stashes)?.as_str().into()]));
@@ -101,18 +117,19 @@ impl Read {
                 summary::topics_of_stash(criteria, stash, coverage, &mut query)
             }
             Self::Summary { stash, criteria, summary } => {
-                summary.sql(&select::from_stash(criteria, stash, coverage, &mut query), &mut query)
+                summary.sql(&select::from_stash(criteria, stash, coverage, &mut query))
             }
             Self::Messages { stash, criteria, extent } => {
                 query.recurring = coverage.is_none();
-                match *extent {
-                    Extent::Page { bytes, .. } => query.budget = bytes,
-                    Extent::Whole
-                        if criteria.limit.is_none() && !criteria.latest && !criteria.newest_first =>
-                    {
-                        query.messages = Some(criteria.schema());
-                    }
-                    Extent::Whole => {}
+                if let Extent::Page { bytes, .. } = *extent {
+                    query.budget = bytes;
+                }
+                if query.budget.is_none()
+                    && criteria.limit.is_none()
+                    && !criteria.latest
+                    && !criteria.newest_first
+                {
+                    query.messages = Some(criteria.schema());
                 }
                 select::from_stash(criteria, stash, coverage, &mut query)
             }

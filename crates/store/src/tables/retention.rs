@@ -72,7 +72,7 @@ fn trim(transaction: &mut Transaction, name: &str, mut condition: Query, limit: 
         transaction.engine.raise_memory()?;
     }
     if gone.messages > 0 {
-        transaction.delete(&condition, &Cancel::default())?;
+        transaction.delete(name, &condition, &Cancel::default())?;
         if let Some(size) = transaction.cache.sizes.get_mut(name) {
             *size = Size { messages: size.messages - gone.messages, bytes: size.bytes - gone.bytes };
         }

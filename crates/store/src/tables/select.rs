@@ -77,9 +77,14 @@ pub fn scope(criteria: &Criteria, within: &str, query: &mut Query) -> String {
     let given =
         comparisons.into_iter().filter_map(|(test, value)| Some(format!("{test} {}", query.bind(value?))));
     let mut conditions: Vec<_> = [within.to_owned()].into_iter().chain(given).collect();
-    conditions.extend(criteria.topics.as_ref().map(|filters| match filters.len() {
-        0..=FEW_FILTERS => any(filters.iter().map(|filter| topic_filter(filter, query))),
-        _ => format!("mqtt_topic_matches_any(topic, {})", query.bind(Param::Blob(filters.join("\0").into()))),
+    conditions.extend([&criteria.topics, &criteria.within_topics].into_iter().flatten().map(|filters| {
+        match filters.len() {
+            0..=FEW_FILTERS => any(filters.iter().map(|filter| topic_filter(filter, query))),
+            _ => format!(
+                "mqtt_topic_matches_any(topic, {})",
+                query.bind(Param::Blob(filters.join("\0").into()))
+            ),
+        }
     }));
     conditions.extend(criteria.retained_only.then(|| "retain".into()));
     conditions.join(" AND ")

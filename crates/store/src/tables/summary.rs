@@ -8,57 +8,29 @@ use super::select::{self, Rows};
 use super::totals::{self, Coverage};
 use crate::selection::Criteria;
 
-/// Times and widths are in microseconds.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Summary {
     Count,
-    /// By topic: `count`, `bytes`, `first_time`, `last_time` and `last_payload`.
+    /// Each topic's last message, with `count`, `bytes`, `first_time` and `last_time`.
     Topics,
-    /// The `first` and the `last` time of each `topic`, the busiest first.
-    TopicSpans,
-    /// The number `n` of messages in each bucket `at`.
-    Rate {
-        start: i64,
-        width: i64,
-    },
-    /// For each `topic` and bucket, the `low` and the `high` of a field, with their `low_time` and `high_time`.
-    Extremes {
-        field: String,
-        start: i64,
-        width: i64,
-    },
+    /// For each run of 4,096 `seq`s that has messages, in order: the first `seq`, the last, and the count.
+    Runs,
 }
 
 impl Summary {
-    /// `selected` is the SQL for the messages, whose parameters `query` already has.
-    pub(crate) fn sql(&self, selected: &str, query: &mut Query) -> String {
-        let mut bucket = |start: i64, width: i64| {
-            format!("(epoch_us(time) - {}) // {}", query.bind(start), query.bind(width))
-        };
+    /// `selected` is the SQL for the messages.
+    pub(crate) fn sql(&self, selected: &str) -> String {
         let summary = match self {
-            Self::Count => "SELECT count(*) FROM selected".to_owned(),
-            Self::Topics => "SELECT topic, count(*) AS count, sum(octet_length(payload))::BIGINT AS bytes,
-                    min(time) AS first_time, max(time) AS last_time, arg_max(payload, (time, seq)) AS last_payload
-                FROM selected GROUP BY topic ORDER BY topic"
-                .to_owned(),
-            Self::TopicSpans => "SELECT topic, epoch_us(min(time)) AS first, epoch_us(max(time)) AS last
-                FROM selected GROUP BY topic ORDER BY count(*) DESC, topic"
-                .to_owned(),
-            Self::Rate { start, width } => {
-                format!("SELECT {} AS at, count(*) AS n FROM selected GROUP BY ALL", bucket(*start, *width))
+            Self::Count => "SELECT count(*) FROM selected",
+            Self::Topics => {
+                "SELECT topic, count(*) AS count, sum(octet_length(payload))::BIGINT AS bytes,
+                    min(time) AS first_time, max(time) AS last_time,
+                    unnest(arg_max(struct_pack(stash, seq, time, payload, content_type), (time, seq)))
+                FROM selected GROUP BY topic"
             }
-            Self::Extremes { field, start, width } => {
-                let bucket = bucket(*start, *width);
-                format!(
-                    "SELECT topic, arg_min(time, value) AS low_time, min(value) AS low,
-                        arg_max(time, value) AS high_time, max(value) AS high
-                    FROM (SELECT topic, time, mqtt_number(payload, {}) AS value FROM selected)
-                    GROUP BY topic, {bucket} HAVING low IS NOT NULL ORDER BY topic, low_time",
-                    query.bind(field.as_str())
-                )
-            }
+            Self::Runs => "SELECT min(seq), max(seq), count(*) FROM selected GROUP BY seq >> 12 ORDER BY 1",
         };
-        format!("WITH selected AS NOT MATERIALIZED ({selected}) FROM ({summary})")
+        format!("WITH selected AS NOT MATERIALIZED ({selected}) {summary}")
     }
 }
 
@@ -76,12 +48,12 @@ pub fn topics_of_stash(
         }
     };
     format!(
-        "SELECT topic, count, bytes, first_time, last_time, payload AS last_payload
-        FROM (SELECT seq, payload FROM messages WHERE stash = {}) JOIN (
+        "SELECT topic, count, bytes, first_time, last_time, seq, time, payload, content_type
+        FROM (SELECT seq, time, payload, content_type FROM messages WHERE stash = {}) JOIN (
             SELECT topic, sum(messages)::BIGINT AS count, sum(bytes)::BIGINT AS bytes,
                 min(first_time) AS first_time, max(last_time) AS last_time, max(last_seq) AS seq
             FROM ({totals}) GROUP BY topic
-        ) USING (seq) ORDER BY topic",
+        ) USING (seq)",
         query.bind(name)
     )
 }

@@ -1,0 +1,126 @@
+//! Damaged payloads must not panic, and must give the same values however few fields are asked for.
+
+use mqttstash_decode::sparkplug::Births;
+use mqttstash_decode::{DecodeRule, DecoderSetting, Decoders, Encoded, Fields, Value, Wanted};
+
+const JSON: [&[u8]; 4] = [
+    br#"{"a":{"b":[1,-2.5e3,{"c":null}]},"a.b":"x\u00e9\ud83d\ude00","n":NaN,"a":12345678901234567890}"#,
+    b"\xef\xbb\xbf{\"t\": -inf, \"u\": \"\xb0C\\q\", \"k[0]\": true, \"\": {\"\": 1}}\0\0",
+    br#"[1, "2,5 m3/h", "2026-03-01T10:00:00Z", 1e400]"#,
+    b"-61.5 dBm",
+];
+const CBOR: &[u8] = b"\xa3\x61a\x83\x01\xf9\x3e\x00\xc1\x1a\x51\x4b\x67\xb0\x01\xc4\x82\x21\x19\x6a\xb3\x61b\xbf\x61c\xc2\x42\x01\x00\xff";
+const MSGPACK: &[u8] = b"\x82\xa1a\x92\xca\x3f\xc0\x00\x00\xd6\xff\x51\x4b\x67\xb0\xa1b\xc4\x01\xff";
+/// An Int16 with an alias, an array of booleans, and one of Int32.
+const SPARKPLUG: &[u8] = b"\x08\x01\x12\x0b\x0a\x01a\x10\x01\x20\x02\x50\x9c\xff\x03\x12\x0d\x0a\x01b\x20\x20\x82\x01\x05\x03\0\0\0\xa0\x12\x0c\x0a\x01c\x20\x18\x82\x01\x04\x01\0\0\0";
+
+fn rounds() -> u64 {
+    std::env::var("SEEDS").ok().and_then(|count| count.parse().ok()).unwrap_or(20_000)
+}
+
+fn damaged(original: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
+    let mut bytes = original.to_vec();
+    for _ in 0..random.usize(1..4) {
+        let (place, source) = (random.usize(..bytes.len()), random.usize(..original.len()));
+        match random.u8(..4) {
+            0 => bytes[place] = random.u8(..),
+            1 => bytes[place] = original[source],
+            2 => drop(bytes.splice(place..place, original[source..].iter().copied().take(random.usize(..9)))),
+            _ => drop(bytes.drain(place.max(1)..(place.max(1) + random.usize(..4)).min(bytes.len()))),
+        }
+    }
+    bytes
+}
+
+fn check(decoders: &Decoders, message: &Encoded) -> bool {
+    let Ok(root) = decoders.decode(message, &Wanted::All) else { return false };
+    Fields::of(&root).for_each(&mut String::new(), &mut |name, value| {
+        let narrow = decoders.decode(message, &Wanted::fields([name])).unwrap();
+        assert_eq!(
+            Fields::of(&narrow).get(name),
+            Some(value),
+            "{name:?} of {}",
+            message.payload.escape_ascii()
+        );
+        assert!(value.number().is_none_or(f64::is_finite));
+        value.instant(&jiff::tz::TimeZone::UTC, 0);
+    });
+    true
+}
+
+#[test]
+fn damaged_payloads() {
+    let rules = ["cbor", "msgpack"]
+        .map(|name| DecodeRule { filter: name.into(), decoder: DecoderSetting::named(name).unwrap() });
+    let originals = JSON.map(|json| ("json", json)).into_iter().chain([
+        ("cbor", CBOR),
+        ("msgpack", MSGPACK),
+        ("spBv1.0/g/NBIRTH/n", SPARKPLUG),
+    ]);
+    for (topic, original) in originals {
+        let mut decoders = Decoders::new(&rules).unwrap();
+        assert!(check(&decoders, &Encoded { topic, payload: original, ..Encoded::default() }), "{topic}");
+        for seed in 0..rounds() {
+            let payload = damaged(original, &mut fastrand::Rng::with_seed(seed));
+            let (message, mut births) =
+                (Encoded { topic, payload: &payload, ..Encoded::default() }, Births::default());
+            births.add(&message);
+            decoders.births = births.into();
+            check(&decoders, &message);
+        }
+    }
+}
+
+#[test]
+fn valid_json_reads_as_serde_reads_it() {
+    let (decoders, mut valid) = (Decoders::default(), 0);
+    for seed in 0..rounds() {
+        let payload = damaged(
+            br#"{"a":{"b":[1,-2.5,{"c":null}]},"d":"x\u00e9\n","e":true}"#,
+            &mut fastrand::Rng::with_seed(seed),
+        );
+        if let Ok(expected @ serde_json::Value::Object(_)) = serde_json::from_slice(&payload) {
+            let found =
+                decoders.decode(&Encoded { payload: &payload, ..Encoded::default() }, &Wanted::All).unwrap();
+            let found: serde_json::Value = serde_json::from_str(&found.json()).unwrap();
+            // serde reads -0 as a float, and may round a float's last digit otherwise.
+            let is_exact = !payload
+                .windows(2)
+                .any(|pair| pair == b"-0" || pair[0].is_ascii_digit() && pair[1] | 32 == b'e');
+            assert!(found == expected || !is_exact, "{}", payload.escape_ascii());
+            valid += 1;
+        }
+    }
+    assert!(valid > rounds() / 50);
+}
+
+#[test]
+fn damaged_struct_formats() {
+    let mut valid = 0;
+    for seed in 0..rounds() {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let format = String::from_utf8_lossy(&damaged(b"<2h 3s x?e 4p Q", &mut random)).into_owned();
+        let names = (0..random.usize(5..9)).map(|number| format!("f{number}")).collect();
+        let Ok(decoder) = DecoderSetting::packed(format, names) else { continue };
+        let decoders = Decoders::new(&[DecodeRule { filter: "#".into(), decoder }]).unwrap();
+        let bytes: Vec<_> = (0..64).map(|_| random.u8(..)).collect();
+        let messages =
+            (1..64).map(|length| Encoded { topic: "t", payload: &bytes[..length], ..Encoded::default() });
+        valid += messages.filter(|message| check(&decoders, message)).count() as u64;
+    }
+    assert!(valid > rounds() / 50);
+}
+
+#[test]
+fn quantities() {
+    for (text, expected) in [
+        ("0,125", Some(0.125)),
+        ("1,234", None),
+        ("5 m3/h", Some(5.0)),
+        ("1.2.3", None),
+        ("12:30", None),
+        ("0x1F", None),
+    ] {
+        assert_eq!(Value::Text(text.into()).number(), expected, "{text}");
+    }
+}

@@ -1,0 +1,82 @@
+//! The decoders for one read. Sparkplug's births are fetched only once a message needs them.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use decode::{DecodeRule, Decoders, DecodersByStash};
+use model::cancel::Cancel;
+use model::error::Result;
+use parking_lot::Mutex;
+use values::Page;
+
+use super::Source;
+
+pub struct SourceDecoders {
+    source: Source,
+    overrides: Vec<DecodeRule>,
+    without_births: Arc<DecodersByStash>,
+    with_births: Mutex<Option<Arc<DecodersByStash>>>,
+}
+
+impl SourceDecoders {
+    pub fn new(source: &Source, overrides: &[DecodeRule], cancel: &Cancel) -> Result<Self> {
+        let decoders = match source {
+            Source::Archive(archive, stash) => archive.decoders(stash.as_deref(), overrides)?,
+            Source::Stash(store, stash) => {
+                let catalog = store.catalog_as_it_is(cancel)?;
+                DecodersByStash(
+                    [(stash.clone(), Decoders::new(overrides.iter().chain(&catalog.stash(stash)?.decode))?)]
+                        .into(),
+                )
+            }
+        };
+        Ok(Self {
+            source: source.clone(),
+            overrides: overrides.into(),
+            without_births: Arc::new(decoders),
+            with_births: Mutex::default(),
+        })
+    }
+
+    /// Topic filters that cover all Sparkplug messages.
+    pub fn sparkplug_filters(&self) -> Vec<String> {
+        self.without_births.0.values().flat_map(Decoders::sparkplug_filters).collect()
+    }
+
+    /// For work that decodes nothing.
+    pub fn page_without_births(&self, batches: Vec<RecordBatch>) -> Page {
+        Page { batches, decoders: self.without_births.clone() }
+    }
+
+    pub fn page(&self, batches: Vec<RecordBatch>, cancel: &Cancel) -> Result<Page> {
+        Ok(Page { decoders: self.needed_for(&batches, cancel)?, batches })
+    }
+
+    pub fn needed_for(&self, batches: &[RecordBatch], cancel: &Cancel) -> Result<Arc<DecodersByStash>> {
+        if !Page::has_sparkplug(batches, &self.without_births) {
+            return Ok(self.without_births.clone());
+        }
+        let mut with_births = self.with_births.lock();
+        let decoders = with_births.take().map_or_else(|| self.fetch_births(cancel).map(Arc::new), Ok)?;
+        Ok(with_births.insert(decoders).clone())
+    }
+
+    fn fetch_births(&self, cancel: &Cancel) -> Result<DecodersByStash> {
+        let mut all = DecodersByStash::clone(&self.without_births);
+        for (name, decoders) in &mut all.0 {
+            match &self.source {
+                Source::Archive(archive, _) => decoders.births = archive.births(name, decoders, cancel)?,
+                // A follower may have messages from the journal, whose births the tables must catch up with.
+                Source::Stash(store, _) => {
+                    *decoders = store.births.decoders(
+                        name,
+                        store.catalog(cancel)?.stash(name)?,
+                        &self.overrides,
+                        &|read| store.read(read, cancel),
+                    )?;
+                }
+            }
+        }
+        Ok(all)
+    }
+}

@@ -1,0 +1,34 @@
+//! A user's own query.
+
+use std::sync::Arc;
+
+use decode::{Decoders, DecodersByStash};
+use duck::Param;
+use model::cancel::Cancel;
+use model::error::Result;
+use values::Page;
+
+use super::Found;
+use crate::store::Store;
+use crate::tables::{Read, user_sql};
+
+impl Store {
+    pub fn sql(&self, text: String, params: Vec<Param>, cancel: &Cancel) -> Result<Found> {
+        let catalog = self.catalog(cancel)?;
+        let stashes = if user_sql::decodes(&text) { catalog.stashes.clone() } else { Default::default() };
+        let table = user_sql::restore_names(self.read(Read::Sql { text, params, stashes }, cancel)?)?;
+        let has_messages = Page::COLUMNS.iter().all(|name| table.schema.index_of(name).is_ok());
+        let stashes = || catalog.stashes.iter().filter(|_| has_messages);
+        let plain = stashes().map(|(name, stash)| Ok((name.clone(), Decoders::new(&stash.decode)?)));
+        let mut decoders = DecodersByStash(plain.collect::<Result<_>>()?);
+        if has_messages && Page::has_sparkplug(&table.batches, &decoders) {
+            for (name, stash) in stashes() {
+                decoders.0.insert(
+                    name.clone(),
+                    self.births.decoders(name, stash, &[], &|read| self.read(read, cancel))?,
+                );
+            }
+        }
+        Ok(Found { decoders: Arc::new(decoders), ..table.into() })
+    }
+}

@@ -1,0 +1,122 @@
+//! `where` and `each`: which messages count, and which elements of their arrays.
+
+use std::sync::Arc;
+
+use arrow_array::BooleanArray;
+use arrow_select::filter::filter_record_batch;
+use decode::{Fields, Undecodable, Value, Wanted};
+use jiff::tz::TimeZone;
+use model::error::Result;
+
+use crate::condition::Condition;
+use crate::page::Rows;
+use crate::{Levels, Page, Row, Skipped};
+
+#[derive(Clone, Default)]
+pub struct ValueFilter {
+    condition: Option<Arc<Condition>>,
+    pub each: Option<String>,
+    pub levels: Levels,
+}
+
+impl ValueFilter {
+    /// `condition` is the text of `where`, with a value for each `?`.
+    pub fn new(
+        condition: Option<(&str, &[Value<'static>])>,
+        each: Option<String>,
+        levels: Levels,
+        zone: &TimeZone,
+    ) -> Result<Self> {
+        let condition =
+            condition.map(|(text, values)| Condition::parse(text, values, &levels, zone)).transpose()?;
+        Ok(Self { condition: condition.map(Arc::new), each, levels })
+    }
+
+    pub fn keeps_all(&self) -> bool {
+        self.condition.is_none() && self.each.is_none()
+    }
+
+    pub fn field_names(&self) -> impl Iterator<Item = &str> {
+        self.condition.iter().flat_map(|condition| &condition.fields).chain(&self.each).map(String::as_str)
+    }
+
+    /// The stored columns that it reads.
+    pub fn columns(&self) -> Vec<&'static str> {
+        let named = self.condition.iter().flat_map(|condition| condition.columns.iter().copied());
+        let decoded = self.field_names().next().map(|_| Page::COLUMNS).into_iter().flatten();
+        named.chain(decoded).collect()
+    }
+
+    /// What must be decoded to test a message and then read `others` from it.
+    pub(crate) fn wanted<'a>(&'a self, others: impl IntoIterator<Item = &'a str>) -> Wanted {
+        Wanted::fields(self.field_names().chain(others))
+    }
+
+    /// Calls `visit` for the message, or with `each` for each element, if it matches.
+    pub(crate) fn for_each_match<'v>(
+        &self,
+        row: Row<'v>,
+        decoded: &'v Result<Value<'v>, Undecodable>,
+        skipped: &mut Skipped,
+        mut visit: impl FnMut(Option<Fields<'v, 'v>>, &mut Skipped),
+    ) {
+        let test = |fields, skipped: &mut Skipped| match &self.condition {
+            Some(condition) => condition.test(row, fields, skipped),
+            None => Some(true),
+        };
+        match decoded {
+            Ok(root) => {
+                for fields in Fields::rows(root, self.each.as_deref()) {
+                    if test(Some(fields), skipped) == Some(true) {
+                        visit(Some(fields), skipped);
+                    }
+                }
+            }
+            // Its stored columns may be enough to decide.
+            Err(reason) => match test(None, skipped) {
+                Some(false) => {}
+                Some(true) if self.each.is_none() => visit(None, skipped),
+                _ => skipped.payload(*reason, row.topic()),
+            },
+        }
+    }
+
+    /// As `for_each_match`, for those who need the fields. A payload that does not decode is counted.
+    pub(crate) fn for_each_decoded<'v>(
+        &self,
+        row: Row<'v>,
+        decoded: &'v Result<Value<'v>, Undecodable>,
+        skipped: &mut Skipped,
+        mut visit: impl FnMut(Fields<'v, 'v>, &mut Skipped),
+    ) {
+        self.for_each_match(row, decoded, skipped, |fields, skipped| match (fields, decoded) {
+            (Some(fields), _) => visit(fields, skipped),
+            (None, Err(reason)) => skipped.payload(*reason, row.topic()),
+            (None, Ok(_)) => {}
+        });
+    }
+
+    /// The matching messages, and how many rows they come to with `each`.
+    pub fn apply(&self, page: Page, skipped: &mut Skipped) -> Result<(Page, usize)> {
+        if self.keeps_all() {
+            let rows = page.batches.iter().map(|batch| batch.num_rows()).sum();
+            return Ok((page, rows));
+        }
+        let (wanted, reads_fields) = (self.wanted([]), self.field_names().next().is_some());
+        let (mut batches, mut matches) = (Vec::new(), 0);
+        for batch in &page.batches {
+            let rows = Rows::of(batch, &page.decoders);
+            let is_kept = rows.iter().map(|row| {
+                let (decoded, before) =
+                    (if reads_fields { row.decode(&wanted) } else { Ok(Value::Null) }, matches);
+                self.for_each_match(row, &decoded, skipped, |_, _| matches += 1);
+                matches > before
+            });
+            let is_kept = BooleanArray::new(is_kept.collect(), None);
+            if is_kept.true_count() > 0 {
+                batches.push(filter_record_batch(batch, &is_kept)?);
+            }
+        }
+        Ok((Page { batches, decoders: page.decoders }, matches))
+    }
+}

@@ -1,0 +1,31 @@
+//! What is worked out from the fields of messages. It takes Arrow batches, and knows no database.
+//!
+//! Most results are made in two steps, so that all cores can help: a part from each `Page`, and then the parts merged.
+
+#![forbid(unsafe_code)]
+
+mod condition;
+mod diff;
+mod fields;
+mod filter;
+mod gaps;
+mod levels;
+mod names;
+mod page;
+pub mod series;
+mod silent;
+mod skipped;
+mod topics;
+mod unpack;
+
+pub use diff::States;
+pub use fields::{FieldSummary, Undecoded};
+pub use filter::ValueFilter;
+pub use gaps::{Holds, RecordingGap};
+pub use levels::Levels;
+pub use names::{FieldNames, Strictness};
+pub use page::{Page, Row};
+pub use silent::Arrivals;
+pub use skipped::Skipped;
+pub use topics::{TopicOrder, TopicTotals};
+pub use unpack::{ExtraColumns, Unpack};

@@ -1,0 +1,153 @@
+//! Messages together with what decodes them.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{TimestampMicrosecondType, UInt8Type};
+use arrow_array::{Array, BinaryArray, RecordBatch, StringArray};
+use columns::Cell;
+use decode::{Decoders, DecodersByStash, Encoded, Position, Undecodable, Value, Wanted};
+use foldhash::HashMap;
+
+/// The batches may lack columns that the work at hand does not need.
+#[derive(Clone, Default)]
+pub struct Page {
+    pub batches: Vec<RecordBatch>,
+    pub decoders: Arc<DecodersByStash>,
+}
+
+impl Page {
+    /// The columns that decoding needs.
+    pub const COLUMNS: [&str; 6] = ["stash", "seq", "time", "topic", "payload", "content_type"];
+
+    pub fn for_each_row(&self, mut visit: impl FnMut(Row)) {
+        self.batches.iter().for_each(|batch| Rows::of(batch, &self.decoders).iter().for_each(&mut visit));
+    }
+
+    /// Whether decoding these rows takes births.
+    pub fn has_sparkplug(batches: &[RecordBatch], decoders: &DecodersByStash) -> bool {
+        batches.iter().any(|batch| Rows::of(batch, decoders).iter().any(|row| row.is_sparkplug()))
+    }
+}
+
+/// One batch's columns, looked up once.
+pub struct Rows<'a> {
+    batch: &'a RecordBatch,
+    by_stash: &'a DecodersByStash,
+    /// Set unless the rows may be of several stashes.
+    only: Option<&'a Decoders>,
+    stashes: Option<&'a StringArray>,
+    topics: Option<&'a StringArray>,
+    payloads: Option<&'a BinaryArray>,
+    content_types: Option<&'a StringArray>,
+    connections: Option<&'a StringArray>,
+    levels_of_service: &'a [u8],
+    times: &'a [i64],
+    seqs: &'a [i64],
+}
+
+impl<'a> Rows<'a> {
+    pub fn of(batch: &'a RecordBatch, by_stash: &'a DecodersByStash) -> Self {
+        let texts = |name| batch.column_by_name(name).and_then(|column| column.as_string_opt());
+        let times = batch
+            .column_by_name("time")
+            .and_then(|times| times.as_primitive_opt::<TimestampMicrosecondType>());
+        let qos = batch.column_by_name("qos").and_then(|levels| levels.as_primitive_opt::<UInt8Type>());
+        Self {
+            batch,
+            by_stash,
+            only: (by_stash.0.len() <= 1 || texts("stash").is_none()).then(|| by_stash.of(None)),
+            stashes: texts("stash"),
+            topics: texts("topic"),
+            payloads: batch.column_by_name("payload").and_then(|column| column.as_binary_opt()),
+            content_types: texts("content_type"),
+            connections: texts("connection"),
+            levels_of_service: qos.map_or(&[], |levels| levels.values()),
+            times: times.map_or(&[], |times| times.values()),
+            seqs: columns::seqs(batch),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Row<'_>> {
+        (0..self.batch.num_rows()).map(|index| Row { rows: self, index })
+    }
+}
+
+/// One message.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    rows: &'a Rows<'a>,
+    pub index: usize,
+}
+
+impl<'a> Row<'a> {
+    fn text(self, column: Option<&'a StringArray>) -> Option<&'a str> {
+        column.filter(|texts| texts.is_valid(self.index)).map(|texts| texts.value(self.index))
+    }
+
+    pub fn stash(self) -> Option<&'a str> {
+        self.text(self.rows.stashes)
+    }
+
+    pub fn topic(self) -> &'a str {
+        self.text(self.rows.topics).unwrap_or_default()
+    }
+
+    pub fn connection(self) -> &'a str {
+        self.text(self.rows.connections).unwrap_or_default()
+    }
+
+    pub fn qos(self) -> u8 {
+        self.rows.levels_of_service.get(self.index).copied().unwrap_or(0)
+    }
+
+    /// When it arrived.
+    pub fn time(self) -> i64 {
+        self.rows.times.get(self.index).copied().unwrap_or(0)
+    }
+
+    pub fn position(self) -> Position {
+        (self.time(), self.rows.seqs.get(self.index).copied().unwrap_or(0))
+    }
+
+    pub fn encoded(self) -> Encoded<'a> {
+        Encoded {
+            topic: self.topic(),
+            payload: self.rows.payloads.map_or(&[], |payloads| payloads.value(self.index)),
+            content_type: self.text(self.rows.content_types),
+            position: self.position(),
+        }
+    }
+
+    pub fn decoders(self) -> &'a Decoders {
+        self.rows.only.unwrap_or_else(|| self.rows.by_stash.of(self.stash()))
+    }
+
+    pub fn is_sparkplug(self) -> bool {
+        self.decoders().is_sparkplug(self.topic())
+    }
+
+    pub fn decode(self, wanted: &Wanted) -> Result<Value<'a>, Undecodable> {
+        self.decoders().decode(&self.encoded(), wanted)
+    }
+
+    pub fn stored(self, column: &str) -> Value<'a> {
+        match self.rows.batch.column_by_name(column).and_then(|array| Cell::of(array, self.index).ok()) {
+            None | Some(Cell::Null) => Value::Null,
+            Some(Cell::Flag(flag)) => Value::Bool(flag),
+            Some(Cell::Integer(number)) => Value::Integer(number),
+            Some(Cell::Time(time)) => Value::Time(time),
+            Some(Cell::Text(text)) => Value::Text(text),
+            Some(Cell::Bytes(bytes)) => Value::Bytes(bytes),
+            Some(other) => other.text().map_or(Value::Null, |text| Value::Text(text.into_owned().into())),
+        }
+    }
+}
+
+/// The entry for `key`, which is copied only if it is new.
+pub fn entry<'m, T: Default>(map: &'m mut HashMap<String, T>, key: &str) -> &'m mut T {
+    if !map.contains_key(key) {
+        return map.entry(key.to_owned()).or_default();
+    }
+    map.get_mut(key).unwrap_or_else(|| unreachable!("the key was just found"))
+}

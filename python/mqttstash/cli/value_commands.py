@@ -1,0 +1,50 @@
+"""The commands that work on the values in payloads."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+
+from mqttstash._base import display
+from mqttstash.cli.commands import open_source, passed_options, selection, stash_name
+from mqttstash.cli.output import Printer
+from mqttstash.read.decoders import parse_decode
+from mqttstash.store.store import Store
+
+
+def fields(arguments: Namespace) -> None:
+    with open_source(arguments) as source:
+        Printer(arguments.format).print_whole(source.fields(**selection(arguments)))
+
+
+def series(arguments: Namespace) -> None:
+    names = [*arguments.fields, *(arguments.field or ())]
+    options = passed_options(arguments, "every", "agg", "fill", "time", "by") | selection(arguments)
+    with open_source(arguments) as source:
+        found = source.series(
+            options.pop("topic", None), names[0] if len(names) == 1 else names or None, **options
+        )
+        Printer(arguments.format).print_whole(found)
+
+
+def diff(arguments: Namespace) -> None:
+    with open_source(arguments) as source:
+        Printer(arguments.format).print_whole(
+            source.diff(arguments.first, arguments.second, **selection(arguments))
+        )
+
+
+def silent(arguments: Namespace) -> None:
+    with open_source(arguments) as source:
+        found = source.silent(**passed_options(arguments, "at", "longer_than"), **selection(arguments))
+        Printer(arguments.format).print_whole(found)
+
+
+def decode(arguments: Namespace) -> None:
+    changes = arguments.decoders or arguments.clear
+    os.stat(arguments.store)
+    with Store(arguments.store, read_only=not changes) as store:
+        stash = store[stash_name(store, arguments.stash)]
+        if changes:
+            store.stash(stash.name, decode=parse_decode(arguments.decoders))
+        print(display.text_table(["topic", "decoder"], stash.decoders.items()))
