@@ -92,7 +92,7 @@ def test_topics(stash):
         for day, (topic, payload) in enumerate([("b", "1"), ("a", "22"), ("b", "333")], 1)
     )
     days = [datetime(2026, 1, day, tzinfo=UTC) for day in (1, 2, 3)]
-    assert [list(row.values()) for row in stash.topics()] == [
+    assert [list(row.values())[:6] for row in stash.topics()] == [
         ["a", 1, 2, days[1], days[1], b"22"],
         ["b", 2, 4, days[0], days[2], b"333"],
     ]

@@ -65,6 +65,7 @@ fn quantity(text: &str) -> Option<f64> {
 
 impl Value<'_> {
     /// Where a number is wanted: `"88.25"`, `18,5`, `"-61 dBm"`, true and `ON` all are one.
+    #[inline]
     pub fn number(&self) -> Option<f64> {
         match self {
             Self::Float(number) => Some(*number),

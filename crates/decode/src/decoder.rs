@@ -81,6 +81,7 @@ impl Decoders {
         Ok(Self { rules: rules.into_iter().map(compile).collect::<Result<_>>()?, births: Arc::default() })
     }
 
+    #[inline]
     fn choose(&self, topic: &str, content_type: Option<&str>) -> &Decoder {
         match self.rules.iter().find(|(filter, _)| topic::matches(filter.as_bytes(), topic.as_bytes())) {
             Some((_, Decoder::Sparkplug)) if sparkplug::is_host_state(topic) => &Decoder::JsonOrBare,
@@ -98,11 +99,13 @@ impl Decoders {
         set.map(|(filter, _)| filter.clone()).chain([format!("{}#", sparkplug::NAMESPACE)]).collect()
     }
 
+    #[inline]
     pub fn is_sparkplug(&self, topic: &str) -> bool {
         matches!(self.choose(topic, None), Decoder::Sparkplug)
     }
 
     /// Whether the payload alone, without its topic and its stash, decodes to the same.
+    #[inline]
     pub fn is_default(&self, message: &Encoded) -> bool {
         matches!(self.choose(message.topic, message.content_type), Decoder::JsonOrBare)
     }
@@ -121,9 +124,12 @@ impl Decoders {
     }
 
     /// Fields that are not `wanted` may be left out. An empty payload is null.
-    pub fn decode<'a>(&'a self, message: &Encoded<'a>, wanted: &Wanted) -> Decoded<Value<'a>> {
+    pub fn decode<'a>(&'a self, message: &Encoded<'a>, wanted: &'a Wanted) -> Decoded<Value<'a>> {
         let decoder = self.choose(message.topic, message.content_type);
         match decoder {
+            Decoder::JsonOrBare if message.payload.starts_with(b"{") => {
+                json::decode_or_bare(message.payload, wanted)
+            }
             // A struct may begin as gzip does.
             Decoder::Struct(layout) if layout.fits(message.payload) => layout.decode(message.payload, wanted),
             _ => match without_gzip(message.payload)? {
@@ -139,7 +145,7 @@ impl Decoders {
         &'a self,
         decoder: &'a Decoder,
         message: &Encoded<'a>,
-        wanted: &Wanted,
+        wanted: &'a Wanted,
     ) -> Decoded<Value<'a>> {
         let payload = message.payload;
         match decoder {

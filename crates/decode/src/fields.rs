@@ -22,6 +22,8 @@ pub enum Wanted {
 }
 
 impl Wanted {
+    pub(crate) const FEW: usize = 8;
+
     pub fn fields<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
         let mut keys = HashSet::default();
         for name in names {
@@ -34,7 +36,12 @@ impl Wanted {
                 keys.extend(steps(name).map(|end| name[..end].to_owned()).chain([name.to_owned()]));
             }
         }
-        if keys.len() <= 8 { Self::Few(keys.into_iter().collect()) } else { Self::Many(keys) }
+        // A key that is not UTF-8 must be repaired before it can be compared.
+        if keys.len() <= Self::FEW && !keys.iter().any(|key| key.contains('\u{fffd}')) {
+            Self::Few(keys.into_iter().collect())
+        } else {
+            Self::Many(keys)
+        }
     }
 
     #[inline]
@@ -118,6 +125,7 @@ impl<'v, 'a> Fields<'v, 'a> {
     }
 
     /// One for each element of the array `each`, or without that one for the message.
+    #[inline]
     pub fn rows(root: &'v Value<'a>, each: Option<&str>) -> impl Iterator<Item = Self> + use<'v, 'a> {
         let array = each.and_then(|name| find(root, name));
         let elements = if let Some(Value::List(items)) = array { &items[..] } else { &[] };
@@ -127,7 +135,14 @@ impl<'v, 'a> Fields<'v, 'a> {
             .chain(elements.iter().map(move |element| Self { root, element: array.zip(Some(element)) }))
     }
 
+    #[inline]
     pub fn get(&self, name: &str) -> Option<&'v Value<'a>> {
+        // Mostly it is the only field that was decoded.
+        if let (None, Value::Map(members)) = (self.element, self.root)
+            && let Some((_, value)) = members.first().filter(|(key, _)| key == name)
+        {
+            return Some(value);
+        }
         self.element.and_then(|(_, element)| find(element, name)).or_else(|| find(self.root, name))
     }
 

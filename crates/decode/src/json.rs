@@ -7,7 +7,7 @@ use jiter::{Jiter, JiterError, NumberAny, NumberInt, Peek};
 use regex::{Captures, Regex};
 
 use crate::limits::{Decoded, MOST_NESTING, Undecodable, ValueCount};
-use crate::{Value, Wanted};
+use crate::{Value, Wanted, json_skim};
 
 const BROKEN: Undecodable = Undecodable("broken JSON");
 const BINARY: Undecodable = Undecodable("binary, and has no decoder");
@@ -19,7 +19,10 @@ impl From<JiterError> for Undecodable {
 }
 
 /// A JSON object or array, or else a bare value.
-pub fn decode_or_bare<'a>(payload: &'a [u8], wanted: &Wanted) -> Decoded<Value<'a>> {
+pub fn decode_or_bare<'a>(payload: &'a [u8], wanted: &'a Wanted) -> Decoded<Value<'a>> {
+    if let Some(object) = skimmed(payload, wanted) {
+        return Ok(object);
+    }
     let content = without_byte_order_mark(payload).trim_ascii_start();
     match content.first() {
         Some(b'{') => decode(payload, wanted),
@@ -40,6 +43,30 @@ pub fn decode<'a>(payload: &'a [u8], wanted: &Wanted) -> Decoded<Value<'a>> {
         }
         parsed => parsed,
     }
+}
+
+fn skimmed<'a>(payload: &'a [u8], wanted: &'a Wanted) -> Option<Value<'a>> {
+    let Wanted::Few(keys) = wanted else { return None };
+    let mut places = [const { 0..0 }; Wanted::FEW];
+    json_skim::for_each_member(payload, |key, place| {
+        let is_it = |wanted: &String| {
+            wanted.len() == key.len() && wanted.bytes().zip(key).all(|(one, other)| one == *other)
+        };
+        if let Some(index) = keys.iter().position(is_it) {
+            places[index] = place;
+        }
+    })?;
+    let mut members = Vec::with_capacity(keys.len());
+    for (key, place) in keys.iter().zip(places).filter(|(_, place)| !place.is_empty()) {
+        let json = &payload[place];
+        let value = match json[0].is_ascii_digit().then(|| NumberAny::from_bytes(json, false)) {
+            Some(Ok(NumberAny::Int(NumberInt::Int(number)))) => Value::Integer(number.into()),
+            Some(Ok(NumberAny::Float(number))) => Value::float(number),
+            _ => parse(json, &Wanted::All).ok()?,
+        };
+        members.push((key.into(), value));
+    }
+    Some(Value::Map(members))
 }
 
 /// A JSON number, string, true, false or null. All other text is itself.

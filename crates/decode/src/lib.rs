@@ -7,6 +7,7 @@ mod convert;
 mod decoder;
 mod fields;
 mod json;
+mod json_skim;
 mod limits;
 mod msgpack;
 mod packed;

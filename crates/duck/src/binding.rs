@@ -44,6 +44,7 @@ pub fn bind(path: &Path) -> Result<()> {
             duckdb_extract_statements_error duckdb_fetch_chunk duckdb_free duckdb_function_get_bind_data
             duckdb_function_set_error duckdb_interrupt duckdb_list_vector_get_child duckdb_list_vector_reserve
             duckdb_list_vector_set_size duckdb_nparams duckdb_open_ext duckdb_pending_error
+            duckdb_pending_prepared
             duckdb_pending_prepared_streaming duckdb_prepare_error duckdb_prepare_extracted_statement
             duckdb_prepared_statement_type duckdb_register_scalar_function duckdb_register_table_function
             duckdb_result_error duckdb_result_get_arrow_options duckdb_scalar_function_add_parameter

@@ -45,6 +45,7 @@ impl Connection {
         let cast =
             |field: &Arc<arrow_schema::Field>| format!("{}::{}", field.name(), sql_type(field.data_type()));
         let columns = schema.fields().iter().map(cast).collect::<Vec<_>>().join(", ");
+        query.is_collected = true;
         let placeholder = query.bind(key);
         // After a filter that it cannot optimise away, DuckDB packs scattered rows into full chunks.
         query.sql = format!(

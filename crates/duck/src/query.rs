@@ -82,6 +82,8 @@ pub struct Query {
     /// Keeps the statement prepared, which halves the time of a small query. If it reads a table it must have
     /// parameters: without any, DuckDB 1 keeps a plan that rests on old statistics.
     pub recurring: bool,
+    /// Set by `collect`.
+    pub is_collected: bool,
 }
 
 impl Query {
@@ -224,7 +226,13 @@ impl Connection {
         // SAFETY: each handle is checked before use, a zeroed result is a valid empty one, and an exported
         // array owns its memory.
         unsafe {
-            if ffi::duckdb_pending_prepared_streaming(statement.raw, &mut pending.raw) != ffi::DuckDBSuccess {
+            // A thread that waits for a stream spins, and `collect` has only one row to wait for.
+            let start = if query.is_collected {
+                ffi::duckdb_pending_prepared
+            } else {
+                ffi::duckdb_pending_prepared_streaming
+            };
+            if start(statement.raw, &mut pending.raw) != ffi::DuckDBSuccess {
                 bail!(
                     QueryError,
                     "{}",

@@ -60,6 +60,17 @@ impl ValueFilter {
         skipped: &mut Skipped,
         mut visit: impl FnMut(Option<Fields<'v, 'v>>, &mut Skipped),
     ) {
+        if let (Ok(root), None) = (decoded, &self.each) {
+            let fields = Some(Fields::of(root));
+            if self
+                .condition
+                .as_ref()
+                .is_none_or(|condition| condition.test(row, fields, skipped) == Some(true))
+            {
+                visit(fields, skipped);
+            }
+            return;
+        }
         let test = |fields, skipped: &mut Skipped| match &self.condition {
             Some(condition) => condition.test(row, fields, skipped),
             None => Some(true),

@@ -64,8 +64,12 @@ impl Holds {
     }
 
     /// When we cease to know that this message's values hold: at the next gap, or at its sender's death.
+    #[inline]
     pub fn until(&self, row: Row, sparkplug: Option<&Topic>) -> i64 {
-        let gaps = if self.gaps.is_empty() { &[] } else { self.gaps_of(row.connection()) };
+        if self.gaps.is_empty() && self.deaths.is_empty() {
+            return i64::MAX;
+        }
+        let gaps = self.gaps_of(row.connection());
         let later = &gaps[gaps.partition_point(|gap| gap.latest_start < row.time())..];
         let gap = later.iter().find(|gap| !gap.kept || row.qos() == 0).map(|gap| gap.start);
         let senders = sparkplug

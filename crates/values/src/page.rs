@@ -81,6 +81,7 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
+    #[inline]
     fn text(self, column: Option<&'a StringArray>) -> Option<&'a str> {
         column.filter(|texts| texts.is_valid(self.index)).map(|texts| texts.value(self.index))
     }
@@ -89,10 +90,12 @@ impl<'a> Row<'a> {
         self.text(self.rows.stashes)
     }
 
+    #[inline]
     pub fn topic(self) -> &'a str {
         self.text(self.rows.topics).unwrap_or_default()
     }
 
+    #[inline]
     pub fn connection(self) -> &'a str {
         self.text(self.rows.connections).unwrap_or_default()
     }
@@ -102,14 +105,17 @@ impl<'a> Row<'a> {
     }
 
     /// When it arrived.
+    #[inline]
     pub fn time(self) -> i64 {
         self.rows.times.get(self.index).copied().unwrap_or(0)
     }
 
+    #[inline]
     pub fn position(self) -> Position {
         (self.time(), self.rows.seqs.get(self.index).copied().unwrap_or(0))
     }
 
+    #[inline]
     pub fn encoded(self) -> Encoded<'a> {
         Encoded {
             topic: self.topic(),
@@ -119,15 +125,18 @@ impl<'a> Row<'a> {
         }
     }
 
+    #[inline]
     pub fn decoders(self) -> &'a Decoders {
         self.rows.only.unwrap_or_else(|| self.rows.by_stash.of(self.stash()))
     }
 
+    #[inline]
     pub fn is_sparkplug(self) -> bool {
         self.decoders().is_sparkplug(self.topic())
     }
 
-    pub fn decode(self, wanted: &Wanted) -> Result<Value<'a>, Undecodable> {
+    #[inline]
+    pub fn decode(self, wanted: &'a Wanted) -> Result<Value<'a>, Undecodable> {
         self.decoders().decode(&self.encoded(), wanted)
     }
 

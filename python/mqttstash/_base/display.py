@@ -56,6 +56,8 @@ def cell(value: object, width: int = 80) -> str:
         text = (value.astimezone() if value.tzinfo and 1 < value.year < 9999 else value).isoformat(
             " ", "milliseconds"
         )[:23]
+    elif isinstance(value, float):
+        text = str(float(f"{value:.14g}"))
     elif isinstance(value, timedelta):
         text = _duration(value)
     else:

@@ -12,7 +12,6 @@ from mqttstash.read.selection import MatchOptions, ReadOptions, SeriesOptions, S
 from mqttstash.read.series import AGGREGATES, FILLS
 from mqttstash.store import importing
 
-
 _DECODER_EXAMPLES = "'lora/#=cbor', 'meters/#=meter.proto:acme.Reading' or 'frames/#=<hH:celsius,humidity'"
 
 

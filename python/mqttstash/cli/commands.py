@@ -106,7 +106,8 @@ def tail(arguments: Namespace) -> None:
             and arguments.format != "jsonl"
         ):
             raise InvalidInput(
-                "tail --unpack needs --format jsonl, as new fields may come at any time; or name each with --field"
+                "tail --unpack needs --format jsonl, as new fields may come at any time; "
+                "or name each with --field"
             )
         if not {"after", "since"} & options.keys() and arguments.cursor is None:
             end, newest = stash.last_seq, Reader(stash, **options, newest_first=True, limit=arguments.lines)

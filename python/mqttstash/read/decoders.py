@@ -63,7 +63,8 @@ Decode: TypeAlias = Mapping[str, Decoder]
 def decode_rules(decode: object) -> list[tuple[str, _native.Decoder]]:
     if not isinstance(decode, Mapping):
         raise InvalidInput(
-            f"decode maps topic filters to decoders, as in {{'lora/#': 'cbor'}}, not {values.short_repr(decode)}"
+            "decode maps topic filters to decoders, as in {'lora/#': 'cbor'}, "
+            f"not {values.short_repr(decode)}"
         )
     return [
         (

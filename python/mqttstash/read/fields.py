@@ -50,7 +50,8 @@ def _advice(group: list[Undecoded]) -> str:
             break
         shared.append(levels[0])
     topics = first.topic if len(group) == 1 else "/".join([*shared, "#"])
-    what = f"{plural(sum(found.count for found in group), 'payload')} on {topics!r} did not decode ({first.reason})"
+    count = sum(found.count for found in group)
+    what = f"{plural(count, 'payload')} on {topics!r} did not decode ({first.reason})"
     if first.suggestion:
         return f"{what}; try decode={{{topics!r}: {first.suggestion!r}}}"
     if first.reason.startswith(("binary, and has", "protobuf")):

@@ -53,7 +53,7 @@ class Source:
         depth: int | None = None,
         **selection: Unpack[ReadOptions],
     ) -> Operation[Topics]:
-        """A row per topic: `count`, payload `bytes`, `first_time`, `last_time`, `last_payload`, `rate` and `age`.
+        """A row per topic: `count`, `bytes`, `first_time`, `last_time`, `last_payload`, `rate` and `age`.
 
         Args:
             sort: By `topic`, or with the largest first by `count`, `bytes`, `rate` or `age`.
@@ -122,7 +122,10 @@ class Source:
         topic: Topic = None,
         **selection: Unpack[StateOptions],
     ) -> Operation[Messages]:
-        """A row for each value that differs between two moments: `topic`, `field`, and `before` and `after` as text."""
+        """A row for each value that differs between two moments.
+
+        It has `topic`, `field`, and `before` and `after` as text.
+        """
         selected = Reader(self, topic, **selection)._for_core().accepted_by_default()
         first, second = (
             _instant(name, moment, selection) for name, moment in [("before", before), ("after", after)]

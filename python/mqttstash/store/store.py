@@ -83,7 +83,8 @@ class Store:
             max_messages: Deletes the oldest beyond this count.
             max_bytes: Deletes the oldest beyond this many bytes of topics and payloads, such as `"10GB"`.
             decode: Maps topic filters to `json`, `text`, `cbor`, `msgpack`, `sparkplug`, a Protobuf or a
-                Struct. The first match wins. It replaces the earlier decoders, and applies to stored messages too.
+                Struct. The first match wins. It replaces the earlier decoders, and applies to stored
+                messages too.
         """
         limits = {"max_age": max_age, "max_messages": max_messages, "max_bytes": max_bytes}
         given = {

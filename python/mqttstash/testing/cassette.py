@@ -137,7 +137,7 @@ class Cassette:
     ) -> Operation[None]:
         """Waits for as many messages on `topic` as were recorded, and compares each topic's payloads.
 
-        Payloads that decode are compared by value, without the `ignore` fields, such as `"ts"` or `"meta.id"`.
+        Payloads that decode are compared by value, without `ignore` fields such as `"meta.id"`.
         While recording it compares nothing, and waits for the traffic to fall quiet instead.
         """
         seconds, ignored = (

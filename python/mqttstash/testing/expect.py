@@ -48,7 +48,7 @@ class Pattern:
     Args:
         topic: An MQTT filter.
         payload: The whole payload.
-        json: Fields that its decoded payload must have, among others. A value may be a function that tests it.
+        json: Fields that its decoded payload must have, among others. A function may test a value.
         include: As in `Reader`, like `exclude`.
     """
 

@@ -70,9 +70,12 @@ def _find(reader: Reader, query: SeriesQuery, most: int) -> _Found:
         traces, gaps, skipped = wait(
             reader.stash._source.traces(reader._for_core(topics).accepted_by_default(), query.core)
         )
-        return _Found(
-            [Trace(*parts, [Pixel(*pixel) for pixel in pixels]) for *parts, pixels in traces], gaps, skipped
-        )
+        found = _Found(gaps=gaps, skipped=skipped)
+        for group, entry, states, is_sparkplug, pixels in traces:
+            found.traces.append(
+                Trace(group, entry, states, is_sparkplug, [Pixel(*pixel) for pixel in pixels])
+            )
+        return found
 
     topics = _topics(reader)["topic"] if query.by == "topic" else []
     # The busiest topics mostly have the field, which spares decoding the others.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from mqttstash import _native
 from mqttstash._base.display import CODE, MUTED, escaped, plural
 from mqttstash.read.message import Message
-from mqttstash.read.messages import Messages, Overview
+from mqttstash.read.messages import Messages
 
 _MOST_LINES = 1000
 _MOST_CHILDREN = 100
@@ -27,7 +27,7 @@ class _Node:
     """How many of the children are drawn."""
 
 
-class Topics(Overview):
+class Topics(Messages):
     """A row per topic. A notebook shows it as a collapsible tree."""
 
     def __init__(self, table: _native.Table, last_messages: _native.Table) -> None:
@@ -68,7 +68,8 @@ class Topics(Overview):
     def _repr_html_(self) -> str:
         root = self._tree()
         total = sum(child.messages for child in root.children.values())
-        title = f"{plural(sum(child.topics for child in root.children.values()), 'topic')}, {plural(total, 'message')}"
+        topics = sum(child.topics for child in root.children.values())
+        title = f"{plural(topics, 'topic')}, {plural(total, 'message')}"
         return f'<div style="line-height:1.6"><b>{title}</b>{_children(self, root, len(self) <= 30)}</div>'
 
 

@@ -16,7 +16,7 @@ use crate::selection::Criteria;
 use crate::tables::Summary;
 
 /// What one thread reads and works on at a time.
-const TASK_ROWS: usize = 120_000;
+const TASK_ROWS: usize = 30_000;
 /// The same for rows that one thread reads for all.
 const SHARED_TASK_ROWS: usize = 16_384;
 

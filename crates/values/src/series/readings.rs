@@ -212,7 +212,7 @@ impl<'r> Collector<'r> {
         if sender.is_some_and(|topic| matches!(topic.kind, MessageType::Command | MessageType::Death)) {
             return;
         }
-        if row.connection() != self.last_connection {
+        if !rules.holds.columns().is_empty() && row.connection() != self.last_connection {
             row.connection().clone_into(&mut self.last_connection);
             self.found.connections.insert(self.last_connection.clone());
         }
