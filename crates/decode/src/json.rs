@@ -73,10 +73,9 @@ fn skimmed<'a>(payload: &'a [u8], wanted: &'a Wanted) -> Option<Value<'a>> {
 pub fn bare(payload: &[u8]) -> Decoded<Value<'_>> {
     let text = text(payload)?;
     let word = text.trim();
-    if word.starts_with(['"', 't', 'f', 'n', '-']) || word.starts_with(|first: char| first.is_ascii_digit()) {
-        if let Ok(value) = parse(word.as_bytes(), &Wanted::All) {
-            return Ok(value);
-        }
+    let may_be_json = word.starts_with(|first: char| "\"tfn-".contains(first) || first.is_ascii_digit());
+    if may_be_json && let Ok(value) = parse(word.as_bytes(), &Wanted::All) {
+        return Ok(value);
     }
     let unsigned = word.trim_start_matches(['-', '+']);
     let is_no_reading = ["nan", "inf", "infinity"].iter().any(|other| other.eq_ignore_ascii_case(unsigned));

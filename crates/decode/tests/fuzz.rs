@@ -35,7 +35,8 @@ fn damaged(original: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
 fn check(decoders: &Decoders, message: &Encoded) -> bool {
     let Ok(root) = decoders.decode(message, &Wanted::All) else { return false };
     Fields::of(&root).for_each(&mut String::new(), &mut |name, value| {
-        let narrow = decoders.decode(message, &Wanted::fields([name])).unwrap();
+        let wanted = Wanted::fields([name]);
+        let narrow = decoders.decode(message, &wanted).unwrap();
         assert_eq!(
             Fields::of(&narrow).get(name),
             Some(value),

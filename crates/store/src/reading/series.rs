@@ -106,7 +106,7 @@ impl Pinned {
         let totals = self.topic_totals(earlier.clone(), cancel)?;
         let wanting = totals.spans().filter(|(topic, _, last_time)| complete.get(*topic) != Some(last_time));
         let wanting: Vec<_> = wanting.map(|(topic, ..)| filter_for(topic)).collect();
-        let rest = (!wanting.is_empty()).then(|| Criteria { within_topics: Some(wanting), ..earlier });
+        let rest = (!wanting.is_empty()).then_some(Criteria { within_topics: Some(wanting), ..earlier });
         Ok([last].into_iter().chain(rest).map(|criteria| (criteria, Origin::NotSparkplug)).collect())
     }
 
