@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := Cargo.toml Cargo.lock $(shell find $(wildcard src crates) -name '*.rs' -o -name Cargo.toml)
+BUNDLE := python/mqttstash/explorer/static/page.js
 
 # One interpreter for every cargo command, or each would rebuild PyO3.
 export PYO3_PYTHON := $(abspath $(BIN)/python)
@@ -9,11 +10,13 @@ ifeq ($(shell pkg-config --atleast-version=3 openssl 2>/dev/null && echo found),
 export OPENSSL_NO_VENDOR ?= 1
 endif
 export VIRTUAL_ENV := $(abspath .venv)
+export MATURIN_NO_MISSING_BUILD_BACKEND_WARNING := 1
 
 .PHONY: setup demo test lint soak spark test-brokers test-duckdb test-dist bench
 .NOTPARALLEL:
 
-setup: .venv/built
+# Without Node.js, all but the explorer works.
+setup: .venv/built $(if $(shell command -v npm),$(BUNDLE))
 
 demo: setup
 	$(BIN)/mqttstash demo
@@ -22,7 +25,8 @@ test: lint
 	cargo test --workspace --release --locked
 	$(BIN)/pytest $(PYTEST_ARGS)
 
-lint: .venv/built .venv/group-lint .venv/group-test
+lint: .venv/built .venv/group-lint .venv/group-test $(BUNDLE)
+	cd web && npm run --silent lint
 	cargo fmt --all --check
 	cargo clippy --workspace --release --locked --all-targets -- -D warnings
 	$(BIN)/ruff format --check
@@ -46,7 +50,7 @@ test-brokers: .venv/built .venv/group-test
 	$(BIN)/pytest tests/brokers --brokers all $(PYTEST_ARGS)
 
 # The suite on the oldest duckdb wheel that we allow, and then on the newest.
-test-duckdb: .venv/built .venv/group-test
+test-duckdb: .venv/built .venv/group-test $(BUNDLE)
 	$(BIN)/pip install -q duckdb==1.5.6
 	$(BIN)/pytest; status=$$?; $(BIN)/pip install -q --upgrade 'duckdb<2.1' && exit $$status
 	$(BIN)/pytest
@@ -55,8 +59,14 @@ test-duckdb: .venv/built .venv/group-test
 test-dist: .venv/group-build
 	sh tests/distributions.sh
 
-bench: .venv/built .venv/group-test .venv/group-bench
+bench: .venv/built .venv/group-test .venv/group-bench $(BUNDLE)
 	$(BIN)/python benches/run.py $(BENCH_ARGS)
+
+web/node_modules/.package-lock.json: web/package-lock.json
+	cd web && npm ci --ignore-scripts
+
+$(BUNDLE): web/node_modules/.package-lock.json web/build.js $(shell find web/src -type f)
+	cd web && npm run --silent build
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -4,6 +4,7 @@ import argparse
 
 import acknowledging
 import decoding
+import forwarding
 import growth
 import reading
 import recording
@@ -18,6 +19,7 @@ PARTS = {
     "lossless": acknowledging.highest_rate_without_loss,
     "waits": acknowledging.longest_waits,
     "replay": timing.replay,
+    "forward": forwarding.over_a_slow_link,
     "latency": timing.latency,
     "read": reading.reads,
     "values": decoding.values,

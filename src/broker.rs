@@ -74,7 +74,7 @@ impl PyBroker {
         Ok(self.0.get()?.check()?)
     }
 
-    fn stats(&self) -> Result<BTreeMap<&'static str, u64>> {
+    fn stats(&self) -> Result<rule::Counts> {
         Ok(rule::counts(self.0.get()?.stats()))
     }
 

@@ -1,6 +1,5 @@
 //! A connection to a broker.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use columns::{Builder, Table};
@@ -42,7 +41,7 @@ pub struct PyClient(pub Handle<Client>);
 #[pymethods]
 impl PyClient {
     #[staticmethod]
-    #[pyo3(signature = (url, *, store, rules, name, client_id, username, password, tls, protocol, qos, persistent, session_expiry, share, keep_alive, timeout, will))]
+    #[pyo3(signature = (url, *, store, rules, name, client_id, username, password, tls, protocol, qos, persistent, session_expiry, share, keep_alive, timeout, will, watches_drops))]
     fn prepare(
         url: String,
         store: Option<&PyStore>,
@@ -60,6 +59,7 @@ impl PyClient {
         keep_alive: u16,
         timeout: f64,
         will: Option<&PyMessage>,
+        watches_drops: bool,
     ) -> Result<Call> {
         let options = ClientOptions {
             url,
@@ -76,6 +76,7 @@ impl PyClient {
             keep_alive,
             timeout: clock::seconds(timeout),
             will: will.map(|will| will.0.clone()),
+            watches_drops,
         };
         let prepared = Client::prepare(options, rule::rules(rules), store.map(PyStore::get).transpose()?);
         Ok(Call::new(async { Ok(Self(Handle::new(prepared.await?))) }))
@@ -122,7 +123,7 @@ impl PyClient {
         Ok(self.0.get()?.check()?)
     }
 
-    fn stats(&self) -> Result<BTreeMap<&'static str, u64>> {
+    fn stats(&self) -> Result<rule::Counts> {
         Ok(rule::counts(self.0.get()?.stats()))
     }
 
@@ -154,6 +155,16 @@ impl PyClient {
     #[getter]
     fn connected(&self) -> Result<bool> {
         Ok(self.0.get()?.is_connected())
+    }
+
+    #[getter]
+    fn has_tried(&self) -> Result<bool> {
+        Ok(self.0.get()?.has_tried())
+    }
+
+    #[getter]
+    fn trouble(&self) -> Result<Option<String>> {
+        Ok(self.0.get()?.trouble())
     }
 
     /// The QoS, and the session expiry in seconds.

@@ -8,6 +8,7 @@ mod call;
 mod client;
 mod decoders;
 mod error;
+mod forward;
 mod functions;
 mod handle;
 mod import;
@@ -16,9 +17,11 @@ mod replay;
 mod rule;
 mod selection;
 mod series;
+mod service;
 mod source;
 mod store;
 mod table;
+mod trigger;
 mod value;
 
 #[pyo3::pymodule]
@@ -29,6 +32,7 @@ mod _native {
         call::{Call, Counter},
         client::{PyClient, PyTls},
         decoders::{PyDecoder, PyDecoders},
+        forward::PyForward,
         functions::{
             bind_duckdb, check_topic, duration, instant, load_config, next_notifications, note_fork,
             shown_url, sleep, topic_filter_for, topic_matches, wake_dispatcher,
@@ -39,9 +43,11 @@ mod _native {
         rule::PyRule,
         selection::{PyFilter, PySelection},
         series::PySeriesOptions,
+        service::{PyServiceRequest, PyServiceRequests, ask_service},
         source::{PyFollower, PyMessageSet, PySource, PyStream},
         store::{PyArchive, PyStashInfo, PyStore},
         table::PyTable,
+        trigger::PyTrigger,
     };
 
     #[pymodule_export]

@@ -1,7 +1,5 @@
 //! A rule, and the counts of what the rules did.
 
-use std::collections::BTreeMap;
-
 use model::rules::{Action, Rule, When};
 use net::Stats;
 use pyo3::prelude::*;
@@ -37,18 +35,38 @@ pub fn rules(given: Vec<PyRef<PyRule>>) -> Vec<Rule> {
     given.iter().map(|rule| rule.0.clone()).collect()
 }
 
-pub fn counts(stats: Stats) -> BTreeMap<&'static str, u64> {
-    let Stats { received, published, stashed, pending, unmatched, denied, duplicates, dropped, reconnects } =
-        stats;
-    BTreeMap::from([
-        ("received", received),
-        ("published", published),
-        ("stashed", stashed),
-        ("pending", pending),
-        ("unmatched", unmatched),
-        ("denied", denied),
-        ("duplicates", duplicates),
-        ("dropped", dropped),
-        ("reconnects", reconnects),
-    ])
+#[derive(IntoPyObject)]
+pub struct Counts {
+    received: u64,
+    published: u64,
+    stashed: u64,
+    pending: u64,
+    unmatched: u64,
+    denied: u64,
+    duplicates: u64,
+    dropped: u64,
+    reconnects: u64,
+    denied_unstashed: u64,
+    undelivered: u64,
+    broker_dropped: Option<u64>,
+    /// In microseconds.
+    last_received: Option<i64>,
+}
+
+pub fn counts(stats: Stats) -> Counts {
+    Counts {
+        received: stats.received,
+        published: stats.published,
+        stashed: stats.stashed,
+        pending: stats.pending,
+        unmatched: stats.unmatched,
+        denied: stats.denied,
+        duplicates: stats.duplicates,
+        dropped: stats.dropped,
+        reconnects: stats.reconnects,
+        denied_unstashed: stats.denied_unstashed,
+        undelivered: stats.undelivered,
+        broker_dropped: stats.broker_dropped,
+        last_received: stats.last_received,
+    }
 }

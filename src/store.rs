@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ::store::{Archive, Follower, Gap, Limit, Param, Source, StashSettings, Store};
+use ::store::{Archive, Follower, ForwardMark, Gap, Limit, Param, Source, StashInfo, StashSettings, Store};
 use model::cancel::Cancel;
 use model::clock;
 use model::error::Error;
@@ -16,6 +16,7 @@ use crate::error::Result;
 use crate::handle::Handle;
 use crate::import::{PyImportOptions, PyInput};
 use crate::selection::PySelection;
+use crate::service::Status;
 use crate::source::{PyFollower, PySource};
 use crate::table::PyTable;
 use crate::value::Parameter;
@@ -28,9 +29,32 @@ pub struct PyStashInfo {
     max_age: Option<i64>,
     max_messages: Option<i64>,
     max_bytes: Option<i64>,
+    keep_latest: bool,
     cursors: BTreeMap<String, i64>,
+    /// How far each folder has the messages.
+    archives: BTreeMap<String, i64>,
+    /// Each one's position, and the messages that it has forwarded, had refused and skipped.
+    forwards: BTreeMap<String, (i64, u64, u64, u64)>,
     /// Each topic filter, with its decoder's name.
     decode: Vec<(String, &'static str)>,
+}
+
+impl From<&StashInfo> for PyStashInfo {
+    fn from(stash: &StashInfo) -> Self {
+        let counts = |mark: &ForwardMark| (mark.through, mark.forwarded, mark.refused, mark.skipped);
+        Self {
+            description: stash.description.clone(),
+            last_seq: stash.last_seq,
+            max_age: stash.max_age,
+            max_messages: stash.max_messages,
+            max_bytes: stash.max_bytes,
+            keep_latest: stash.keep_latest,
+            cursors: stash.cursors.clone(),
+            archives: stash.archives.iter().map(|(folder, mark)| (folder.clone(), mark.through)).collect(),
+            forwards: stash.forwards.iter().map(|(name, mark)| (name.clone(), counts(mark))).collect(),
+            decode: stash.decode.iter().map(|rule| (rule.filter.clone(), rule.decoder.name())).collect(),
+        }
+    }
 }
 
 #[pyclass(frozen, name = "Store", module = "mqttstash._native")]
@@ -76,24 +100,11 @@ impl PyStore {
     }
 
     fn stash(&self, name: String) -> Result<Call> {
-        self.call(move |store, cancel| {
-            let ::store::StashInfo {
-                description,
-                last_seq,
-                max_age,
-                max_messages,
-                max_bytes,
-                cursors,
-                decode,
-                ..
-            } = store.catalog(cancel)?.stash(&name)?.clone();
-            let decode = decode.into_iter().map(|rule| (rule.filter, rule.decoder.name())).collect();
-            Ok(PyStashInfo { description, last_seq, max_age, max_messages, max_bytes, cursors, decode })
-        })
+        self.call(move |store, cancel| store.catalog(cancel)?.stash(&name).map(PyStashInfo::from))
     }
 
     /// `unlimited` names the limits to remove. `max_age` is in microseconds.
-    #[pyo3(signature = (name, *, description, max_age, max_messages, max_bytes, unlimited, decode))]
+    #[pyo3(signature = (name, *, description, max_age, max_messages, max_bytes, unlimited, keep_latest, decode))]
     fn define_stash(
         &self,
         name: String,
@@ -102,6 +113,7 @@ impl PyStore {
         max_messages: Option<i64>,
         max_bytes: Option<i64>,
         unlimited: Vec<String>,
+        keep_latest: Option<bool>,
         decode: Option<DecodeArgument>,
     ) -> Result<Call> {
         let limit = |name: &str, value: Option<i64>| match unlimited.iter().any(|other| other == name) {
@@ -113,6 +125,7 @@ impl PyStore {
             max_age: limit("max_age", max_age),
             max_messages: limit("max_messages", max_messages),
             max_bytes: limit("max_bytes", max_bytes),
+            keep_latest,
             decode: decode.map(decode_rules),
         };
         self.call(move |store, cancel| store.define_stash(&name, &settings, cancel))
@@ -194,6 +207,40 @@ impl PyStore {
 
     fn forget_archive(&self, stash: String, folder: PathBuf) -> Result<Call> {
         self.call(move |store, cancel| ::store::forget_archive(store, &stash, &folder, cancel))
+    }
+
+    fn forget_forward(&self, stash: String, name: String) -> Result<Call> {
+        self.call(move |store, cancel| store.forget_forward(&stash, &name, cancel))
+    }
+
+    /// Holds retention back for a forward that is yet to start.
+    fn register_forward(&self, stash: String, name: String, after: i64) -> Result<Call> {
+        self.call(move |store, cancel| store.begin_forward(&stash, &name, after, cancel).map(drop))
+    }
+
+    fn backup(&self, target: PathBuf) -> Result<Call> {
+        self.call(move |store, cancel| store.backup(&target, cancel))
+    }
+
+    fn compact(&self) -> Result<Call> {
+        self.call(|store, cancel| store.compact(cancel))
+    }
+
+    fn status(&self, catches_up: bool) -> Result<Call> {
+        self.call(move |store, cancel| store.status(catches_up, cancel).map(Status::from))
+    }
+
+    /// Returns what was noted before under this key.
+    fn note(&self, key: String, value: Option<String>) -> Result<Call> {
+        self.call(move |store, cancel| {
+            let owner = store.own(cancel)?;
+            let before = owner.notes(cancel)?.remove(&key);
+            value
+                .filter(|value| before.as_ref() != Some(value))
+                .map(|value| owner.save_note(key, value, cancel))
+                .transpose()?;
+            Ok(before)
+        })
     }
 
     fn close(&self) -> Result<Call> {

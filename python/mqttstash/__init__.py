@@ -24,10 +24,12 @@ from mqttstash.errors import (
     Timeout,
 )
 from mqttstash.publish.action import Action, Inputs, Outcome
+from mqttstash.publish.forward import Forward, ForwardStats
 from mqttstash.publish.playback import Playback
 from mqttstash.publish.replay import Replay
 from mqttstash.publish.replay_report import Lateness, ReplayReport
 from mqttstash.publish.task import StepReport, Task, TaskReport
+from mqttstash.publish.trigger import Trigger, TriggerStats
 from mqttstash.read.decoders import Protobuf, Struct
 from mqttstash.read.fields import Fields, Undecoded
 from mqttstash.read.follow import Follow
@@ -65,6 +67,8 @@ __all__ = [
     "FileError",
     "Filter",
     "Follow",
+    "Forward",
+    "ForwardStats",
     "Gap",
     "Granted",
     "ImportReport",
@@ -99,6 +103,8 @@ __all__ = [
     "Timeout",
     "Tls",
     "Topics",
+    "Trigger",
+    "TriggerStats",
     "Undecoded",
     "Watch",
     "Will",

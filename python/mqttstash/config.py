@@ -29,12 +29,13 @@ def load(path: values.PathLike) -> dict[str, Any]:
                 _resolve_paths(stash, file.parent, "archive")
                 if "decode" in stash:
                     stash["decode"] = parse_decode(stash["decode"], file.parent)
-        for number, connection in enumerate(setup.get("connections", []), 1):
-            _build_rules(connection, f"connections[{number}].")
-            if (tls := connection.get("tls")) is not None:
-                with at(f"connections[{number}].tls"):
-                    _resolve_paths(tls, file.parent, "ca", "cert", "key")
-                    connection["tls"] = Tls(key_password=password(tls, "key_password"), **tls)
+        for key in ("connections", "forward"):
+            for number, client in enumerate(setup.get(key, []), 1):
+                _build_rules(client, f"{key}[{number}].")
+                if (tls := client.get("tls")) is not None:
+                    with at(f"{key}[{number}].tls"):
+                        _resolve_paths(tls, file.parent, "ca", "cert", "key")
+                        client["tls"] = Tls(key_password=password(tls, "key_password"), **tls)
     return setup
 
 

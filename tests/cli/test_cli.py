@@ -114,7 +114,7 @@ def test_a_closed_pipe_is_no_error(path):
         (["read", "{}", "--include", "alarm"], "FIELD:TYPE:VALUE"),
         (["sql", "{}", "SELEC 1"], "syntax error"),
         (["record", "{}"], "--url"),
-        (["record", "{}", "--url", "127.0.0.1:{port}"], "refused"),
+        (["record", "{}", "--url", "ftp://127.0.0.1:{port}"], "ftp"),
         (["import", "{}", "missing.csv"], "missing.csv"),
         (["export", "{}", "out.txt"], "format"),
         (["nonsense"], "invalid choice"),

@@ -44,7 +44,7 @@ def test_the_advice_of_fields_can_be_followed_and_saved(filled, file_store):
     assert "skipped 1: the payload is binary" in run(command("read", filled, "--where", "t > 0")).stderr
     assert rows("fields", filled, "--decode", "lora/1=cbor")[1]["min"] == -18
     file_store.close()
-    assert "lora/#  cbor" in output(command("decode", filled, "lora/#=cbor"))
+    assert "lora/#=cbor" in output(command("settings", filled, "--decode", "lora/#=cbor"))
     printed = output(command("tail", filled, "--timeout", 0))
     assert 'cbor: {"t":-18}' in printed
     assert len(printed) < 2500

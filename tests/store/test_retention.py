@@ -119,3 +119,19 @@ def test_ten_million_rows_are_deleted(file_store):
     assert file_store["all"].delete(all=True) == 10_000_000
     assert file_store.stash("limited", max_messages=2).read()["seq"] == [9_999_999, 10_000_000]
     assert len(file_store.sql("FROM messages")) == 2
+
+
+@pytest.mark.parametrize("limit", [{"max_age": "1h"}, {"max_messages": 2}, {"max_bytes": 10}])
+def test_keep_latest_spares_each_topics_newest_message(file_store, limit):
+    stash, old = file_store.stash("all", keep_latest=True, **limit), "2020-01-01T00:00:00Z"
+    stash.append(
+        [{"topic": topic, "payload": "1", "time": old} for topic in ("valve", "valve", "pump", "temp")]
+    )
+    stash.append({"topic": "valve", "payload": "denied", "verdict": "deny", "time": old})
+    stash.append([("temp", "2"), ("temp", "3")])
+    assert stash.read()["seq"] == [2, 3, 6, 7]
+    assert [message.seq for message in stash.follow(timeout=0)] == [2, 3, 6, 7]
+    assert [row.count for row in stash.topics()] == [1, 2, 1]
+    stash.append("pump", "2")
+    assert (3 in stash.read()["seq"], stash.read(latest=True)["seq"]) == (False, [2, 7, 8])
+    assert 2 not in file_store.stash("all", keep_latest=False).read()["seq"]

@@ -165,7 +165,7 @@ def test_sql_takes_parameters_and_gives_python_values(store):
     assert [str(value) for value in row.values()] == ["[1, None]", "{'a': 1}", "2", "1.5", "2026-01-02"]
 
 
-def test_another_process_reads_but_cannot_write(spawn, path):
+def test_another_process_reads_and_writes_but_cannot_record(spawn, path):
     owner = spawn(python(OWNER, path))
     owner.said("owning")
     with ms.Store(path) as store:
@@ -176,7 +176,17 @@ def test_another_process_reads_but_cannot_write(spawn, path):
         assert [message.seq for message in stash.follow(cursor="mine", timeout=0)] == [1, 2]
         assert stash.cursors == {"mine": 2}
         with pytest.raises(ms.StoreLocked, match=f"process {owner.pid}"):
-            stash.append("a", "x")
+            ms.Broker(store=store, rules=[ms.Rule("#", stash="all")])
+        assert (
+            stash.append([("a", "1"), ("a", "2")]),
+            stash.append([]),
+            stash.delete(where="value = 1"),
+        ) == (2, 0, 1)
+        with pytest.raises(ms.InvalidInput, match="qos"):
+            stash.append([{"topic": "a", "payload": "fine"}, {"topic": "a", "payload": "", "qos": 3}])
+        store.stash("new", max_age="1d")
+        store.drop_stash("new")
+        assert (stash.read()["seq"], "new" in store) == ([1, 2, 4], False)
     assert "live" in output(command("read", path))
 
 

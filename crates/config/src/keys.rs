@@ -46,6 +46,13 @@ enum TextOrNumber {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(untagged, expecting = "text or a list of texts")]
+enum Texts {
+    One(String),
+    Several(Vec<String>),
+}
+
+#[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ConfigFile {
     store: Option<Text>,
@@ -54,6 +61,9 @@ pub struct ConfigFile {
     rules: Option<Vec<RuleKeys>>,
     connections: Option<Vec<ConnectionKeys>>,
     broker: Option<BrokerKeys>,
+    metrics: Option<Text>,
+    forward: Option<Vec<ForwardKeys>>,
+    triggers: Option<Vec<TriggerKeys>>,
     mqttbroker: Option<TaskKeys>,
 }
 
@@ -64,6 +74,7 @@ struct StashKeys {
     max_age: Option<TextOrNumber>,
     max_messages: Option<Integer>,
     max_bytes: Option<TextOrInteger>,
+    keep_latest: Option<Flag>,
     archive: Option<Text>,
     archive_every: Option<TextOrNumber>,
     decode: Option<Vec<Text>>,
@@ -104,6 +115,52 @@ struct ConnectionKeys {
     will: Option<WillKeys>,
     wait: Option<Flag>,
     rules: Option<Vec<RuleKeys>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ForwardKeys {
+    name: Text,
+    stash: Option<Text>,
+    topic: Option<Texts>,
+    r#where: Option<Text>,
+    connection: Option<Text>,
+    remap: Option<BTreeMap<String, Text>>,
+    url: Text,
+    client_id: Option<Text>,
+    username: Option<Text>,
+    password: Option<Text>,
+    password_env: Option<Text>,
+    tls: Option<TlsKeys>,
+    protocol: Option<TextOrInteger>,
+    qos: Option<Integer>,
+    persistent: Option<Flag>,
+    session_expiry: Option<TextOrNumber>,
+    keep_alive: Option<Integer>,
+    timeout: Option<TextOrNumber>,
+    will: Option<WillKeys>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TriggerKeys {
+    name: Option<Text>,
+    stash: Option<Text>,
+    topic: Texts,
+    r#where: Option<Text>,
+    hold: Option<TextOrNumber>,
+    cooldown: Option<TextOrNumber>,
+    publish: PublishKeys,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PublishKeys {
+    topic: Text,
+    payload: Option<Text>,
+    qos: Option<Integer>,
+    retain: Option<Flag>,
+    connection: Option<Text>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -79,7 +79,7 @@ fn explain(error: serde_path_to_error::Error<DeserializerError>) -> Error {
             error!(InvalidInput, "'{key}' is missing {}", within(&segments))
         }
         DeserializerError::Custom(expected) => error!(InvalidInput, "{at} must be {expected}"),
-        _ if ["rules", "connections"].iter().any(|list| at.ends_with(list)) => {
+        _ if ["rules", "connections", "forward", "triggers"].iter().any(|list| at.ends_with(list)) => {
             error!(InvalidInput, "{at} must be a list of tables; write [[{at}]]")
         }
         _ if at.ends_with(".decode") => error!(InvalidInput, "{at} must be a list, like [\"lora/#=cbor\"]"),

@@ -50,6 +50,13 @@ pub struct Stats {
     pub duplicates: u64,
     pub dropped: u64,
     pub reconnects: u64,
+    /// Those of `denied` that no rule stashes.
+    pub denied_unstashed: u64,
+    /// Those of `dropped` that an embedded broker could not pass on to a subscriber.
+    pub undelivered: u64,
+    /// By the broker's own count, for all of its clients. `None` if it does not tell.
+    pub broker_dropped: Option<u64>,
+    pub last_received: Option<i64>,
 }
 
 pub struct Intake {
@@ -131,13 +138,17 @@ impl Intake {
         queue: Option<&mut Queue>,
     ) -> (Verdict, bool) {
         match record.direction {
-            Direction::Received => self.counts.received += 1,
+            Direction::Received => {
+                self.counts.received += 1;
+                self.counts.last_received = Some(record.time);
+            }
             Direction::Published => self.counts.published += 1,
         }
         self.routes.chain.decide(&record.message.topic, origin, &mut self.decision);
         record.verdict = self.decision.verdict;
         self.counts.denied += u64::from(record.verdict == Verdict::Deny);
         let Some(queue) = queue.filter(|_| !self.decision.stashes.is_empty()) else {
+            self.counts.denied_unstashed += u64::from(record.verdict == Verdict::Deny);
             self.counts.unmatched += u64::from(record.verdict == Verdict::Accept);
             return (record.verdict, false);
         };

@@ -1,4 +1,4 @@
-//! All that has a socket: the client, the embedded broker, and replay.
+//! All that has a socket: the client, the embedded broker, replay and forwarding.
 
 #![forbid(unsafe_code)]
 
@@ -7,6 +7,9 @@ mod intake;
 pub mod broker;
 pub mod client;
 
+mod target;
+
+pub mod forward;
 pub mod replay;
 
 pub use intake::Stats;

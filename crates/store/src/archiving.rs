@@ -14,6 +14,8 @@ use parking_lot::Mutex;
 
 use crate::archive::{BIRTHS_SUFFIX, StashNotes, date_folder, stash_folder};
 use crate::catalog::ArchiveMark;
+use crate::change::Change;
+use crate::locks::claim::{Claim, beside};
 use crate::reading::Source;
 use crate::selection::Criteria;
 use crate::store::Store;
@@ -22,7 +24,7 @@ use columns::SCHEMA;
 use formats::ParquetWriter;
 use model::cancel::{Cancel, POLL};
 use model::clock::DAY;
-use model::error::{Error, Result, bail, quoted};
+use model::error::{Error, Result};
 use process::files::{self, Replacement};
 use process::fork::PerProcess;
 
@@ -47,7 +49,9 @@ pub fn archive(
             None => cancel.check()?,
         }
     };
-    store.own(cancel)?;
+    store.writing(cancel)?;
+    // Processes, too, take turns.
+    let _claim = store.path().map(|path| Claim::wait_for(&beside(path, ".archiving"), cancel)).transpose()?;
     let info = store.catalog(cancel)?.stash(stash)?.clone();
     let id = archive_id(folder).map_err(|cause| Error::file(folder, cause))?;
     let key = files::real_path(folder)?.to_string_lossy().into_owned();
@@ -55,12 +59,10 @@ pub fn archive(
     let known = info.archives.values().find(|mark| mark.id == id).cloned();
     let mut mark = known.unwrap_or(ArchiveMark { id, ..ArchiveMark::default() });
     let save = |mark: &ArchiveMark| {
-        store.write(cancel, |transaction, _| {
-            let archives = &mut transaction.edit().stash_mut(stash)?.archives;
-            archives.retain(|_, other| other.id != mark.id);
-            archives.insert(key.clone(), mark.clone());
-            Ok(())
-        })
+        store.change(
+            Change::SaveArchive { stash: stash.into(), folder: key.clone(), mark: mark.clone() },
+            cancel,
+        )
     };
     let (source, mut written) = (Source::Stash(store.clone(), stash.to_owned()), 0);
     save(&mark)?;
@@ -93,12 +95,12 @@ pub fn archive(
 /// Stops holding retention back for an archive.
 pub fn forget_archive(store: &Store, stash: &str, folder: &Path, cancel: &Cancel) -> Result<()> {
     let folder = files::real_path(folder).or_else(|_| std::path::absolute(folder))?;
-    store.write(cancel, |transaction, _| {
-        if transaction.edit().stash_mut(stash)?.archives.remove(&*folder.to_string_lossy()).is_none() {
-            bail!(NotFound, "{} is not archived in {}", quoted(stash), folder.display());
-        }
-        Ok(())
-    })
+    store
+        .change(
+            Change::ForgetArchive { stash: stash.into(), folder: folder.to_string_lossy().into() },
+            cancel,
+        )
+        .map(drop)
 }
 
 /// Spark skips names that start with an underscore.

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use decode::{DecodeRule, Decoders};
 use serde::{Deserialize, Serialize};
 
+use crate::forward_mark::{ForwardMark, ForwardStep};
 use crate::journal::{JournalId, JournalPosition};
+use crate::locks::identity::FileIdentity;
 use crate::retention_clock::RetentionClock;
 use crate::vacuum::Vacuum;
 use model::error::{Result, bail, error, quoted};
@@ -29,9 +31,17 @@ pub struct Catalog {
     pub clock: RetentionClock,
     /// Since `events` was last compacted.
     pub new_events: i64,
+    pub compacted: Option<Compacted>,
     /// Set for the process that finds the file to be a copy without its journal.
     #[serde(skip)]
     pub incomplete_since: Option<i64>,
+}
+
+/// A compacted file is a new one, but must not pass for a copy.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Compacted {
+    pub file: FileIdentity,
+    pub stands_for: FileIdentity,
 }
 
 /// The owner's journal, and how far the tables have it.
@@ -95,11 +105,15 @@ pub struct StashInfo {
     pub max_age: Option<i64>,
     pub max_messages: Option<i64>,
     pub max_bytes: Option<i64>,
+    /// Retention spares each topic's newest accepted message.
+    pub keep_latest: bool,
     /// The highest `seq` that retention has deleted.
     pub trimmed: i64,
     pub cursors: BTreeMap<String, i64>,
     /// By folder.
     pub archives: BTreeMap<String, ArchiveMark>,
+    /// By name.
+    pub forwards: BTreeMap<String, ForwardMark>,
     pub totals: TotalsMark,
     pub misdated: Option<Misdated>,
     /// The first that matches a topic counts.
@@ -138,7 +152,7 @@ pub struct ArchiveMark {
     pub begun: Option<(i64, String)>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub enum Limit {
     #[default]
     Unchanged,
@@ -146,14 +160,15 @@ pub enum Limit {
     Set(i64),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct StashSettings {
-    /// `None` leaves it as it is.
+    /// `None` leaves it as it is, and an empty one removes it.
     pub description: Option<String>,
     /// In microseconds.
     pub max_age: Limit,
     pub max_messages: Limit,
     pub max_bytes: Limit,
+    pub keep_latest: Option<bool>,
     pub decode: Option<Vec<DecodeRule>>,
 }
 
@@ -161,11 +176,24 @@ impl StashInfo {
     pub fn has_retention(&self) -> bool {
         self.max_age.or(self.max_messages).or(self.max_bytes).is_some()
     }
+
+    /// The `seq` up to which each archive and forward has the messages.
+    pub fn passed_on(&self) -> i64 {
+        let archived = self.archives.values().map(|mark| mark.through);
+        archived.chain(self.forwards.values().map(|mark| mark.through)).min().unwrap_or(self.last_seq)
+    }
 }
 
 impl Catalog {
     pub fn moved(&self) -> JournalPosition {
         self.journal.map(|mark| mark.moved).unwrap_or_default()
+    }
+
+    /// The file that `file` was compacted from, or else itself.
+    pub fn original_of(&self, file: FileIdentity) -> FileIdentity {
+        self.compacted
+            .filter(|compacted| compacted.file == file)
+            .map_or(file, |compacted| compacted.stands_for)
     }
 
     pub fn stash(&self, name: &str) -> Result<&StashInfo> {
@@ -187,7 +215,9 @@ impl Catalog {
         let before = self.stashes.get(name).cloned();
         let new = || StashInfo { id: uuid::Uuid::new_v4().simple().to_string(), ..StashInfo::default() };
         let mut stash = before.clone().unwrap_or_else(new);
-        stash.description = settings.description.clone().or(stash.description);
+        stash.description =
+            settings.description.clone().or(stash.description).filter(|text| !text.is_empty());
+        stash.keep_latest = settings.keep_latest.unwrap_or(stash.keep_latest);
         stash.decode = settings.decode.clone().unwrap_or(stash.decode);
         Decoders::new(&stash.decode)?;
         for (field, limit, given) in [
@@ -207,6 +237,24 @@ impl Catalog {
         let changed = before.as_ref() != Some(&stash);
         self.stashes.insert(name.to_owned(), stash);
         Ok(changed)
+    }
+
+    pub fn step_forward(&mut self, stash: &str, name: &str, step: ForwardStep) -> Result<()> {
+        let forwards = &mut self.stash_mut(stash)?.forwards;
+        let is_known = match step {
+            ForwardStep::Begin { after } => {
+                forwards
+                    .entry(name.into())
+                    .or_insert(ForwardMark { through: after, ..ForwardMark::default() });
+                true
+            }
+            ForwardStep::Move(mark) => forwards.get_mut(name).map(|known| *known = mark).is_some(),
+            ForwardStep::Forget => forwards.remove(name).is_some(),
+        };
+        if !is_known {
+            bail!(NotFound, "{} has no forward named {}", quoted(stash), quoted(name));
+        }
+        Ok(())
     }
 
     pub fn move_cursor(&mut self, stash: &str, name: &str, seq: Option<i64>) -> Result<()> {

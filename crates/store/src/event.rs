@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 words!(EventKind, "kind of event":
     Connected = "connected", Resumed = "resumed", Disconnected = "disconnected", Killed = "killed",
     SessionLost = "session_lost", Downgraded = "downgraded", Refused = "refused", Malformed = "malformed",
-    Dropped = "dropped", Retention = "retention", Incomplete = "incomplete",
+    Dropped = "dropped", BrokerDropped = "broker_dropped", Retention = "retention", Incomplete = "incomplete",
     JournalDamaged = "journal_damaged", JournalIntact = "journal_intact");
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -8,7 +8,10 @@ mod event;
 mod locks;
 mod retention_clock;
 mod selection;
+mod space;
 mod vacuum;
+
+mod forward_mark;
 
 mod journal;
 
@@ -20,6 +23,8 @@ mod moving;
 
 mod owner;
 
+mod change;
+
 mod sharing;
 
 mod store;
@@ -29,7 +34,9 @@ mod archive;
 mod reading;
 
 mod archiving;
+mod backup;
 mod deleting;
+mod forwarding;
 mod transfer;
 
 pub use archive::Archive;
@@ -37,9 +44,12 @@ pub use archiving::{archive, forget_archive};
 pub use catalog::{Catalog, Limit, StashInfo, StashSettings};
 pub use duck::Param;
 pub use event::{Event, EventKind};
+pub use forward_mark::ForwardMark;
+pub use forwarding::ForwardClaim;
 pub use journal::Snapshot;
-pub use owner::{Commit, Owner, OwnerState, Queue};
-pub use reading::{Follower, Found, Gap, MessageSet, NeededBirth, Pinned, SeriesOptions, Source};
+pub use locks::identity::FileIdentity;
+pub use owner::{Commit, Owner, OwnerState, Queue, ServiceCommand, ServiceRequest, StoreStatus};
+pub use reading::{Follower, Found, Gap, MessageSet, NeededBirth, Pinned, SeriesOptions, Source, Trigger};
 pub use selection::{Filter, FilterValue, Selection, VerdictChoice};
 pub use store::Store;
 pub use tables::Notes;

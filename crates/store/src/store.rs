@@ -11,14 +11,15 @@ use model::error::{Result, bail};
 use process::log::{Level, log};
 
 use crate::catalog::{Catalog, StashInfo, StashSettings};
-use crate::owner::Owner;
-use crate::sharing::{Access, Reply, Request};
+use crate::change::Change;
+use crate::owner::{Owner, ServiceCommand, StoreStatus};
+use crate::sharing::{Access, Answer, Reply, Request, Writing};
+use crate::tables::Read;
 use crate::tables::births::BirthCache;
-use crate::tables::{Read, Transaction};
 
 /// One user's handle. Handles on one file share an `Access`, which lets go of the file with the last of them.
 pub struct Store {
-    access: Arc<Access>,
+    pub(crate) access: Arc<Access>,
     read_only: bool,
     admit_group: bool,
     closed: Cancel,
@@ -29,6 +30,21 @@ pub struct Store {
 
 impl Store {
     pub fn open(path: Option<&Path>, read_only: bool, admit_group: bool, cancel: &Cancel) -> Result<Self> {
+        Self::join(path, read_only, admit_group, true, cancel)
+    }
+
+    /// For `status` and `ask_service`, which must answer also while the writer is busy or failing.
+    pub fn open_for_status(path: &Path, cancel: &Cancel) -> Result<Self> {
+        Self::join(Some(path), true, false, false, cancel)
+    }
+
+    fn join(
+        path: Option<&Path>,
+        read_only: bool,
+        admit_group: bool,
+        waits: bool,
+        cancel: &Cancel,
+    ) -> Result<Self> {
         let access = Access::join(path, read_only, cancel)?;
         let mut store = Self {
             access,
@@ -38,7 +54,7 @@ impl Store {
             ends: BTreeMap::new(),
             births: BirthCache::default(),
         };
-        let catalog = store.catalog(cancel)?;
+        let catalog = if waits { store.catalog(cancel)? } else { store.catalog_as_it_is(cancel)? };
         if let Some((path, since)) = store.path().zip(catalog.incomplete_since) {
             let (path, since) = (path.display(), clock::iso(since));
             log(
@@ -106,32 +122,51 @@ impl Store {
         self.ask(&request, cancel).map(drop)
     }
 
-    /// Makes this process the owner, if it is not yet.
-    pub fn own(&self, cancel: &Cancel) -> Result<Arc<Owner>> {
+    pub fn status(&self, catches_up: bool, cancel: &Cancel) -> Result<StoreStatus> {
+        match self.ask(&Request::Status { catches_up }, cancel)? {
+            Reply::Answer(Answer::Status(status)) => Ok(status),
+            _ => bail!(InternalError, "the owner sent no status"),
+        }
+    }
+
+    /// `None` if no service runs on this store.
+    pub fn ask_service(&self, command: ServiceCommand, cancel: &Cancel) -> Result<Option<String>> {
+        match self.ask(&Request::Service(command), cancel)? {
+            Reply::Answer(Answer::Service(text)) => Ok(text),
+            _ => bail!(InternalError, "the owner sent no answer from the service"),
+        }
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
         if self.read_only {
             bail!(StoreError, "this Store was opened with read_only=True");
         }
+        Ok(())
+    }
+
+    /// Makes this process the owner, if it is not yet.
+    pub fn own(&self, cancel: &Cancel) -> Result<Arc<Owner>> {
+        self.check_writable()?;
         self.while_open(cancel, |cancel| self.access.own(self.admit_group, cancel))
     }
 
-    /// Runs one transaction, after all that was received before it.
-    pub(crate) fn write<T>(
-        &self,
-        cancel: &Cancel,
-        work: impl FnOnce(&mut Transaction, &Cancel) -> Result<T>,
-    ) -> Result<T> {
-        let owner = self.own(cancel)?;
-        self.while_open(cancel, |cancel| {
-            owner.sync(cancel)?;
-            owner.transact(cancel, |transaction| work(transaction, cancel))
-        })
+    /// The owner, which this process becomes if there is none.
+    pub(crate) fn writing(&self, cancel: &Cancel) -> Result<Writing> {
+        self.check_writable()?;
+        self.while_open(cancel, |cancel| self.access.writing(self.admit_group, cancel))
+    }
+
+    pub(crate) fn change(&self, change: Change, cancel: &Cancel) -> Result<i64> {
+        self.check_writable()?;
+        self.while_open(cancel, |cancel| self.access.change(change, self.admit_group, cancel))
     }
 
     /// Creates or changes a stash. Asking for what is already so is no write, so readers may.
     pub fn define_stash(&self, name: &str, settings: &StashSettings, cancel: &Cancel) -> Result<()> {
-        let mut wanted = Catalog::clone(&*self.catalog(cancel)?);
+        // Without applying retention, as the old limits may be the ones to remove.
+        let mut wanted = Catalog::clone(&*self.catalog_as_it_is(cancel)?);
         if wanted.define(name, settings)? {
-            self.write(cancel, |transaction, _| transaction.edit().define(name, settings))?;
+            self.change(Change::Define { stash: name.into(), settings: settings.clone() }, cancel)?;
         }
         Ok(())
     }

@@ -5,13 +5,19 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow_array::RecordBatch;
+use arrow_ipc::writer::StreamWriter;
 use formats::{Format, ImportOptions, ImportReport, Input, ParquetWriter, write_text};
 use model::cancel::Cancel;
 use model::error::{Error, Result, bail};
 use process::files::{Replacement, real_path};
+use tempfile::NamedTempFile;
 
+use crate::change::Change;
+use crate::locks::claim::live_folder;
 use crate::reading::{MessageSet, Source};
+use crate::sharing::Writing;
 use crate::store::Store;
+use crate::tables::engine::closed;
 
 impl Store {
     /// A failed import adds no rows. `progress` counts them as they are read.
@@ -24,17 +30,46 @@ impl Store {
         cancel: &Cancel,
     ) -> Result<ImportReport> {
         options.check()?;
-        let owner = self.own(cancel)?;
+        let writing = self.writing(cancel)?;
         self.while_open(cancel, |cancel| {
-            owner.import(stash, cancel, |transaction| {
-                transaction.catalog().stash(stash)?;
+            let read = |take: &mut dyn FnMut(&RecordBatch) -> Result<()>| {
                 formats::read(input, options, &mut |rows| {
                     cancel.check()?;
                     progress.fetch_add(rows.num_rows() as u64, Ordering::Relaxed);
-                    transaction.append([(stash, rows.num_rows())].into_iter(), &rows)
+                    take(&rows)
                 })
-            })
+            };
+            if let Writing::Here(owner) = &writing {
+                return owner.import(stash, cancel, |transaction| {
+                    transaction.catalog().stash(stash)?;
+                    read(&mut |rows| transaction.append([(stash, rows.num_rows())].into_iter(), rows))
+                });
+            }
+            // The owner may be unable to open the file, and is not kept waiting while it is parsed.
+            self.catalog_as_it_is(cancel)?.stash(stash)?;
+            let (spool, mut writer) = (self.new_spool()?, None);
+            let report = read(&mut |rows| {
+                if writer.is_none() {
+                    writer = Some(StreamWriter::try_new_buffered(spool.as_file(), rows.schema_ref())?);
+                }
+                Ok(writer.iter_mut().try_for_each(|writer| writer.write(rows))?)
+            })?;
+            if let Some(writer) = writer {
+                writer.into_inner()?.flush()?;
+                let spool = spool.path().file_name().unwrap_or_default().to_string_lossy().into();
+                writing.change(Change::Import { stash: stash.into(), spool }, cancel)?;
+            }
+            Ok(report)
         })
+    }
+
+    /// The folder's mode guards it. Its own mode lets an owner read what root has written.
+    fn new_spool(&self) -> Result<NamedTempFile> {
+        let folder = live_folder(self.path().ok_or_else(closed)?);
+        let spool = NamedTempFile::new_in(&folder).map_err(|cause| Error::file(&folder, cause))?;
+        #[cfg(unix)]
+        spool.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+        Ok(spool)
     }
 }
 

@@ -107,6 +107,17 @@ impl ValueFilter {
         });
     }
 
+    /// Whether the condition holds for each message. `None` is unknown, as when a field is missing.
+    pub fn truths(&self, page: &Page, skipped: &mut Skipped) -> Vec<Option<bool>> {
+        let (wanted, mut truths) = (self.wanted([]), Vec::new());
+        page.for_each_row(|row| {
+            truths.push(self.condition.as_ref().map_or(Some(true), |condition| {
+                condition.test(row, row.decode(&wanted).as_ref().ok().map(Fields::of), skipped)
+            }));
+        });
+        truths
+    }
+
     /// The matching messages, and how many rows they come to with `each`.
     pub fn apply(&self, page: Page, skipped: &mut Skipped) -> Result<(Page, usize)> {
         if self.keeps_all() {

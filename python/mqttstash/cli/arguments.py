@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from mqttstash._base import display, runtime
-from mqttstash.cli import commands, demo, service, value_commands
-from mqttstash.read.selection import MatchOptions, ReadOptions, SeriesOptions, StateOptions
+from mqttstash.cli import commands, demo, explore, service, service_commands, value_commands
+from mqttstash.read.selection import ForwardOptions, MatchOptions, ReadOptions, SeriesOptions, StateOptions
 from mqttstash.read.series import AGGREGATES, FILLS
 from mqttstash.store import importing
 
@@ -46,6 +46,10 @@ def _pair(text: str) -> tuple[str, ...]:
 
 def _speed(text: str) -> float | None:
     return None if text == "max" else float(text)
+
+
+def _count_or_none(text: str) -> int | str:
+    return text if text == "none" else int(text)
 
 
 def _store(parser: argparse.ArgumentParser, stash: bool = True) -> None:
@@ -127,10 +131,19 @@ def _service(parser: argparse.ArgumentParser) -> None:
     add("--max-age", metavar="DURATION", help="delete older messages, like 30d")
     add("--max-messages", type=int, metavar="N")
     add("--max-bytes", metavar="SIZE", help="like 10GB")
+    add("--keep-latest", action=argparse.BooleanOptionalAction, help="spare each topic's newest message")
     add("--archive", metavar="FOLDER", help="copy what is new there as Parquet")
     add("--archive-every", metavar="DURATION", help="by default 10m")
     _decode(add)
+    add("--metrics", metavar="HOST:PORT", help="serve /metrics and /health there")
     add("--admit-group", action="store_true", help="let the file's group read while this runs")
+
+
+def _page(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the explorer's page").add_argument
+    add("--host", default="127.0.0.1", help="where it listens; by default only this machine can reach it")
+    add("-p", "--port", type=int, help="by default the first free one from 8318")
+    add("--allow-publish", action="store_true", help="let it publish and replay")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -158,8 +171,18 @@ def parser() -> argparse.ArgumentParser:
     def store_only(made: argparse.ArgumentParser) -> None:
         _store(made, stash=False)
 
-    add = command("demo", demo.run, "record, read and replay a simulated plant")
+    add = command("demo", demo.run, "record, read and replay a simulated plant", _page)
+    add("--explore", action="store_true", help="show a plant with an incident in the explorer")
     add("store", nargs="?", help="keep the recording in this new file")
+
+    add = command("explore", explore.run, "show a broker or a recording in the browser", _page, _connection)
+    add("source", help="a broker like mqtt://host, a store's file, or an archive's folder")
+    add("-s", "--stash", help="the one to show first, or to record into")
+    add("-t", "--topic", action="append", metavar="FILTER", help="what to subscribe to; by default #")
+    add("--store", metavar="FILE", help="keep the broker's traffic in this file")
+    add("--max-messages", type=int, metavar="N", help="in memory, by default 1000000")
+    add("--max-bytes", metavar="SIZE", help="in memory, by default 200MB")
+    _decode(add)
 
     add = command("record", service.run, "record from a broker until stopped", _service, _connection)
     add("-u", "--url", help="like mqtt://host:1883")
@@ -173,6 +196,47 @@ def parser() -> argparse.ArgumentParser:
         "--user", action="append", type=_pair, metavar="NAME=VARIABLE", help="the variable holds the password"
     )
     add("--allow-anonymous", action="store_const", const=True)
+
+    add = command(
+        "status", service_commands.status, "say how the recorder is; exit with 1 if unhealthy", store_only
+    )
+    add("-f", "--format", choices=["table", "json"], default="table")
+    add("--json", dest="format", action="store_const", const="json", help="the same as --format json")
+    command(
+        "reload", service_commands.reload, "have the recorder apply its changed configuration", store_only
+    )
+    add = command(
+        "backup", service_commands.backup, "copy the store into one file, also while recording", store_only
+    )
+    add("target")
+    command("compact", service_commands.compact, "give the space of deleted messages back", store_only)
+
+    add = command("settings", service_commands.settings, "show or change a stash's settings", _store)
+    add("--description", metavar="TEXT")
+    add("--max-age", metavar="DURATION", help="like 30d, or none")
+    add("--max-messages", type=_count_or_none, metavar="N", help="or none")
+    add("--max-bytes", metavar="SIZE", help="like 10GB, or none")
+    add("--keep-latest", action=argparse.BooleanOptionalAction, help="spare each topic's newest message")
+    add(
+        "--decode",
+        action="append",
+        metavar="FILTER=DECODER",
+        help=f"replaces all; like {_DECODER_EXAMPLES}, or none",
+    )
+
+    add = command(
+        "forward",
+        service_commands.forward,
+        "send a stash to another broker, until stopped",
+        _store,
+        selecting(ForwardOptions),
+        _connection,
+    )
+    add("-u", "--url", "--to")
+    add("--name", required=True, help="under which the store keeps the position")
+    add("--remap", action="append", type=_pair, metavar="OLD=NEW", help="rewrite a topic prefix")
+    add("--once", action="store_true", help="end when what is stored now has been sent")
+    add("--forget", action="store_true", help="forget the position, so that retention no longer waits")
 
     command("ls", commands.ls, "list the stashes", store_only, _format)
     add = command("topics", commands.topics, "list the topics", _store, _format, _selection)
@@ -214,9 +278,6 @@ def parser() -> argparse.ArgumentParser:
     )
     add("--at", metavar="TIME", help="by default now")
     add("--longer-than", metavar="DURATION", help="by default, each topic's own rhythm decides")
-    add = command("decode", value_commands.decode, "list or replace a stash's decoders", _store)
-    add("decoders", nargs="*", metavar="FILTER=DECODER", help=f"like {_DECODER_EXAMPLES}")
-    add("--clear", action="store_true", help="remove them all")
     command("read", commands.read, "print messages", _store, _format, _selection)
 
     add = command(
@@ -274,6 +335,13 @@ def parser() -> argparse.ArgumentParser:
     add("-t", "--topic", action="append", help="for mosquitto_sub -v: filters, and each topic with spaces")
     add("--payload-starts", metavar="TEXT", help="for mosquitto_sub -v: how every payload starts")
     add("--on-truncated", choices=["error", "skip"], default="error")
+
+    add = command("append", service_commands.append, "add one message to a stash", _store)
+    add("-t", "--topic", required=True)
+    add("-m", "--message", "--payload", help="by default read from standard input")
+
+    add = command("delete", service_commands.delete, "delete the selected messages", _store, _selection)
+    add("--all", action="store_true", help="needed to delete without a selection")
 
     add = command("export", commands.export, "write messages to a file", _store, _selection)
     add("file")

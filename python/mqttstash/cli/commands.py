@@ -49,6 +49,12 @@ def stash_name(store: Store, name: str | None, new: str | None = None) -> str:
     return chosen
 
 
+def open_store(arguments: Namespace) -> Store:
+    """To change it. A missing file is an error, and is not created."""
+    os.stat(arguments.store)
+    return Store(arguments.store)
+
+
 @contextlib.contextmanager
 def _stash(arguments: Namespace) -> Iterator[Stash]:
     with Store(arguments.store, read_only=True) as store:
@@ -201,7 +207,6 @@ def export(arguments: Namespace) -> None:
 
 
 def archive(arguments: Namespace) -> None:
-    os.stat(arguments.store)
-    with Store(arguments.store) as store:
+    with open_store(arguments) as store:
         count = store[stash_name(store, arguments.stash)].archive(arguments.folder)
     print_status(f"archived {display.plural(count, 'message')} to {arguments.folder}")

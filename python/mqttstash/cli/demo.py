@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import asyncio
+import itertools
 import json
 import math
 import tempfile
 import time
 from argparse import Namespace
+from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import mqttstash as ms
 from mqttstash._base.display import text_table
+from mqttstash.cli import explore
+from mqttstash.cli.demo_plant import HISTORY_SECONDS, STEP_SECONDS, Plant
+from mqttstash.store.exploring import store_subject
 
 _ROUNDS = 200
 _MACHINES = [f"plant/line{line}/{machine}" for line in (1, 2) for machine in ("oven", "press")]
@@ -33,9 +40,47 @@ def _show(title: str, rows: ms.Messages, *names: str) -> None:
     print(f"\n{title}\n{text_table(names, [[row[name] for name in names] for row in rows])}")
 
 
+def _explore(arguments: Namespace) -> None:
+    """Stores the plant's last hours, and records it live from there."""
+    explore.check_installation()
+    start = time.time() - HISTORY_SECONDS
+    plant = Plant(start)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ms.Store(arguments.store or Path(folder, "plant.duckdb")) as store,
+        ms.Broker() as broker,
+        ms.Client(broker.url) as devices,
+    ):
+        store.stash("plant", description="A simulated plant").append(
+            [
+                {
+                    "time": datetime.fromtimestamp(start + second + place / 1000, UTC),
+                    "topic": topic,
+                    "payload": payload,
+                }
+                for second in range(0, HISTORY_SECONDS, STEP_SECONDS)
+                for place, (topic, payload) in enumerate(plant.step(second))
+            ]
+        )
+
+        async def keep_running() -> None:
+            for second in itertools.count(HISTORY_SECONDS, STEP_SECONDS):
+                await asyncio.sleep(start + second - time.time())
+                for topic, payload in plant.step(second):
+                    await devices.publish_async(topic, payload)
+
+        with ms.Client(broker.url, store=store, rules=[ms.Rule("#", stash="plant")]) as recorder:
+            print("Line 2 stood still about 40 minutes ago. Can you find out why?")
+            subject = replace(store_subject(store, "plant"), title="a simulated plant", recorder=recorder)
+            explore.serve(subject, arguments, keep_running)
+
+
 def run(arguments: Namespace) -> None:
     if arguments.store and Path(arguments.store).exists():
         raise ms.InvalidInput(f"{arguments.store} exists; the demo records into a new file")
+    if arguments.explore:
+        _explore(arguments)
+        return
     with (
         tempfile.TemporaryDirectory() as folder,
         ms.Store(arguments.store or Path(folder, "plant.duckdb")) as store,

@@ -22,6 +22,8 @@ _COMMAND_TERMS = [
     (r"\{'time': None\}", "--column time="),
     (r"topics=\[('[^']*'), ('[^']*')\]", r"--topic \1 --topic \2"),
     (r"allow_anonymous=True", "--allow-anonymous"),
+    (r"all=True", "--all"),
+    (r"mqttstash.UNLIMITED", "`none`"),
     (r"admit_group=True", "--admit-group"),
     (r"follow\(after=(\d+)\)", r"--after \1"),
     (r"decode=\{'([^']*)': '(\w+)'\}", r"--decode '\1=\2'"),

@@ -3,56 +3,39 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
 import signal
 import sys
 import time
 from argparse import Namespace
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from mqttstash import config
 from mqttstash._base import values
 from mqttstash._base.runtime import log
-from mqttstash.cli.commands import client_options, passed_options, stash_name
+from mqttstash.cli.commands import client_options, passed_options
 from mqttstash.cli.output import CLEAR_LINE
-from mqttstash.errors import Error, InvalidInput
+from mqttstash.errors import InvalidInput, NotFound
 from mqttstash.read.decoders import parse_decode
-from mqttstash.record.broker import Broker
-from mqttstash.record.client import Client
-from mqttstash.record.connection import Connection
 from mqttstash.record.rule import Rule
-from mqttstash.store.stash import Stash
+from mqttstash.service import systemd
+from mqttstash.service.plan import Plan, make_plan
+from mqttstash.service.service import Service
+from mqttstash.service.status import OUTCOMES
 from mqttstash.store.store import Store
 
-_POLL_SECONDS = 0.5
-_STASH_OPTIONS = ("max_age", "max_messages", "max_bytes", "archive", "archive_every", "decode")
-
-
-@dataclass
-class _Archiving:
-    stash: Stash
-    folder: Path
-    every: float
-    due: float = 0
-
-    def run(self) -> bool:
-        """Returns whether it succeeded. An unreachable folder must not stop the recording."""
-        self.due = time.monotonic() + self.every
-        try:
-            if count := self.stash.archive(self.folder):
-                log.info("archived %d messages of %r", count, self.stash.name)
-        except Error as error:
-            log.error("cannot archive %r: %s", self.stash.name, error)
-            return False
-        return True
+_POLL_SECONDS = 0.25
+_STASH_OPTIONS = ("max_age", "max_messages", "max_bytes", "keep_latest", "archive", "archive_every", "decode")
 
 
 def _load_setup(arguments: Namespace) -> dict[str, Any]:
-    """The configuration file with the options added, all checked before a store is made."""
+    """The configuration file with the options added."""
     setup = config.load(arguments.config) if arguments.config else {}
-    setup |= passed_options(arguments, "store") | ({"admit_group": True} if arguments.admit_group else {})
+    setup["declared"] = list(setup.get("stashes", {})) if arguments.config else None
+    setup |= passed_options(arguments, "store", "metrics") | (
+        {"admit_group": True} if arguments.admit_group else {}
+    )
     if arguments.command == "serve":
         users = {name: {"password_env": variable} for name, variable in arguments.user or ()}
         options = passed_options(arguments, "host", "port", "name", "allow_anonymous") | (
@@ -85,105 +68,103 @@ def _load_setup(arguments: Namespace) -> dict[str, Any]:
         arguments.command == "record" or passed_options(arguments, "topic", "stash", *_STASH_OPTIONS)
     ):
         raise InvalidInput("name the store's file, as in `mqttstash record plant.duckdb --url mqtt://host`")
-    for connection in setup.get("connections", []):
+    for connection in [*setup.get("connections", []), *setup.get("forward", [])]:
         connection["password"] = config.password(connection)
     for name, user in (users := setup.get("broker", {}).get("users", {})).items():
         users[name] = values.secret(f"the password of {name!r}", config.password(user))
-    arguments.decode = arguments.decode and parse_decode(arguments.decode)
-    for topic in arguments.topic or ():
-        Rule(topic)
     return setup
 
 
-def _add_option_rules(arguments: Namespace, setup: dict[str, Any], store: Store) -> None:
+def _add_option_rules(arguments: Namespace, setup: dict[str, Any], existing: list[str]) -> None:
     parts = [setup, setup.get("broker", {}), *setup.get("connections", [])]
     has_rules, settings = any(part.get("rules") for part in parts), passed_options(arguments, *_STASH_OPTIONS)
     if has_rules and not (arguments.topic or settings):
         return
     stashes = setup.setdefault("stashes", {})
-    name = stash_name(
-        store, arguments.stash or (next(iter(stashes)) if len(stashes) == 1 else None), new="messages"
-    )
+    if arguments.stash is None and len(stashes) != 1:
+        if len(existing) > 1:
+            raise NotFound(f"pass --stash with one of {', '.join(map(repr, existing))}")
+        # A reload keeps to it, though the store may have more stashes by then.
+        arguments.stash = existing[0] if existing else "messages"
+    name = next(iter(stashes)) if arguments.stash is None else arguments.stash
+    settings |= {"decode": parse_decode(settings["decode"])} if "decode" in settings else {}
     stashes[name] = stashes.get(name, {}) | settings
     topics = arguments.topic or ([] if has_rules else ["#"])
     setup["rules"] = [*(Rule(topic, stash=name) for topic in topics), *setup.get("rules", [])]
 
 
-def _define_stashes(setup: dict[str, Any], store: Store) -> list[_Archiving]:
-    archives = []
-    for name, settings in setup.get("stashes", {}).items():
-        with config.at(f"stashes.{name}"):
-            folder, every = (
-                settings.pop("archive", None),
-                values.seconds("archive_every", settings.pop("archive_every", "10m")),
-            )
-            if folder is not None:
-                # Before any new limit applies, so that retention deletes nothing that is not archived.
-                archives.append(_Archiving(store.stash(name), folder, every, due=time.monotonic() + every))
-                archives[-1].stash._register_archive(folder)
-            store.stash(name, **settings)
-    return archives
+def _plan(arguments: Namespace, setup: dict[str, Any]) -> Plan:
+    """All is checked before a store is made."""
+    existing = []
+    if "store" in setup:
+        if os.path.exists(setup["store"]):
+            with Store(setup["store"], read_only=True) as store:
+                existing = [stash.name for stash in store.stashes()]
+        _add_option_rules(arguments, setup, existing)
+    return make_plan(setup, existing)
+
+
+def _reloaded_plan(arguments: Namespace, first: dict[str, Any]) -> Plan:
+    setup = _load_setup(arguments)
+    for key in ("store", "admit_group"):
+        if setup.get(key, False) != first.get(key, False):
+            raise InvalidInput(f"a change of {key} needs a restart")
+    return _plan(arguments, setup)
 
 
 def run(arguments: Namespace) -> int:
-    setup = _load_setup(arguments)
+    hang_ups: list[object] = []
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, lambda number, _: hang_ups.append(number))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    archives: list[_Archiving] = []
+    setup = _load_setup(arguments)
+    plan = _plan(arguments, setup)
     with contextlib.ExitStack() as stack:
-        store, connections = None, list[Connection]()
+        store = None
+        if "store" in setup:
+            store = stack.enter_context(Store(setup["store"], admit_group=setup.get("admit_group", False)))
+        service = Service(store, lambda: _reloaded_plan(arguments, setup))
         try:
-            if "store" in setup:
-                store = stack.enter_context(
-                    Store(setup["store"], admit_group=setup.get("admit_group", False))
-                )
-                _add_option_rules(arguments, setup, store)
-                archives = _define_stashes(setup, store)
-            wanted: list[tuple[Any, dict[str, Any]]] = (
-                [(Broker, setup["broker"])] if "broker" in setup else []
-            )
-            for kind, options in [
-                *wanted,
-                *((Client, options) for options in setup.get("connections", [])),
-            ]:
-                rules = [*options.pop("rules", []), *setup.get("rules", [])]
-                connections.append(stack.enter_context(kind(**options, store=store, rules=rules)))
+            service.start(plan)
             log.info("ready: %s", f"recording into {store.path}" if store else "not stashing")
-            _keep_running(connections, archives)
+            systemd.notify("READY=1")
+            _keep_running(service, hang_ups)
         except KeyboardInterrupt:
             log.info("stopping")
         # A second signal ends the process at once, which loses nothing that was acknowledged.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, signal.SIG_DFL)
-        for connection in reversed(connections):
-            connection.close()
-        log.info("stopped: %s", _counts(connections))
-        archived = [archiving.run() for archiving in archives]
-        return 0 if all(archived) else 1
+        systemd.notify("STOPPING=1")
+        is_archived = service.stop()
+        log.info("stopped: %s", _counts(service))
+        return 0 if is_archived else 1
 
 
-def _counts(connections: list[Connection]) -> str:
-    stats = [connection.stats() for connection in connections]
-    totals = {
-        name: sum(each[name] for each in stats)
-        for name in ("received", "stashed", "denied", "dropped", "reconnects")
-    }
-    return ", ".join(f"{count:,} {name}" for name, count in totals.items() if count or name == "stashed")
+def _counts(service: Service) -> str:
+    counts = service.parts.counts()
+
+    def listed(*names: str) -> str:
+        return ", ".join(f"{counts[name]:,} {name}" for name in names if counts[name] or name == "stashed")
+
+    return "; ".join(
+        filter(None, [listed("received", "published", *OUTCOMES), listed("undelivered", "reconnects")])
+    )
 
 
-def _keep_running(connections: list[Connection], archives: list[_Archiving]) -> None:
+def _keep_running(service: Service, hang_ups: list[object]) -> None:
     before = (time.monotonic(), 0)
     while True:
         time.sleep(_POLL_SECONDS)
-        for connection in connections:
-            connection.check()
-        for archiving in archives:
-            if time.monotonic() >= archiving.due:
-                archiving.run()
-        if sys.stderr.isatty():
-            now = (time.monotonic(), sum(connection.stats().received for connection in connections))
-            states = ", ".join(sorted({connection._state() for connection in connections}))
+        if hang_ups:
+            hang_ups.clear()
+            service.reload()
+        service.keep_up()
+        if sys.stderr.isatty() and time.monotonic() - before[0] >= 2 * _POLL_SECONDS:
+            now = (time.monotonic(), service.parts.counts()["received"])
+            connections = service.parts.connections.copy().values()
+            states = ", ".join(sorted({connection._state() for _, connection in connections}))
             rate = (now[1] - before[1]) / (now[0] - before[0])
-            line = f"{states} | {rate:,.0f} a second | {_counts(connections)}"
+            line = f"{states} | {rate:,.0f} a second | {_counts(service)}"
             print(
                 CLEAR_LINE + line[: shutil.get_terminal_size().columns - 1],
                 end="",

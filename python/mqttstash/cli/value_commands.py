@@ -38,13 +38,3 @@ def silent(arguments: Namespace) -> None:
     with open_source(arguments) as source:
         found = source.silent(**passed_options(arguments, "at", "longer_than"), **selection(arguments))
         Printer(arguments.format).print_whole(found)
-
-
-def decode(arguments: Namespace) -> None:
-    changes = arguments.decoders or arguments.clear
-    os.stat(arguments.store)
-    with Store(arguments.store, read_only=not changes) as store:
-        stash = store[stash_name(store, arguments.stash)]
-        if changes:
-            store.stash(stash.name, decode=parse_decode(arguments.decoders))
-        print(display.text_table(["topic", "decoder"], stash.decoders.items()))

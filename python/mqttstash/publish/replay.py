@@ -25,6 +25,18 @@ from mqttstash.record.client import Client
 Target: TypeAlias = str | Client | Task | Callable[[Message], object]
 
 
+def checked_remap(remap: Mapping[str, str] | None) -> list[tuple[str, str]]:
+    if not isinstance(remap, Mapping | None) or any(
+        set("+#") & set(f"{old}{new}") for old, new in (remap or {}).items()
+    ):
+        raise InvalidInput(
+            f"remap takes prefixes without wildcards, like {{'a/': 'b/a/'}}, not {values.short_repr(remap)}"
+        )
+    return [
+        (values.text("a prefix", old), values.text("a prefix", new)) for old, new in (remap or {}).items()
+    ]
+
+
 class Replay:
     """Sends messages in order, with their QoS, retain flag and properties, at their recorded pace.
 
@@ -70,21 +82,12 @@ class Replay:
             raise InvalidInput(
                 "prime needs the messages before the window, so replay a Reader instead of Messages"
             )
-        if not isinstance(remap, Mapping | None) or any(
-            set("+#") & set(f"{old}{new}") for old, new in (remap or {}).items()
-        ):
-            raise InvalidInput(
-                "remap takes prefixes without wildcards, like {'a/': 'b/a/'}, "
-                f"not {values.short_repr(remap)}"
-            )
         self._to, self._progress = to, progress
         self._options: dict[str, Any] = {
             "speed": None if speed is None else values.positive("speed", speed),
             "loops": None if loop is None else values.integer("loop", loop, 1),
             "max_gap": None if max_gap is None else values.seconds("max_gap", max_gap),
-            "remap": [
-                tuple(values.text("a prefix", prefix) for prefix in pair) for pair in (remap or {}).items()
-            ],
+            "remap": checked_remap(remap),
             "qos": None if qos is None else values.qos(qos),
             "retain": None if retain is None else values.flag("retain", retain),
             "prime": values.flag("prime", prime),

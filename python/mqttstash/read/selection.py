@@ -65,6 +65,11 @@ class StateOptions(TypedDict, total=False):
     tz: str | tzinfo | None
 
 
+class ForwardOptions(StateOptions, total=False):
+    since: values.Moment | None
+    after: int | None
+
+
 class ValueOptions(StateOptions, total=False):
     """Those, with a range of time and `each`."""
 

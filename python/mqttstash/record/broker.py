@@ -56,6 +56,11 @@ class Broker(Connection):
         await run_async(broker._start(bind_arguments(Broker, port, **options)))
         return broker
 
+    @staticmethod
+    def _check(port: int = 0, **options: Any) -> None:
+        """Checks the constructor's arguments without listening."""
+        _options(bind_arguments(Broker, port, **options))
+
     def _start(self, arguments: Mapping[str, Any]) -> Operation[None]:
         store, options = (
             self._set_store_and_rules(arguments["store"], arguments["rules"]),

@@ -44,6 +44,7 @@ class Client(Connection):
     """
 
     _core: _native.Client
+    _watches_drops = False
 
     def __init__(
         self,
@@ -79,14 +80,28 @@ class Client(Connection):
         yield from client._connect(bind_arguments(Client, url, **options))
         return client
 
-    def _connect(self, arguments: Mapping[str, Any]) -> Operation[None]:
+    @classmethod
+    def _check(cls, url: str, **options: Any) -> Operation[str]:
+        """Checks the constructor's arguments without connecting, and returns the connection's name."""
+        client = cls.__new__(cls)
+        yield from client._prepare(bind_arguments(Client, url, **options))
+        return client.name
+
+    def _prepare(self, arguments: Mapping[str, Any]) -> Operation[None]:
         store = self._set_store_and_rules(arguments["store"], arguments["rules"])
         self._timeout, self._share = values.seconds("timeout", arguments["timeout"]), arguments["share"]
         self._requested_id, self._may_persist = arguments["client_id"], arguments["persistent"] is not False
-        wait, will = values.flag("wait", arguments["wait"]), _will(arguments["will"])
         self._core = yield _native.Client.prepare(
-            store=store, rules=core_rules(self.rules), will=will, **_options(arguments)
+            store=store,
+            rules=core_rules(self.rules),
+            will=_will(arguments["will"]),
+            watches_drops=self._watches_drops,
+            **_options(arguments),
         )
+
+    def _connect(self, arguments: Mapping[str, Any]) -> Operation[None]:
+        wait = values.flag("wait", arguments["wait"])
+        yield from self._prepare(arguments)
         yield from self._close_others(self._replaces)
         try:
             yield self._core.connect(wait)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Self
 
 from mqttstash import _native
@@ -70,7 +70,8 @@ class Connection:
 
     def stats(self) -> Stats:
         """Counts of what happened to the messages so far."""
-        return Stats(**self._core.stats())
+        counts = self._core.stats()
+        return Stats(**{field.name: counts[field.name] for field in fields(Stats)})
 
     def check(self) -> None:
         """Raises if this has stopped: after `close`, or a failed write to the store."""

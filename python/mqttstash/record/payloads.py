@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias, TypedDict
 
 from mqttstash import _native
-from mqttstash._base import values
+from mqttstash._base import causes, values
 from mqttstash.errors import InvalidInput
 
 Bytes: TypeAlias = bytes | bytearray | memoryview
@@ -94,9 +94,11 @@ def as_payload(name: str, value: object) -> bytes:
 def outgoing(
     topic: object, payload: object, qos: object, retain: object, properties: Mapping[str, Any] | None = None
 ) -> _native.Message:
+    text, data = values.text("topic", topic), as_payload("payload", payload)
+    causes.note_publish(text, data)
     return _native.Message(
-        values.text("topic", topic),
-        as_payload("payload", payload),
+        text,
+        data,
         values.qos(qos),
         values.flag("retain", retain),
         _native.Properties(**_checked_properties(properties)) if properties else None,

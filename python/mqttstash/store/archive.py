@@ -8,6 +8,8 @@ from mqttstash import _native
 from mqttstash._base import display, values
 from mqttstash._base.calls import wait
 from mqttstash.errors import NotFound
+from mqttstash.explorer.subject import Subject
+from mqttstash.store.exploring import archive_subject
 from mqttstash.store.source import Source
 
 
@@ -16,6 +18,8 @@ class Archive(Source):
 
     It holds all stashes of the folder; `archive["name"]` narrows it to one.
     """
+
+    _stash: str | None = None
 
     def __init__(self, folder: values.PathLike) -> None:
         self.folder = values.path("folder", folder)
@@ -32,11 +36,15 @@ class Archive(Source):
                 f"no stash named {name!r}; this archive has {', '.join(map(repr, self.stashes())) or 'none'}"
             )
         narrowed = copy.copy(self)
+        narrowed._stash = name
         narrowed._source, narrowed._title = (
             self._core.source(name),
             f"stash {name!r} of archive {str(self.folder)!r}",
         )
         return narrowed
+
+    def _subject(self) -> Subject:
+        return archive_subject(self, self._stash)
 
     def __repr__(self) -> str:
         return f"<Archive: {display.cell(self._title, 200)}>"

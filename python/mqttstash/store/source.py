@@ -12,6 +12,8 @@ from mqttstash._base.keywords import checks_keywords
 from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash._base.progress import ShowProgress
 from mqttstash.errors import InvalidInput
+from mqttstash.explorer import bundle
+from mqttstash.explorer.subject import Subject
 from mqttstash.publish.replay import Replay, Target
 from mqttstash.publish.replay_report import ReplayReport
 from mqttstash.read.fields import Fields, Undecoded
@@ -24,6 +26,7 @@ from mqttstash.views.topics import Topics
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from mqttstash.explorer.widget import Explorer
     from mqttstash.store.store import Store
 
 
@@ -247,6 +250,27 @@ class Source:
         return plot_values(
             reader, query, ax, most, style and values.choice("style", style, ["line", "steps"])
         )
+
+    def explore(self, *, height: int = 640, allow_publish: bool = False) -> Explorer:
+        """Shows the explorer in a notebook: the topic tree at any moment, charts and messages.
+
+        Needs the `explore` extra.
+
+        Args:
+            height: In pixels.
+            allow_publish: Lets the page publish and replay.
+        """
+        bundle.require("anywidget")
+        from mqttstash.explorer.widget import Explorer
+
+        return Explorer(
+            self._subject(),
+            values.flag("allow_publish", allow_publish),
+            values.integer("height", height, 320),
+        )
+
+    def _subject(self) -> Subject:
+        raise NotImplementedError
 
 
 def _instant(name: str, moment: object, selection: Mapping[str, Any]) -> int:

@@ -7,18 +7,20 @@ from datetime import timedelta, tzinfo
 from typing import TYPE_CHECKING, Any, Unpack
 
 from mqttstash import _native
-from mqttstash._base import display, values
+from mqttstash._base import causes, display, values
 from mqttstash._base.calls import Operation, async_variant, blocking, run, wait
 from mqttstash._base.keywords import checks_keywords
 from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash._base.progress import Progress, ShowProgress
 from mqttstash.errors import Closed, NotFound, Timeout
+from mqttstash.explorer.subject import Subject
 from mqttstash.read.follow import Follow
 from mqttstash.read.message import Message
 from mqttstash.read.messages import Messages
 from mqttstash.read.reader import Reader
 from mqttstash.read.selection import MatchOptions, ReadOptions, Topic
 from mqttstash.store import importing
+from mqttstash.store.exploring import store_subject
 from mqttstash.store.importing import ImportReport
 from mqttstash.store.source import Source
 from mqttstash.views.watch import Watch
@@ -43,6 +45,9 @@ class Stash(Source):
         info: _native.StashInfo = wait(self.store._core.stash(self.name))
         return info
 
+    def _subject(self) -> Subject:
+        return store_subject(self.store, self.name)
+
     @property
     def last_seq(self) -> int:
         """The `seq` of the last message that was ever stashed here, or 0."""
@@ -62,6 +67,15 @@ class Stash(Source):
             "max_bytes": info.max_bytes,
         }
         return {name: limit for name, limit in limits.items() if limit}
+
+    @property
+    def keep_latest(self) -> bool:
+        return self._info().keep_latest
+
+    @property
+    def forwards(self) -> dict[str, int]:
+        """The `seq` that each named forward has reached."""
+        return {name: counts[0] for name, counts in self._info().forwards.items()}
 
     @property
     def decoders(self) -> dict[str, str]:
@@ -156,9 +170,10 @@ class Stash(Source):
         `(topic, payload)` pairs, or any Arrow table or data frame with `topic` and `payload` columns.
         A missing time is now; one without a zone is local.
         """
-        rows = yield from importing.appendable(messages, payload, fields)
         options = _native.ImportOptions(connection="append", tz="local")
-        return (yield from self._import(rows, options, Progress("appending", False))).messages
+        with causes.noting_append():
+            rows = yield from importing.appendable(messages, payload, fields)
+            return (yield from self._import(rows, options, Progress("appending", False))).messages
 
     append_async = async_variant(append)
 
@@ -240,6 +255,13 @@ class Stash(Source):
         yield self.store._core.forget_archive(self.name, values.path("folder", folder))
 
     forget_archive_async = async_variant(forget_archive)
+
+    @blocking
+    def forget_forward(self, name: str) -> Operation[None]:
+        """Forgets a stopped forward's position, and lets retention delete what it has not sent."""
+        yield self.store._core.forget_forward(self.name, values.text("name", name))
+
+    forget_forward_async = async_variant(forget_forward)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Stash) and (other.store, other.name) == (self.store, self.name)

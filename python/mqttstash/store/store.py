@@ -13,6 +13,8 @@ from mqttstash._base import display, runtime, values
 from mqttstash._base.calls import Operation, async_variant, blocking, run, run_async, wait
 from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash.errors import Closed, InvalidInput
+from mqttstash.publish.forward import Forward
+from mqttstash.publish.trigger import Trigger
 from mqttstash.read.decoders import Decode, decode_rules
 from mqttstash.read.messages import Messages
 from mqttstash.record.connection import Connection
@@ -31,10 +33,11 @@ UNLIMITED: Final = Unlimited.UNLIMITED
 class Store:
     """Opens the store at `path`, or creates it. Without a path it lives in memory.
 
-    It becomes the file's owner at its first write. Any number of other processes can read meanwhile.
+    It becomes the file's owner at its first write, unless another process is: then it reads and writes
+    through that one. Only the owner can record.
 
     Args:
-        read_only: Forbids all writes except moving cursors.
+        read_only: Forbids all writes except the positions of cursors and forwards.
         admit_group: While this is the owner, other users in the file's group may read too.
     """
 
@@ -74,6 +77,7 @@ class Store:
         max_messages: int | Unlimited | None = None,
         max_bytes: int | str | Unlimited | None = None,
         *,
+        keep_latest: bool | None = None,
         decode: Decode | None = None,
     ) -> Operation[Stash]:
         """Creates or returns a stash. What is left out stays as it was; `UNLIMITED` removes a limit.
@@ -82,6 +86,7 @@ class Store:
             max_age: Deletes messages older than this, such as `"30d"`.
             max_messages: Deletes the oldest beyond this count.
             max_bytes: Deletes the oldest beyond this many bytes of topics and payloads, such as `"10GB"`.
+            keep_latest: Retention spares each topic's newest accepted message, beyond these limits.
             decode: Maps topic filters to `json`, `text`, `cbor`, `msgpack`, `sparkplug`, a Protobuf or a
                 Struct. The first match wins. It replaces the earlier decoders, and applies to stored
                 messages too.
@@ -98,6 +103,7 @@ class Store:
         yield self._core.define_stash(
             values.text("a stash's name", name),
             description=values.optional_text("description", description),
+            keep_latest=None if keep_latest is None else values.flag("keep_latest", keep_latest),
             decode=None if decode is None else decode_rules(decode),
             unlimited=[field for field, value in limits.items() if value is UNLIMITED],
             **{field: convert[field](field, given[field]) if field in given else None for field in limits},
@@ -163,11 +169,32 @@ class Store:
     gaps_async = async_variant(gaps)
 
     @blocking
+    def backup(self, path: values.PathLike) -> Operation[int]:
+        """Copies the store into one consistent file while recording goes on, and returns its size.
+
+        The copy is a store with the same `seq`s, cursors and settings. `path` is replaced once it is whole.
+        """
+        yield from flush_own_publishes()
+        return int((yield self._core.backup(values.path("path", path))))
+
+    backup_async = async_variant(backup)
+
+    @blocking
+    def compact(self) -> Operation[int]:
+        """Gives the space of deleted messages back to the disk, and returns how many bytes.
+
+        It needs room for a copy of what is left, and is safe to kill. Recording goes on, and reads wait.
+        """
+        return int((yield self._core.compact()))
+
+    compact_async = async_variant(compact)
+
+    @blocking
     def close(self) -> Operation[None]:
-        """Closes its Clients and Brokers, and the file unless another Store in this process has it."""
+        """Stops all that runs on it, and closes the file unless another Store in this process has it."""
         try:
             for other in reversed(list(runtime.running)):
-                if isinstance(other, Connection) and other.store is self:
+                if isinstance(other, Connection | Forward | Trigger) and other.store is self:
                     yield from other._close()
         finally:
             yield self._core.close()

@@ -275,7 +275,9 @@ impl Hooks {
             // Our own refusals are counted already.
             Parameter::MessageDropped(.., Reason::PublishResult(_)) => {}
             Parameter::MessageDropped(.., publish, reason) if publish.target_clientid.is_none() => {
-                self.intake.lock().count_drop(&format!("not delivered to a subscriber ({reason})"));
+                let mut intake = self.intake.lock();
+                intake.counts.undelivered += 1;
+                intake.count_drop(&format!("not delivered to a subscriber ({reason})"));
             }
             _ => {}
         }

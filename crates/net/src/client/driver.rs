@@ -10,6 +10,7 @@ use store::EventKind;
 use tokio::time::sleep;
 
 use super::connect::Transport;
+use super::drop_counter::DropCounter;
 use super::link::{FetchFailures, Link};
 use super::state::{ClientState, Shared, closed};
 use crate::intake::with_queue;
@@ -19,10 +20,11 @@ pub struct Driver {
     shared: Arc<Shared>,
     versions: VersionChoice,
     fetch_failures: FetchFailures,
+    drop_counter: DropCounter,
 }
 
 fn note_disconnect(state: &mut ClientState, cause: &Error) {
-    state.trouble = Some(cause.clone());
+    (state.trouble, state.has_failed) = (Some(cause.clone()), true);
     if std::mem::take(&mut state.is_recording) {
         state.event(
             EventKind::Disconnected,
@@ -34,11 +36,17 @@ fn note_disconnect(state: &mut ClientState, cause: &Error) {
 impl Driver {
     pub fn new(shared: Arc<Shared>) -> Self {
         let versions = VersionChoice::new(shared.dialer.options.protocol, shared.dialer.timeout);
-        Self { shared, versions, fetch_failures: FetchFailures::default() }
+        Self {
+            drop_counter: DropCounter::new(&shared.dialer),
+            shared,
+            versions,
+            fetch_failures: FetchFailures::default(),
+        }
     }
 
     pub async fn dial(&mut self) -> Result<Transport> {
         let Shared { dialer, state, .. } = &*self.shared;
+        self.drop_counter.test_login(dialer).await;
         let config = state.lock().session.config().clone();
         let packet = dialer.packet(&config.client_id, config.session_expiry.is_some());
         let packet = Connect { will: dialer.options.will.as_ref(), ..packet };
@@ -73,7 +81,10 @@ impl Driver {
                     () = shared.until(|state| state.is_closing.then_some(())) => return closed(),
                 },
             };
-            let cause = Link::new(&shared, &mut self.fetch_failures).serve(connection).await;
+            let cause = tokio::select! {
+                cause = Link::new(&shared, &mut self.fetch_failures).serve(connection) => cause,
+                never = self.drop_counter.watch(&shared) => match never {},
+            };
             let mut state = shared.state.lock();
             if state.is_closing {
                 return closed();
@@ -106,7 +117,7 @@ impl Driver {
                 }
                 Err(error) => error,
             };
-            delay = state.session.attempt_failed();
+            (delay, state.has_failed) = (state.session.attempt_failed(), true);
             if state.trouble.replace(error.clone()).as_ref() != Some(&error) {
                 log(Level::Warning, format!("{}: {error}; trying again", state.intake.name));
             }

@@ -12,7 +12,7 @@ use session::workarounds::AWS_FILTERS_PER_PACKET;
 use tokio::time::{Instant, timeout_at};
 
 use super::connect::{Dialer, Transport};
-use super::identity::random_id;
+use super::identity::further_id;
 
 /// Few enough to write without reading in between.
 const PACKETS_AT_ONCE: usize = 64;
@@ -68,13 +68,7 @@ impl RetainedFetch<'_> {
     }
 
     async fn connect(&self) -> Result<Transport> {
-        // A broker may admit only ids that begin as ours does.
-        let client_id = self
-            .dialer
-            .options
-            .client_id
-            .as_ref()
-            .map_or_else(random_id, |id| format!("{id}-{:.8}", random_id()));
+        let client_id = further_id(self.dialer);
         // Some brokers replace the client id, for instance by the username. A clean start would then end the main
         // session, so we first ask for a session under the new id, which must turn out to be new.
         if self.guards_session {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use model::error::{Error, Result};
+use model::error::Result;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use session::{Change, Config, SavedFilters, SavedState};
@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::connect::Dialer;
 use model::cancel::Cancel;
 use process::log::{Level, log};
-use store::{Notes, Owner, Queue};
+use store::{FileIdentity, Notes, Owner, Queue};
 
 pub struct Identity {
     pub config: Config,
@@ -26,8 +26,13 @@ fn client_id(uuid: Uuid) -> String {
     format!("ms{:.21}", uuid.simple().to_string())
 }
 
-pub fn random_id() -> String {
+fn random_id() -> String {
     client_id(Uuid::new_v4())
+}
+
+/// For a second connection. A broker may admit only ids that begin as ours does.
+pub fn further_id(dialer: &Dialer) -> String {
+    dialer.options.client_id.as_ref().map_or_else(random_id, |id| format!("{id}-{:.8}", random_id()))
 }
 
 /// A client id, and the file that it belongs to.
@@ -57,13 +62,9 @@ fn stable_id(owner: &Owner, file: Option<&Path>, name: &str, cancel: &Cancel) ->
     let parts = serde_json::to_vec(&(&owner.catalog().store_id, &host, file, name)).unwrap_or_default();
     let derived = client_id(Uuid::new_v5(&Uuid::NAMESPACE_OID, &parts));
     let Some(file) = file else { return Ok(derived) };
-    let metadata = file.metadata().map_err(|cause| Error::file(file, cause))?;
-    #[cfg(unix)]
-    let inode = Some(std::os::unix::fs::MetadataExt::ino(&metadata));
-    #[cfg(not(unix))]
-    let inode = None;
+    let FileIdentity { inode, created } = owner.file_identity();
     let path = file.to_string_lossy().into_owned();
-    let mut current = SavedId { client_id: derived, host, path, inode, created: metadata.created().ok() };
+    let mut current = SavedId { client_id: derived, host, path, inode, created };
     let key = format!("client_id/{name}");
     let saved: Option<SavedId> = load(&owner.notes(cancel)?, &key);
     match &saved {

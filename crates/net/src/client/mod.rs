@@ -3,6 +3,7 @@
 mod address;
 mod connect;
 mod driver;
+mod drop_counter;
 mod fetch;
 mod identity;
 mod link;
@@ -33,7 +34,7 @@ use process::runtime::{blocking, runtime};
 use state::{ClientState, Shared};
 use store::{Owner, Store};
 pub use tls::Tls;
-pub use waiter::{ReplayProgress, Tally};
+pub use waiter::{Attempt, ReplayProgress, Tally};
 
 /// How long we wait for what the broker has already sent, and for a backlog or snapshot to end.
 const CATCH_UP: Duration = Duration::from_secs(1);
@@ -261,6 +262,23 @@ impl Client {
     pub fn granted(&self) -> Option<Granted> {
         let state = self.shared.state.lock();
         state.has_connected.then(|| state.session.granted())
+    }
+
+    /// Whether the first attempt to connect and subscribe has had its outcome.
+    pub fn has_tried(&self) -> bool {
+        let state = self.shared.state.lock();
+        state.has_failed
+            || state.session.refusal(|_| true).is_some()
+            || (state.session.is_subscribed() && state.session.is_connected())
+    }
+
+    /// Why it does not record all that its rules ask for.
+    pub fn trouble(&self) -> Option<String> {
+        let state = self.shared.state.lock();
+        let offline = state.trouble.clone().filter(|_| !state.session.is_connected());
+        offline
+            .or(state.session.refusal(|filter| state.rule_filters.contains(filter)))
+            .map(|error| error.message)
     }
 
     pub fn is_connected(&self) -> bool {

@@ -25,6 +25,8 @@ pub struct ClientOptions {
     pub keep_alive: u16,
     pub timeout: Duration,
     pub will: Option<Message>,
+    /// Whether a rise of the broker's own count of dropped messages becomes an event.
+    pub watches_drops: bool,
 }
 
 impl ClientOptions {

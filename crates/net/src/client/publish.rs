@@ -1,4 +1,4 @@
-//! Sending through a client: single messages, requests, and a replay's stream.
+//! Sending through a client: single messages, requests, and the stream of a replay or a forward.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,7 +17,7 @@ use super::Client;
 use super::fetch::RetainedFetch;
 use super::request::PendingRequest;
 use super::state::{ClientState, Shared, closed};
-use super::waiter::{ReplayProgress, Waiter};
+use super::waiter::{Attempt, ReplayProgress, Waiter};
 
 /// A retained value that came later than this would be overwritten, so the wait is generous.
 const RETAINED_SILENCE: Duration = Duration::from_millis(250);
@@ -164,6 +164,12 @@ impl Client {
             (message, waiter)
         };
         self.shared.change(|state| submit(state, messages.map(with_waiter)))
+    }
+
+    /// Queues a forward's messages, each with its `seq`.
+    pub fn forward(&self, attempt: &Arc<Attempt>, messages: Vec<(i64, Message)>) -> Result<()> {
+        let with_waiter = |(seq, message)| (message, Waiter::Forward { attempt: attempt.clone(), seq });
+        self.shared.change(|state| submit(state, messages.into_iter().map(with_waiter)))
     }
 
     /// Settles what a replay has withdrawn, and has the broker confirm the rest.

@@ -45,6 +45,7 @@ pub struct ClientState {
     /// The session to change to, as soon as the present connection has been closed.
     pub next_identity: Option<Identity>,
     pub has_connected: bool,
+    pub has_failed: bool,
     /// Why there is no connection.
     pub trouble: Option<Error>,
     /// Why the client has stopped for good.
@@ -120,6 +121,7 @@ impl Shared {
             session_key: identity.key,
             next_identity: None,
             has_connected: false,
+            has_failed: false,
             trouble: Some(error!(ConnectError, "the first connection is still being made")),
             ended: Some(error!(Closed, "this Client is not connected")),
             is_closing: false,

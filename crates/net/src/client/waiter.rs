@@ -1,4 +1,4 @@
-//! Who waits for one of our messages: the caller of `publish`, or a replay.
+//! Who waits for one of our messages: the caller of `publish`, a replay or a forward.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -63,7 +63,20 @@ impl ReplayProgress {
     }
 }
 
+/// A forward's messages up to its next failure. That withdraws the rest, which would otherwise overtake.
+pub struct Attempt {
+    pub is_withdrawn: AtomicBool,
+    on_outcome: Box<dyn Fn(i64, Outcome) + Send + Sync>,
+}
+
+impl Attempt {
+    pub fn new(on_outcome: impl Fn(i64, Outcome) + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { is_withdrawn: AtomicBool::new(false), on_outcome: Box::new(on_outcome) })
+    }
+}
+
 pub enum Waiter {
+    Forward { attempt: Arc<Attempt>, seq: i64 },
     Caller { answer: oneshot::Sender<Result<()>>, has_left: Arc<AtomicBool>, retry: Retry },
     Replay { progress: Arc<ReplayProgress>, seq: i64, qos: u8, bytes: usize },
 }
@@ -81,6 +94,7 @@ impl session::Receipt for Waiter {
         match self {
             Self::Caller { answer, .. } => answer.is_closed(),
             Self::Replay { progress, .. } => progress.withdrawn.load(Ordering::Relaxed),
+            Self::Forward { attempt, .. } => attempt.is_withdrawn.load(Ordering::SeqCst),
         }
     }
 
@@ -88,15 +102,17 @@ impl session::Receipt for Waiter {
         match self {
             Self::Caller { retry, .. } => *retry,
             Self::Replay { .. } => Retry::Always,
+            Self::Forward { .. } => Retry::Never,
         }
     }
 
     fn needs_confirmation(&self) -> bool {
-        matches!(self, Self::Replay { .. })
+        !matches!(self, Self::Caller { .. })
     }
 
     fn sent(&mut self, may_double: bool) {
         match self {
+            Self::Forward { .. } => {}
             Self::Caller { has_left, .. } => has_left.store(true, Ordering::Relaxed),
             Self::Replay { progress, .. } if may_double => progress.update(|tally| tally.resent += 1),
             Self::Replay { progress, seq, qos, bytes } => progress.update(|tally| {
@@ -108,10 +124,15 @@ impl session::Receipt for Waiter {
 
     fn settle(self, outcome: Outcome) {
         match self {
+            Self::Forward { attempt, seq } => {
+                let has_failed = !matches!(outcome, Outcome::Delivered | Outcome::Refused(_));
+                attempt.is_withdrawn.fetch_or(has_failed, Ordering::SeqCst);
+                (attempt.on_outcome)(seq, outcome);
+            }
             Self::Caller { answer, .. } => {
                 _ = answer.send(match outcome {
                     Outcome::Delivered => Ok(()),
-                    Outcome::Refused(error) | Outcome::Unsent(error) => Err(error),
+                    Outcome::Refused(error) | Outcome::Declined(error) | Outcome::Unsent(error) => Err(error),
                     Outcome::Unconfirmed(error) => Err(Error { maybe_delivered: true, ..error }),
                 })
             }
@@ -119,7 +140,7 @@ impl session::Receipt for Waiter {
                 (tally.open, tally.bytes) = (tally.open - 1, tally.bytes - bytes);
                 match outcome {
                     Outcome::Delivered => tally.acknowledged += u64::from(qos > 0),
-                    Outcome::Refused(error) => tally.count_refusal(error.message),
+                    Outcome::Refused(error) | Outcome::Declined(error) => tally.count_refusal(error.message),
                     Outcome::Unconfirmed(_) => tally.unconfirmed += 1,
                     Outcome::Unsent(_) => {}
                 }

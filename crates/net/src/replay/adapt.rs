@@ -1,14 +1,14 @@
 //! Fits each recorded message to the replay's options and its target.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, ToSocketAddrs, UdpSocket};
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use session::{ConnAck, Protocol};
+use session::ConnAck;
 
 use super::ReplayOptions;
-use crate::client::{Address, Client};
+use crate::client::Client;
+use crate::target;
 use model::error::Result;
 use model::message::Message;
 use process::log::{Level, log};
@@ -24,19 +24,6 @@ pub struct Adapter {
     occupied: Option<HashSet<String>>,
     /// Whether each connection that was recorded from is the target.
     is_target: BTreeMap<String, bool>,
-}
-
-/// Every address of this machine counts as the same one.
-fn machines(address: &Address) -> Vec<Option<IpAddr>> {
-    let resolved = (address.host.as_str(), address.port).to_socket_addrs().into_iter().flatten();
-    resolved.map(|found| Some(found.ip()).filter(|ip| UdpSocket::bind((*ip, 0)).is_err())).collect()
-}
-
-fn is_same_broker(url: &str, target: &Address) -> bool {
-    Address::parse(url, false).is_ok_and(|origin| {
-        let shares_a_machine = || machines(&origin).iter().any(|machine| machines(target).contains(machine));
-        origin.port == target.port && (origin.host == target.host || shares_a_machine())
-    })
 }
 
 impl Adapter {
@@ -80,42 +67,23 @@ impl Adapter {
         if let Some(known) = self.is_target.get(connection) {
             return *known;
         }
-        let urls =
-            self.options.origins.iter().filter(|(name, _)| name == connection).map(|(_, url)| url.as_str());
-        // A connection's default name is its host and port.
-        let mut urls = urls.chain(connection.contains(':').then_some(connection));
-        let found = client.name() == connection || urls.any(|url| is_same_broker(url, client.address()));
+        let found = target::is_origin(connection, &self.options.origins, client);
         *self.is_target.entry(connection.to_owned()).or_insert(found)
     }
 
     pub fn adapt(&mut self, message: &mut Message, connection: &str) -> Adaptation {
-        let prefixes = self.options.remap.iter().filter(|(from, _)| message.topic.starts_with(from.as_str()));
-        if let Some((from, to)) = prefixes.max_by_key(|(from, _)| from.len()) {
-            message.topic = format!("{to}{}", &message.topic[from.len()..]).into();
-        }
+        target::remap(message, &self.options.remap);
         message.qos = self.options.qos.unwrap_or(message.qos);
         message.retain &= self.options.retain != Some(false);
-        let mut changes = Vec::new();
-        let Some((limits, ..)) = self.target else { return Ok(changes) };
-        if message.retain && !limits.retain_available {
-            changes.push("retain cleared: the broker keeps no retained messages");
-        } else if message.retain && self.options.retain.is_none() {
-            changes.extend(self.reason_to_clear_retain(&message.topic, connection));
+        let Some((limits, ..)) = self.target else { return Ok(Vec::new()) };
+        let mut changes = target::fit(message, &limits);
+        if message.retain
+            && self.options.retain.is_none()
+            && let Some(reason) = self.reason_to_clear_retain(&message.topic, connection)
+        {
+            message.retain = false;
+            changes.push(reason);
         }
-        message.retain &= changes.is_empty();
-        if message.qos > limits.max_qos {
-            message.qos = limits.max_qos;
-            changes.push("QoS lowered to the broker's maximum");
-        }
-        if limits.protocol == Protocol::V3 && message.properties.take().is_some() {
-            changes.push("properties dropped: MQTT 3.1.1 has none");
-        }
-        if message.topic == "$SYS" || message.topic.starts_with("$SYS/") {
-            return Err("$SYS topics belong to the broker");
-        }
-        message
-            .check_publishable()
-            .map(|()| changes)
-            .map_err(|_| "the topic or a property cannot be published")
+        target::check_sendable(message).map(|()| changes)
     }
 }

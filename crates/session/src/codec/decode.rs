@@ -48,6 +48,12 @@ fn reason(code: impl Debug, explanation: Option<String>) -> String {
     explanation.map_or(words.clone(), |text| format!("{words}, {}", quoted(&text)))
 }
 
+fn refusal(number: u8, code: impl Debug, explanation: Option<String>) -> Option<super::Refusal> {
+    // Unspecified error, implementation specific error, packet identifier in use, and quota exceeded.
+    let may_pass = [0x80, 0x83, 0x91, 0x97].contains(&number);
+    (number >= 0x80).then(|| super::Refusal { reason: reason(code, explanation), may_pass })
+}
+
 fn with_redirect(reason: String, server: Option<String>) -> String {
     server.map_or(reason.clone(), |server| format!("{reason}; it points to {}", quoted(&server)))
 }
@@ -116,12 +122,12 @@ fn from_v5(packet: v5::Packet) -> Result<Packet> {
         v5::Packet::PubAck(v5::PubAck { pkid, reason: code, properties }) => Packet::Ack {
             kind: Ack::PubAck,
             id: pkid,
-            refusal: (code as u8 >= 0x80).then(|| reason(code, properties.and_then(|all| all.reason_string))),
+            refusal: refusal(code as u8, code, properties.and_then(|all| all.reason_string)),
         },
         v5::Packet::PubRec(v5::PubRec { pkid, reason: code, properties }) => Packet::Ack {
             kind: Ack::PubRec,
             id: pkid,
-            refusal: (code as u8 >= 0x80).then(|| reason(code, properties.and_then(|all| all.reason_string))),
+            refusal: refusal(code as u8, code, properties.and_then(|all| all.reason_string)),
         },
         v5::Packet::PubRel(packet) => ack(Ack::PubRel, packet.pkid),
         v5::Packet::PubComp(packet) => ack(Ack::PubComp, packet.pkid),

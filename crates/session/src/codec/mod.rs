@@ -60,6 +60,14 @@ impl ConnAck {
     }
 }
 
+/// Why the broker did not take a PUBLISH.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refusal {
+    pub reason: String,
+    /// The reason is not the message itself, as when a quota is used up.
+    pub may_pass: bool,
+}
+
 /// The four packets that answer a PUBLISH or each other. The value is the packet's first byte.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ack {
@@ -100,7 +108,7 @@ pub enum Packet {
     Ack {
         kind: Ack,
         id: u16,
-        refusal: Option<String>,
+        refusal: Option<Refusal>,
     },
     /// For each filter, the granted QoS or why it was refused.
     SubAck(u16, Vec<Result<u8, String>>),

@@ -35,6 +35,8 @@ pub enum Outcome {
     Delivered,
     /// The broker or its limits refused it.
     Refused(Error),
+    /// The broker refused it, for a reason that may pass.
+    Declined(Error),
     /// It has left, and may or may not have arrived.
     Unconfirmed(Error),
     /// It never left.

@@ -10,7 +10,7 @@ use model::message::Message;
 use super::echoes::Echoes;
 use super::sweep::{SWEPT_IDS, Sweep};
 use super::{Outcome, Receipt, Retry};
-use crate::codec::{Ack, Encoder};
+use crate::codec::{Ack, Encoder, Refusal};
 use crate::subscribing::FIRST_SUBSCRIBE_ID;
 use crate::workarounds::MOSQUITTO_QOS_2_WINDOW;
 use crate::{Protocol, Sink};
@@ -367,7 +367,7 @@ impl<R: Receipt> Outbox<R> {
     /// Takes a PUBACK, PUBREC or PUBCOMP, and says whether it answers a message in flight.
     pub fn acknowledged(
         &mut self,
-        (kind, id, refusal): (Ack, u16, Option<String>),
+        (kind, id, refusal): (Ack, u16, Option<Refusal>),
         encoder: &mut Encoder,
         now: Instant,
         sink: &mut impl Sink,
@@ -386,7 +386,10 @@ impl<R: Receipt> Outbox<R> {
         }
         let Some(outgoing) = self.remove_in_flight(id) else { return false };
         outgoing.receipt.settle(match refusal {
-            Some(reason) => Outcome::Refused(error!(PublishError, "the broker refused it: {reason}")),
+            Some(Refusal { reason, may_pass }) => {
+                let error = error!(PublishError, "the broker refused it: {reason}");
+                if may_pass { Outcome::Declined(error) } else { Outcome::Refused(error) }
+            }
             None if kind == Ack::PubComp && outgoing.is_unswept => Outcome::Unconfirmed(error!(
                 PublishError,
                 "the broker may have taken it for an earlier message"

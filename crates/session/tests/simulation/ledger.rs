@@ -73,7 +73,7 @@ impl Ledger {
             Some(Outcome::Delivered) => {
                 assert!(count > 0 || own.qos == 0 || may_be_lost, "{content:?} never arrived")
             }
-            Some(Outcome::Unsent(_) | Outcome::Refused(_)) => {
+            Some(Outcome::Unsent(_) | Outcome::Refused(_) | Outcome::Declined(_)) => {
                 assert_eq!(count, 0, "{content:?} arrived after all")
             }
             Some(Outcome::Unconfirmed(_)) | None => {}

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::JournalPosition;
 use super::frame::{Frame, HEADER, JournalId};
 use crate::event::Event;
+use crate::forward_mark::ForwardMark;
 
 /// Each QoS 2 packet id that was taken, with a checksum of its message, or without one released.
 pub type UnreleasedChanges = BTreeMap<u16, Option<u32>>;
@@ -42,6 +43,9 @@ pub struct EntryFacts {
     pub notes: BTreeMap<String, String>,
     pub unreleased: BTreeMap<String, UnreleasedChanges>,
     pub events: Vec<Event>,
+    /// Each with its stash and name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub forwards: Vec<(String, String, ForwardMark)>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -115,8 +119,12 @@ impl Default for NewEntry {
 
 impl NewEntry {
     pub fn is_empty(&self) -> bool {
-        let EntryFacts { routes, notes, unreleased, events } = &self.facts;
-        routes.is_empty() && notes.is_empty() && unreleased.is_empty() && events.is_empty()
+        let EntryFacts { routes, notes, unreleased, events, forwards } = &self.facts;
+        routes.is_empty()
+            && notes.is_empty()
+            && unreleased.is_empty()
+            && events.is_empty()
+            && forwards.is_empty()
     }
 
     pub fn size(&self) -> usize {

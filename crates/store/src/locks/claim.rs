@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use model::cancel::Cancel;
-use model::error::{Error, Result, bail, error};
+use model::error::{Error, Kind, Result, bail, error};
 use process::fork::Private;
+
+use super::identity::FileIdentity;
 
 pub const RETRY: Duration = Duration::from_millis(5);
 /// How long a process may take to open or close the file before we give up on it.
@@ -21,12 +23,9 @@ pub fn beside(store: &Path, suffix: &str) -> PathBuf {
     path.into()
 }
 
-/// Tells a file from a later one of the same name.
-pub fn identity(metadata: &fs::Metadata) -> impl PartialEq + Send + Sync + use<> {
-    #[cfg(unix)]
-    return (std::os::unix::fs::MetadataExt::dev(metadata), std::os::unix::fs::MetadataExt::ino(metadata));
-    #[cfg(not(unix))]
-    return metadata.created().ok();
+/// Holds the owner's sockets. Its mode says who may connect.
+pub fn live_folder(store: &Path) -> PathBuf {
+    beside(store, ".live")
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,6 +53,16 @@ pub struct Claim {
 }
 
 impl Claim {
+    /// Waits for as long as another holds it.
+    pub fn wait_for(name: &Path, cancel: &Cancel) -> Result<Self> {
+        loop {
+            match Self::take(name, false, cancel) {
+                Err(error) if error.kind == Kind::StoreLocked => {}
+                claim => return claim,
+            }
+        }
+    }
+
     pub fn take(store: &Path, as_owner: bool, cancel: &Cancel) -> Result<Self> {
         let (path, start) = (beside(store, ".lock"), Instant::now());
         loop {
@@ -63,7 +72,7 @@ impl Claim {
             match holder(store) {
                 Some(Holder::Owner(pid)) if start.elapsed() > GRACE => bail!(
                     StoreLocked,
-                    "{} is owned by process {pid}; other processes may read it, but not write",
+                    "{} is owned by process {pid}; only one process can record into it",
                     store.display()
                 ),
                 _ if start.elapsed() > PATIENCE => return Err(busy(store)),
@@ -80,8 +89,7 @@ fn try_take(path: &Path, as_owner: bool) -> std::io::Result<Option<Private<File>
         locked => locked?,
     }
     // The last holder may have removed the file between our opening and locking it.
-    let locked = identity(&file.metadata()?);
-    if !fs::metadata(path).is_ok_and(|named| identity(&named) == locked) {
+    if FileIdentity::of(path).ok() != Some(FileIdentity::from(&file.metadata()?)) {
         return Ok(None);
     }
     file.set_len(0)?;

@@ -11,6 +11,7 @@ use process::log::{Level, log};
 use super::{BATCH_BYTES, BATCH_ROWS, concerned};
 use crate::catalog::{Catalog, JournalMark, Misdated, StashSettings};
 use crate::event::{Event, EventKind};
+use crate::forward_mark::{ForwardMark, ForwardStep};
 use crate::journal::{Entry, EntryRow, Frame, JournalPosition, UnreleasedChanges};
 use crate::retention_clock::TOLERANCE;
 use crate::tables::snapshots::{self, Repeats, SnapshotRow};
@@ -27,6 +28,7 @@ pub struct Chunk {
     notes: Notes,
     unreleased: BTreeMap<String, UnreleasedChanges>,
     events: Vec<Event>,
+    forwards: BTreeMap<(String, String), ForwardMark>,
     /// The rows that are lost, if it stands for a damaged stretch.
     lost: Option<u64>,
     end: JournalPosition,
@@ -127,6 +129,8 @@ impl Chunk {
             self.unreleased.entry(key).or_default().extend(changes);
         }
         self.events.extend(entry.facts.events);
+        self.forwards
+            .extend(entry.facts.forwards.into_iter().map(|(stash, name, mark)| ((stash, name), mark)));
         self.end = frame.end();
     }
 
@@ -153,6 +157,10 @@ impl Chunk {
         }
         transaction.add_events(&self.events)?;
         let catalog = transaction.edit();
+        for ((stash, name), mark) in self.forwards {
+            // Its stash may have been dropped since.
+            catalog.step_forward(&stash, &name, ForwardStep::Move(mark)).ok();
+        }
         catalog.alive.values_mut().for_each(|alive| *alive = self.time);
         catalog.journal =
             catalog.journal.map(|mark| JournalMark { moved: self.end, complete_until: self.time, ..mark });

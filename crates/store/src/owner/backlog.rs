@@ -33,7 +33,7 @@ impl Backlog {
         Self { is_in_memory, ..Self::default() }
     }
 
-    fn bytes(&self) -> u64 {
+    pub fn bytes(&self) -> u64 {
         self.end.offset.saturating_sub(self.start.offset)
     }
 

@@ -5,12 +5,13 @@ mod backlog;
 mod following;
 mod journaling;
 mod queue;
+mod service;
 mod upkeep;
 mod writing;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
 
 use model::cancel::{Cancel, POLL};
@@ -23,14 +24,16 @@ use tokio::sync::watch;
 
 use crate::catalog::{Catalog, JournalMark, StashSettings};
 use crate::journal::{Appender, JournalFolder, JournalId, JournalPosition};
-use crate::tables::Writer;
+use crate::locks::identity::FileIdentity;
 use crate::tables::engine::{Engine, closed};
 use crate::tables::snapshots::Repeats;
+use crate::tables::{Writer, compact};
 use crate::{moving, vacuum};
 use backlog::Backlog;
 pub use following::Arrival;
 use journaling::Committer;
 pub use queue::{Commit, Queue};
+pub use service::{ServiceCommand, ServiceRequest, StoreStatus};
 
 #[derive(Clone, Default)]
 pub struct OwnerState {
@@ -70,6 +73,7 @@ pub struct Owner {
     state: watch::Sender<OwnerState>,
     followers: AtomicUsize,
     leases: Mutex<Vec<Weak<str>>>,
+    service: Mutex<Option<mpsc::Sender<ServiceRequest>>>,
     stopping: AtomicBool,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
@@ -78,6 +82,7 @@ impl Owner {
     pub(crate) fn start(engine: Engine, cancel: &Cancel) -> Result<Arc<Self>> {
         let (mut writer, id) = (Writer::load(&engine)?, uuid::Uuid::new_v4().as_u64_pair().1);
         if let Some(path) = &engine.path {
+            compact::remove_leftovers(path);
             moving::recover(&mut writer, &engine, path, || cancel.check())?;
         }
         let journal = engine.path.as_deref().map(|path| JournalFolder::new(path, id));
@@ -116,6 +121,7 @@ impl Owner {
             state: watch::Sender::default(),
             followers: AtomicUsize::new(0),
             leases: Mutex::default(),
+            service: Mutex::default(),
             stopping: AtomicBool::new(false),
             threads: Mutex::default(),
         });
@@ -173,6 +179,11 @@ impl Owner {
 
     pub fn catalog(&self) -> Arc<Catalog> {
         self.progress.lock().catalog.clone()
+    }
+
+    /// The same before and after a compaction.
+    pub fn file_identity(&self) -> FileIdentity {
+        self.catalog().original_of(self.engine.file_identity())
     }
 
     /// The last commit whose rows are durable and counted, and how many of a counter's snapshot rows were repeats.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use model::message::Record;
 
 use crate::event::Event;
+use crate::forward_mark::ForwardMark;
 use crate::journal::{NewEntry, Snapshot, UnreleasedChanges};
 
 /// The number of a group commit.
@@ -67,6 +68,10 @@ impl Queue {
 
     pub fn change_unreleased(&mut self, key: String, changes: UnreleasedChanges) {
         self.entry.facts.unreleased.entry(key).or_default().extend(changes);
+    }
+
+    pub(super) fn move_forward(&mut self, stash: &str, name: &str, mark: ForwardMark) {
+        self.entry.facts.forwards.push((stash.into(), name.into(), mark));
     }
 
     pub fn event(&mut self, event: Event) {

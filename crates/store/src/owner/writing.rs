@@ -5,10 +5,13 @@ use std::time::{Duration, Instant};
 use model::cancel::{Cancel, POLL};
 use model::clock;
 use model::error::{Kind, Result};
+use parking_lot::MutexGuard;
 use process::log::{Level, log};
 
 use super::Owner;
+use crate::forward_mark::ForwardStep;
 use crate::journal::JournalReader;
+use crate::locks::claim::beside;
 use crate::moving;
 use crate::tables::engine::closed;
 use crate::tables::{Notes, Transaction, Writer, retention, totals};
@@ -18,21 +21,23 @@ const MOVE_PATIENCE: Duration = Duration::from_secs(3);
 const MOVE_RETRY: Duration = Duration::from_millis(200);
 
 impl Owner {
+    fn lock_writer(&self, cancel: &Cancel) -> Result<MutexGuard<'_, Option<Writer>>> {
+        loop {
+            match self.writer.try_lock_for(POLL) {
+                Some(_) if self.engine.is_closing() => return Err(closed()),
+                Some(guard) => return Ok(guard),
+                None => cancel.check()?,
+            }
+        }
+    }
+
     /// Reopens DuckDB first, if it has failed.
     pub(super) fn with_writer<T>(
         &self,
         cancel: &Cancel,
         work: impl FnOnce(&mut Writer) -> Result<T>,
     ) -> Result<T> {
-        let mut guard = loop {
-            match self.writer.try_lock_for(POLL) {
-                Some(guard) => break guard,
-                None => cancel.check()?,
-            }
-        };
-        if self.engine.is_closing() {
-            return Err(closed());
-        }
+        let mut guard = self.lock_writer(cancel)?;
         let mut writer = guard
             .take()
             .map_or_else(|| self.engine.recover().and_then(|()| Writer::load(&self.engine)), Ok)?;
@@ -42,7 +47,7 @@ impl Owner {
         *guard =
             Some(writer).filter(|_| !outcome.as_ref().is_err_and(|error| error.kind == Kind::StoreError));
         // A thread that waits goes first.
-        parking_lot::MutexGuard::unlock_fair(guard);
+        MutexGuard::unlock_fair(guard);
         outcome
     }
 
@@ -179,6 +184,50 @@ impl Owner {
             cancel.check()?;
         }
         Ok(())
+    }
+
+    /// Runs `work` while the files have all that was received before, and nothing writes to them.
+    pub(crate) fn with_files_at_rest<T>(&self, cancel: &Cancel, work: impl FnOnce() -> T) -> Result<T> {
+        self.sync(cancel)?;
+        self.with_writer(cancel, |_| Ok(work()))
+    }
+
+    /// Returns the bytes freed. Meanwhile messages wait in the journal, and so do readers.
+    pub(crate) fn compact(&self, cancel: &Cancel) -> Result<i64> {
+        let Some(path) = &self.engine.path else { return Ok(0) };
+        let size = || -> u64 {
+            ["", ".wal"]
+                .iter()
+                .flat_map(|suffix| beside(path, suffix).metadata())
+                .map(|file| file.len())
+                .sum()
+        };
+        let before = size();
+        self.sync(cancel)?;
+        self.apply_retention(cancel)?;
+        let mut writer = self.lock_writer(cancel)?;
+        writer.take();
+        let outcome = self.engine.compact(cancel);
+        // If this fails, the next write tries again, and says why.
+        *writer = Writer::load(&self.engine).ok();
+        writer.iter().for_each(|writer| self.announce_catalog(writer));
+        outcome.map(|()| before.saturating_sub(size()) as i64)
+    }
+
+    /// A move goes into the journal, as there is one for each round trip.
+    pub(crate) fn step_forward(
+        &self,
+        stash: &str,
+        name: &str,
+        step: ForwardStep,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        if let ForwardStep::Move(mark) = step {
+            self.enqueue(|queue| queue.move_forward(stash, name, mark));
+            return self.await_journal(cancel);
+        }
+        self.sync(cancel)?;
+        self.transact(cancel, |transaction| transaction.edit().step_forward(stash, name, step))
     }
 
     pub fn save_note(&self, key: String, value: String, cancel: &Cancel) -> Result<()> {

@@ -140,6 +140,11 @@ impl Follower {
         }
     }
 
+    /// The `seq` up to which it has looked.
+    pub fn searched(&self) -> i64 {
+        self.position.map_or(0, |position| position.page_end.1)
+    }
+
     /// The first match after `after`, or after the stash's end when the Store was opened. Deleted messages are no error.
     pub fn first(
         store: Arc<Store>,
@@ -225,6 +230,7 @@ impl Follower {
                     let pager = Pager { store, stash, catalog: &catalog, cancel };
                     if rest.span() > 0 { pager.next(&mut rest)? } else { Table::empty() }
                 }
+                Reply::Answer(_) => model::error::bail!(InternalError, "the owner sent no messages"),
             };
             let page = self.matching(page, cancel)?;
             if !page.table.is_empty() || (start.elapsed() >= timeout && rest.span() <= 0) {

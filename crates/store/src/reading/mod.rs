@@ -13,6 +13,7 @@ mod scan;
 mod series;
 mod source;
 mod sql;
+mod trigger;
 
 pub use follow::Follower;
 pub use gaps::Gap;
@@ -21,3 +22,4 @@ pub use pinned::{Found, Pinned};
 pub use priming::NeededBirth;
 pub use series::SeriesOptions;
 pub use source::Source;
+pub use trigger::Trigger;

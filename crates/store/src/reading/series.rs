@@ -7,10 +7,11 @@ use model::cancel::Cancel;
 use model::error::Result;
 use model::topic::filter_for;
 use values::series::{Aggregate, Entry, Fill, Frame, Origin, ReadingRules, Readings, Trace, Traces};
-use values::{Holds, RecordingGap, Skipped, Strictness};
+use values::{RecordingGap, Skipped, Strictness};
 
 use super::{Found, Pinned};
 use crate::selection::Criteria;
+use crate::tables::Summary;
 
 /// So many of the newest messages are read first, to see how long a series will be.
 const NEWEST: usize = 200;
@@ -176,28 +177,57 @@ impl Pinned {
     }
 
     /// How many messages arrived in each `width` from `start` on, and the gaps of their connections.
+    /// Without a message, the gaps of all connections.
     pub fn arrival_counts(
         &self,
         start: i64,
         width: i64,
         cancel: &Cancel,
     ) -> Result<(BTreeMap<i64, u64>, Vec<RecordingGap>)> {
-        let (mut counts, mut connections) = (BTreeMap::new(), BTreeSet::new());
-        let count = |page| {
-            let (mut counts, mut connections) = (BTreeMap::<i64, u64>::new(), BTreeSet::<String>::new());
-            self.filter.apply(page, &mut Skipped::default())?.0.for_each_row(|row| {
-                *counts.entry((row.time() - start).div_euclid(width)).or_default() += 1;
-                connections
-                    .extend((!connections.contains(row.connection())).then(|| row.connection().to_owned()));
-            });
-            Ok((counts, connections))
-        };
-        self.map_selected(&["time", "connection"], cancel, count, |(theirs, names)| {
-            theirs.into_iter().for_each(|(bucket, count)| *counts.entry(bucket).or_default() += count);
-            connections.extend(names);
-            Ok(true)
-        })?;
-        let holds = Holds::new(self.source.recording_gaps(cancel)?);
-        Ok((counts, connections.iter().flat_map(|name| holds.gaps_of(name)).cloned().collect()))
+        let mut arrivals = ArrivalCounts::default();
+        if self.filter.keeps_all() {
+            let summary = Summary::Arrivals { start, width };
+            for row in self.source.summarize(self.criteria.clone(), summary, cancel)?.rows() {
+                let [bucket, count] = [0, 2].map(|column| row.integer(column).unwrap_or(0));
+                arrivals.add(bucket, row.text(1).unwrap_or_default(), count as u64);
+            }
+        } else {
+            let count = |page| {
+                let mut part = ArrivalCounts::default();
+                let (matching, _) = self.filter.apply(page, &mut Skipped::default())?;
+                matching.for_each_row(|row| {
+                    part.add((row.time() - start).div_euclid(width), row.connection(), 1)
+                });
+                Ok(part)
+            };
+            self.map_selected(&["time", "connection"], cancel, count, |part| {
+                part.counts
+                    .into_iter()
+                    .for_each(|(bucket, count)| *arrivals.counts.entry(bucket).or_default() += count);
+                arrivals.connections.extend(part.connections);
+                Ok(true)
+            })?;
+        }
+        let mut gaps = self.source.recording_gaps(cancel)?;
+        let ArrivalCounts { counts, connections } = arrivals;
+        gaps.retain(|gap| {
+            counts.is_empty() || gap.connection.as_ref().is_none_or(|name| connections.contains(name))
+        });
+        Ok((counts, gaps))
+    }
+}
+
+#[derive(Default)]
+struct ArrivalCounts {
+    counts: BTreeMap<i64, u64>,
+    connections: BTreeSet<String>,
+}
+
+impl ArrivalCounts {
+    fn add(&mut self, bucket: i64, connection: &str, count: u64) {
+        *self.counts.entry(bucket).or_default() += count;
+        if !self.connections.contains(connection) {
+            self.connections.insert(connection.into());
+        }
     }
 }

@@ -11,28 +11,35 @@ use model::cancel::Cancel;
 use model::error::{Kind, Result, bail};
 
 use super::protocol::{
-    Reply, ReplyHeader, Request, UnixStream, VERSION, Versioned, at_socket, other_version, socket_folder,
+    Reply, ReplyHeader, Request, Socket, UnixStream, VERSION, Versioned, at_socket, other_version,
 };
+use crate::locks::claim::live_folder;
 
 pub struct OwnerSocket(Arc<UnixStream>);
 
 impl OwnerSocket {
     /// `None` if no owner listens.
-    pub fn connect(store: &Path) -> Result<Option<Self>> {
-        match at_socket(&socket_folder(store), UnixStream::connect) {
+    pub fn connect(store: &Path, socket: Socket) -> Result<Option<Self>> {
+        match at_socket(&live_folder(store), socket, UnixStream::connect) {
             Ok(stream) => Ok(Some(Self(Arc::new(stream)))),
             Err(cause)
                 if cause.kind() == io::ErrorKind::PermissionDenied
                     && crate::locks::claim::holder(store).is_some() =>
             {
-                bail!(
-                    StoreLocked,
-                    "{} is owned by another user's process, which admits the file's group only with admit_group=True",
-                    store.display()
-                )
+                let rule = match socket {
+                    Socket::Readers => "which admits the file's group only with admit_group=True",
+                    Socket::Control => "and only that user may change it or back it up",
+                };
+                bail!(StoreLocked, "{} is owned by another user's process, {rule}", store.display())
             }
             Err(_) => Ok(None),
         }
+    }
+
+    /// Whether the owner has not hung up.
+    pub fn is_open(&self) -> bool {
+        let peek = || self.0.set_nonblocking(true).and_then(|()| (&*self.0).read(&mut [0]));
+        peek().is_err_and(|cause| cause.kind() == io::ErrorKind::WouldBlock)
     }
 
     /// `None` if the owner went away before it had answered.
@@ -48,6 +55,7 @@ impl OwnerSocket {
             ReplyHeader::Failed(error) if error.kind == Kind::Closed => None,
             ReplyHeader::Failed(error) => Some(Err(error)),
             ReplyHeader::Catalog(catalog) => Some(Ok(Reply::Catalog(catalog))),
+            ReplyHeader::Answer(answer) => Some(Ok(Reply::Answer(answer))),
             ReplyHeader::Rows => {
                 // An Arrow stream that is cut between batches looks whole, so its length comes first.
                 let mut length = [0; 8];

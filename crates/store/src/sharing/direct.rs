@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::protocol::{Reply, Request};
+use super::protocol::{Answer, Reply, Request};
 use crate::locks::claim::{self, Claim, Holder};
 use crate::moving::recover;
+use crate::owner::StoreStatus;
 use crate::tables::Writer;
 use crate::tables::engine::{Engine, OpenMode, closed};
 use model::cancel::Cancel;
@@ -108,13 +109,26 @@ impl DirectAccess {
         self.usage.lock().0 += 1;
         let reply = match request {
             Request::Read(read) => self.engine.table(read, cancel).map(Reply::Table),
+            Request::Service(_) => Ok(Reply::Answer(Answer::Service(None))),
             _ => self.writer.lock().as_mut().ok_or_else(closed).and_then(|writer| {
-                if let Request::MoveCursor { stash, name, seq } = request {
-                    writer.transact(&self.engine, |transaction| {
-                        transaction.edit().move_cursor(stash, name, *seq)
-                    })?;
+                match request {
+                    Request::MoveCursor { stash, name, seq } => writer
+                        .transact(&self.engine, |transaction| {
+                            transaction.edit().move_cursor(stash, name, *seq)
+                        })?,
+                    Request::Forward { stash, name, step } => writer
+                        .transact(&self.engine, |transaction| {
+                            transaction.edit().step_forward(stash, name, *step)
+                        })?,
+                    _ => {}
                 }
-                Ok(Reply::Catalog(writer.catalog.clone()))
+                let catalog = writer.catalog.clone();
+                Ok(match request {
+                    Request::Status { .. } => {
+                        Reply::Answer(Answer::Status(StoreStatus { catalog, ..StoreStatus::default() }))
+                    }
+                    _ => Reply::Catalog(catalog),
+                })
             }),
         };
         let mut usage = self.usage.lock();

@@ -1,6 +1,7 @@
 //! This process's way to a file: as its owner, through its owner's socket, or directly while there is no owner.
 
 mod client;
+mod control;
 mod direct;
 mod protocol;
 mod server;
@@ -16,12 +17,13 @@ use crate::locks::claim::{self, Claim, Holder, PATIENCE, RETRY};
 use crate::owner::Owner;
 use crate::tables::engine::{self, Engine};
 use client::OwnerSocket;
+pub use control::Writing;
 use direct::DirectAccess;
 use model::cancel::{Cancel, POLL};
 use model::error::{Error, Result, bail};
 use process::fork::PerProcess;
 use process::log::{Level, log};
-pub use protocol::{Reply, Request};
+pub use protocol::{Answer, Reply, Request};
 use server::Server;
 
 /// Each file that is open, with the number of its handles.
@@ -33,7 +35,8 @@ type Handles = (Arc<Access>, usize);
 pub struct Access {
     pub path: Option<PathBuf>,
     role: Mutex<Role>,
-    idle_sockets: Mutex<Vec<OwnerSocket>>,
+    /// For each `Socket`.
+    idle_sockets: Mutex<[Vec<OwnerSocket>; 2]>,
 }
 
 #[derive(Default)]
@@ -47,7 +50,6 @@ enum Role {
 /// What the owner of a file holds besides the database.
 struct Ownership {
     server: Option<Server>,
-    is_at: Box<dyn Fn(&Path) -> bool + Send>,
     _claim: Claim,
 }
 
@@ -86,7 +88,7 @@ impl Access {
         {
             direct.end();
         }
-        matches!(&*role, Role::Owner(_, Some(ownership)) if !(ownership.is_at)(path))
+        matches!(&*role, Role::Owner(owner, Some(_)) if !owner.engine.is_at(path))
     }
 
     pub fn leave(self: &Arc<Self>) -> Result<()> {
@@ -102,7 +104,7 @@ impl Access {
     }
 
     fn release(&self) -> Result<()> {
-        self.idle_sockets.lock().clear();
+        self.idle_sockets.lock().iter_mut().for_each(Vec::clear);
         match &mut *self.role.lock() {
             Role::Closed => {}
             Role::Direct(direct) => direct.end(),
@@ -126,16 +128,12 @@ impl Access {
         let path = self.path.as_deref().ok_or_else(engine::closed)?;
         let claim = Claim::take(path, true, cancel)?;
         let engine = Engine::open_claimed(path, &claim, cancel)?;
-        let identity = claim::identity(&fs::metadata(path).map_err(|cause| Error::file(path, cause))?);
-        let is_at = Box::new(move |path: &Path| {
-            fs::metadata(path).is_ok_and(|found| claim::identity(&found) == identity)
-        });
         let owner = Owner::start(engine, cancel)?;
         // Some file systems cannot hold a socket, which is no reason not to record.
         let server = Server::start(&owner, path, admit_group).inspect_err(|error| {
             log(Level::Warning, format!("other processes cannot read this store: {error}"))
         });
-        *role = Role::Owner(owner.clone(), Some(Ownership { server: server.ok(), is_at, _claim: claim }));
+        *role = Role::Owner(owner.clone(), Some(Ownership { server: server.ok(), _claim: claim }));
         Ok(owner)
     }
 
@@ -171,16 +169,18 @@ impl Access {
             return server::answer(&owner, request, cancel).map(Some);
         }
         let path = self.path.as_deref().ok_or_else(engine::closed)?;
-        let idle = self.idle_sockets.lock().pop();
-        if let Some(socket) = idle.map_or_else(|| OwnerSocket::connect(path), |socket| Ok(Some(socket)))? {
+        let kind = request.socket();
+        let idle = self.idle_sockets.lock()[kind as usize].pop();
+        if let Some(socket) =
+            idle.map_or_else(|| OwnerSocket::connect(path, kind), |socket| Ok(Some(socket)))?
+        {
             drop(role);
             let reply = socket.ask(request, cancel);
-            self.idle_sockets
-                .lock()
+            self.idle_sockets.lock()[kind as usize]
                 .extend(Some(socket).filter(|_| reply.is_some() && !cancel.is_cancelled()));
             return reply.transpose();
         }
-        let writes = matches!(request, Request::MoveCursor { .. });
+        let writes = matches!(request, Request::MoveCursor { .. } | Request::Forward { .. });
         let direct = match &*role {
             Role::Direct(direct) if !direct.is_over() && (direct.writable || !writes) => direct.clone(),
             earlier => {

@@ -14,11 +14,13 @@ use serde::{Deserialize, Serialize};
 pub use uds_windows::{UnixListener, UnixStream};
 
 use crate::catalog::Catalog;
-use crate::locks::claim::beside;
+use crate::change::Change;
+use crate::forward_mark::ForwardStep;
+use crate::owner::{ServiceCommand, StoreStatus};
 use crate::tables::Read;
 
 /// The package's version, and a number that rises with each change to the types here or within them.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/4");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/5");
 
 #[derive(Serialize, Deserialize)]
 pub struct Versioned<T> {
@@ -46,11 +48,60 @@ pub enum Request {
         seq: Option<i64>,
     },
     Read(Box<Read>),
+    Status {
+        catches_up: bool,
+    },
+    Service(ServiceCommand),
+    Forward {
+        stash: String,
+        name: String,
+        step: ForwardStep,
+    },
+    Change(Box<Change>),
+    /// From the reply until the connection ends, the owner writes only to its journal.
+    RestFiles,
+}
+
+/// The owner listens on one socket for readers, and on another for its own user.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Socket {
+    Readers,
+    Control,
+}
+
+impl Socket {
+    pub const BOTH: [Self; 2] = [Self::Readers, Self::Control];
+
+    pub fn file_name(self) -> &'static str {
+        if self == Self::Control { "control" } else { "socket" }
+    }
+}
+
+impl Request {
+    pub fn socket(&self) -> Socket {
+        match self {
+            Self::Service(ServiceCommand::Reload)
+            | Self::Forward { .. }
+            | Self::Change(_)
+            | Self::RestFiles => Socket::Control,
+            _ => Socket::Readers,
+        }
+    }
+}
+
+/// A reply that is neither a catalog nor rows.
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    Count(i64),
+    Status(StoreStatus),
+    /// `None` if no service runs.
+    Service(Option<String>),
 }
 
 pub enum Reply {
     Catalog(Arc<Catalog>),
     Table(Table),
+    Answer(Answer),
 }
 
 /// The line with which a reply begins.
@@ -59,6 +110,7 @@ pub enum ReplyHeader {
     Catalog(Arc<Catalog>),
     /// A length of eight bytes follows, and then an Arrow stream of that length.
     Rows,
+    Answer(Answer),
     Failed(Error),
     /// Every version reads and writes this one alike, so it must never change.
     #[serde(rename = "Err")]
@@ -75,27 +127,23 @@ pub fn other_version() -> Error {
 
 impl Reply {
     pub fn catalog(self) -> Result<Arc<Catalog>> {
-        let Self::Catalog(catalog) = self else { bail!(InternalError, "the owner sent rows for a catalog") };
+        let Self::Catalog(catalog) = self else { bail!(InternalError, "the owner sent no catalog") };
         Ok(catalog)
     }
 
     pub fn table(self) -> Result<Table> {
-        let Self::Table(table) = self else { bail!(InternalError, "the owner sent a catalog for rows") };
+        let Self::Table(table) = self else { bail!(InternalError, "the owner sent no rows") };
         Ok(table)
     }
 }
 
-/// The socket sits in a folder of its own, whose mode says who may connect.
-pub fn socket_folder(store: &Path) -> PathBuf {
-    beside(store, ".live")
-}
-
 /// A socket's path is limited to about 100 bytes. Linux can shorten it through an open folder.
-pub fn at_socket<T>(folder: &Path, open: fn(PathBuf) -> io::Result<T>) -> io::Result<T> {
+pub fn at_socket<T>(folder: &Path, socket: Socket, open: fn(PathBuf) -> io::Result<T>) -> io::Result<T> {
+    let name = socket.file_name();
     #[cfg(target_os = "linux")]
-    if folder.as_os_str().len() > 90 {
+    if folder.as_os_str().len() > 88 {
         let folder = std::fs::File::open(folder)?;
-        return open(format!("/proc/self/fd/{}/socket", std::os::fd::AsRawFd::as_raw_fd(&folder)).into());
+        return open(format!("/proc/self/fd/{}/{name}", std::os::fd::AsRawFd::as_raw_fd(&folder)).into());
     }
-    open(folder.join("socket"))
+    open(folder.join(name))
 }

@@ -1,4 +1,4 @@
-//! The owner's side of reading from other processes.
+//! The owner's side of requests from other processes.
 
 use std::fs;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
@@ -9,16 +9,18 @@ use std::sync::{Arc, mpsc};
 use arrow_array::RecordBatch;
 use arrow_ipc::writer::StreamWriter;
 use columns::{OnBatch, Table};
-use model::cancel::Cancel;
-use model::error::{Error, Result};
+use model::cancel::{Cancel, POLL};
+use model::error::{Error, Result, bail, error};
 use process::fork::Private;
 use process::runtime::spawn_thread;
 use tempfile::SpooledTempFile;
 
 use super::protocol::{
-    Reply, ReplyHeader, Request, UnixListener, UnixStream, VERSION, Versioned, at_socket, other_version,
-    socket_folder,
+    Answer, Reply, ReplyHeader, Request, Socket, UnixListener, UnixStream, VERSION, Versioned, at_socket,
+    other_version,
 };
+use crate::locks::claim::live_folder;
+use crate::locks::create_private_folder;
 use crate::owner::{Arrival, Owner};
 
 const LONGEST_REQUEST: u64 = 256 << 20;
@@ -39,6 +41,15 @@ pub fn answer(owner: &Owner, request: &Request, cancel: &Cancel) -> Result<Reply
         Request::MoveCursor { stash, name, seq } => {
             owner.transact(cancel, |transaction| transaction.edit().move_cursor(stash, name, *seq))?;
         }
+        Request::Forward { stash, name, step } => owner.step_forward(stash, name, *step, cancel)?,
+        Request::Status { catches_up } => {
+            return Ok(Reply::Answer(Answer::Status(owner.status(*catches_up, cancel))));
+        }
+        Request::Service(command) => {
+            return owner.ask_service(*command, cancel).map(Answer::Service).map(Reply::Answer);
+        }
+        Request::Change(change) => return change.apply(owner, cancel).map(Answer::Count).map(Reply::Answer),
+        Request::RestFiles => bail!(InternalError, "resting the files takes a connection"),
     }
     Ok(Reply::Catalog(owner.catalog()))
 }
@@ -55,60 +66,64 @@ pub struct Server {
 
 impl Server {
     pub fn start(owner: &Arc<Owner>, store: &Path, admit_group: bool) -> Result<Self> {
-        let server = Self { folder: socket_folder(store), stop: Cancel::default() };
-        let listener =
+        let server = Self { folder: live_folder(store), stop: Cancel::default() };
+        let listeners =
             server.listen(store, admit_group).map_err(|cause| Error::file(&server.folder, cause))?;
-        let (listener, owner, stop) = (Private::new(listener), owner.clone(), server.stop.clone());
-        spawn_thread("share", move || {
-            for stream in listener.incoming().take_while(|_| !stop.is_cancelled()) {
-                let (owner, stop) = (owner.clone(), stop.clone());
-                match stream {
-                    Ok(stream) => {
-                        drop(spawn_thread("reader", move || serve(&owner, Private::new(stream), &stop)))
+        for (socket, listener) in Socket::BOTH.into_iter().zip(listeners) {
+            let (listener, owner, stop) = (Private::new(listener), owner.clone(), server.stop.clone());
+            spawn_thread("share", move || {
+                for stream in listener.incoming().take_while(|_| !stop.is_cancelled()) {
+                    let (owner, stop) = (owner.clone(), stop.clone());
+                    match stream.map(Private::new) {
+                        Ok(stream) => {
+                            drop(spawn_thread("reader", move || serve(&owner, socket, stream, &stop)))
+                        }
+                        Err(_) => std::thread::sleep(POLL),
                     }
-                    Err(_) => std::thread::sleep(model::cancel::POLL),
                 }
-            }
-        })?;
+            })?;
+        }
         Ok(server)
     }
 
     #[cfg_attr(not(unix), allow(unused_variables))]
-    fn listen(&self, store: &Path, admit_group: bool) -> io::Result<UnixListener> {
+    fn listen(&self, store: &Path, admit_group: bool) -> io::Result<Vec<UnixListener>> {
         self.clear();
-        let mut builder = fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        builder.create(&self.folder)?;
-        let listener = at_socket(&self.folder, UnixListener::bind)?;
+        create_private_folder(&self.folder)?;
+        let listeners =
+            Socket::BOTH.into_iter().map(|socket| at_socket(&self.folder, socket, UnixListener::bind));
+        let listeners = listeners.collect::<io::Result<_>>()?;
         #[cfg(unix)]
         if admit_group {
             use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
-            for (path, mode) in [(&self.folder.join("socket"), 0o660), (&self.folder, 0o750)] {
+            let [readers, control] = Socket::BOTH.map(|socket| self.folder.join(socket.file_name()));
+            // The folder is opened last.
+            for (path, mode) in [(&control, 0o600), (&readers, 0o660), (&self.folder, 0o750)] {
                 chown(path, None, Some(fs::metadata(store)?.gid()))?;
                 fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
             }
         }
-        Ok(listener)
+        Ok(listeners)
     }
 
     fn clear(&self) {
-        fs::remove_file(self.folder.join("socket")).ok();
-        fs::remove_dir(&self.folder).ok();
+        fs::remove_dir_all(&self.folder).ok();
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
         self.stop.cancel();
-        // Wakes the thread that accepts.
-        at_socket(&self.folder, UnixStream::connect).ok();
+        // Wakes the threads that accept.
+        for socket in Socket::BOTH {
+            at_socket(&self.folder, socket, UnixStream::connect).ok();
+        }
         self.clear();
     }
 }
 
 /// Answers one reader. A second thread watches its socket, so that a reader that dies stops its query.
-fn serve(owner: &Owner, stream: Private<UnixStream>, stop: &Cancel) {
+fn serve(owner: &Owner, socket: Socket, stream: Private<UnixStream>, stop: &Cancel) {
     let (stream, gone) = (Arc::new(stream), Cancel::default());
     let (cancel, _hooks) = Cancel::either(stop, &gone);
     let hung_up = stream.clone();
@@ -126,22 +141,51 @@ fn serve(owner: &Owner, stream: Private<UnixStream>, stop: &Cancel) {
         }
     });
     if watcher.is_ok() {
-        lines.iter().try_for_each(|line| reply(owner, &line, &stream, &cancel)).ok();
+        lines.iter().try_for_each(|line| reply(owner, socket, &line, &stream, &cancel)).ok();
     }
     gone.cancel();
 }
 
-fn reply(owner: &Owner, line: &str, mut stream: &UnixStream, cancel: &Cancel) -> io::Result<()> {
+fn send_header(header: &ReplyHeader, mut stream: &UnixStream) -> io::Result<()> {
+    stream.write_all(format!("{}\n", serde_json::to_string(header)?).as_bytes())
+}
+
+fn reply(
+    owner: &Owner,
+    socket: Socket,
+    line: &str,
+    mut stream: &UnixStream,
+    cancel: &Cancel,
+) -> io::Result<()> {
     // The result is written aside first: a query held open by a slow reader would hold up checkpoints.
     let mut spool = tempfile::spooled_tempfile(32 << 20);
     let request =
         serde_json::from_str::<Versioned<Request>>(line).ok().filter(|request| request.version == VERSION);
     let outcome = match request.map(|request| request.request) {
+        Some(request) if request.socket() == Socket::Control && socket != Socket::Control => {
+            Err(error!(StoreLocked, "only the owner's user may change this store"))
+        }
+        Some(Request::RestFiles) => {
+            let rest = || {
+                send_header(&ReplyHeader::Answer(Answer::Count(0)), stream)?;
+                while cancel.sleep(POLL).is_ok() {
+                    if owner.is_backlog_full() {
+                        return Err(io::ErrorKind::TimedOut.into());
+                    }
+                }
+                Ok(())
+            };
+            match owner.with_files_at_rest(cancel, rest) {
+                Ok(ended) => return ended,
+                Err(error) => Err(error),
+            }
+        }
         Some(Request::Read(read)) => reviving(owner, cancel, || {
             spool_rows(&mut spool, |on_batch| owner.engine.stream(&read, cancel, on_batch))
         }),
         Some(request) => answer(owner, &request, cancel).and_then(|reply| match reply {
             Reply::Catalog(catalog) => Ok(ReplyHeader::Catalog(catalog)),
+            Reply::Answer(answer) => Ok(ReplyHeader::Answer(answer)),
             Reply::Table(Table { schema, batches }) => spool_rows(&mut spool, |on_batch| {
                 [RecordBatch::new_empty(schema)]
                     .into_iter()
@@ -152,7 +196,7 @@ fn reply(owner: &Owner, line: &str, mut stream: &UnixStream, cancel: &Cancel) ->
         None => Ok(ReplyHeader::OtherVersion(other_version())),
     };
     let header = outcome.unwrap_or_else(ReplyHeader::Failed);
-    stream.write_all(format!("{}\n", serde_json::to_string(&header)?).as_bytes())?;
+    send_header(&header, stream)?;
     if let ReplyHeader::Rows = header {
         stream.write_all(&spool.stream_position()?.to_le_bytes())?;
         spool.rewind()?;

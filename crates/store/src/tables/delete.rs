@@ -56,6 +56,7 @@ impl Transaction<'_> {
         self.connection.execute("DROP TABLE _chosen", [])?;
         if count > 0 {
             self.cache.sizes.remove(stash);
+            self.cache.spared.remove(stash);
             totals::start_over(self, stash)?;
             let catalog = self.edit();
             catalog.vacuum.wasted((count as u64).saturating_mul(catalog.sizes.largest as u64));

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use columns::{OnBatch, Table, gather};
 use duck::{Connection, Database, Memory, Query};
@@ -15,10 +15,14 @@ use tempfile::TempDir;
 use super::births::BirthCache;
 use super::memory::MemoryNeeds;
 use super::user_sql::UserSql;
-use super::{Read, schema, totals};
+use super::{Read, compact, schema, totals};
 use crate::catalog::RowSizes;
 use crate::locks::claim::{self, Claim, PATIENCE, RETRY};
 use crate::locks::file_lock::FileLock;
+use crate::locks::identity::FileIdentity;
+
+/// Otherwise DuckDB 2 writes files that DuckDB 1 cannot open.
+pub(super) const STORAGE_VERSION: &str = "v1.4.0";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum OpenMode {
@@ -32,6 +36,8 @@ pub struct Engine {
     pub path: Option<PathBuf>,
     pub(super) mode: OpenMode,
     open: RwLock<Option<OpenDatabase>>,
+    /// Locked while the file is replaced.
+    file: Mutex<FileIdentity>,
     closing: Cancel,
     memory: Mutex<MemoryNeeds>,
     merges: Mutex<Option<usize>>,
@@ -46,15 +52,14 @@ struct OpenDatabase {
     _spill: Option<TempDir>,
 }
 
-fn utf8(path: &Path) -> Result<&str> {
+pub(super) fn utf8(path: &Path) -> Result<&str> {
     path.to_str().ok_or_else(|| error!(InvalidInput, "{path:?} is not valid UTF-8"))
 }
 
 fn open_database(path: Option<&Path>, writable: bool) -> Result<Arc<Database>> {
     let mut settings = vec![
         ("access_mode", if writable { "read_write" } else { "read_only" }),
-        // Otherwise DuckDB 2 writes files that DuckDB 1 cannot open.
-        ("storage_compatibility_version", "v1.4.0"),
+        ("storage_compatibility_version", STORAGE_VERSION),
     ];
     // By default a database in memory spills into the working directory.
     settings.extend(path.is_none().then_some(("temp_directory", "")));
@@ -63,12 +68,17 @@ fn open_database(path: Option<&Path>, writable: bool) -> Result<Arc<Database>> {
     Database::open(path.map(utf8).transpose()?, &settings)
 }
 
+pub(super) fn attach(connection: &Connection, path: &Path, name: &str, options: &str) -> Result<()> {
+    // ATTACH takes no parameter.
+    let path = utf8(path)?.replace('\'', "''");
+    connection.execute(&format!("ATTACH '{path}' AS {name} (TYPE duckdb, {options})"), []).map(drop)
+}
+
 fn open_overlay(path: &Path, spill: Option<&TempDir>) -> Result<Arc<Database>> {
     let spill = spill.map_or(Ok(""), |folder| utf8(folder.path()))?;
     let database = Database::open(None, &[("temp_directory", spill)])?;
     let connection = database.connect()?;
-    // ATTACH takes no parameter.
-    connection.execute(&format!("ATTACH '{}' AS stored (READ_ONLY)", utf8(path)?.replace('\'', "''")), [])?;
+    attach(&connection, path, "stored", "READ_ONLY")?;
     connection.execute("SET enable_external_access = false", [])?;
     schema::copy_into_overlay(&connection).map(|()| database)
 }
@@ -153,6 +163,7 @@ impl Engine {
             path: path.map(Into::into),
             mode,
             open: RwLock::new(Some(open)),
+            file: Mutex::new(path.and_then(|path| FileIdentity::of(path).ok()).unwrap_or_default()),
             closing: Cancel::default(),
             memory: Mutex::new(MemoryNeeds::new(mode != OpenMode::Read)),
             merges: Mutex::default(),
@@ -174,11 +185,46 @@ impl Engine {
             *open = None;
             *open = Some(OpenDatabase::try_open(path, self.mode)?.ok_or_else(|| claim::busy(path))?);
             drop(open);
-            self.memory.lock().limit = None;
-            self.merges.lock().take();
+            self.forget_settings();
             log(Level::Warning, format!("DuckDB had failed, and has reopened {}", path.display()));
         }
         Ok(())
+    }
+
+    fn forget_settings(&self) {
+        self.memory.lock().limit = None;
+        self.merges.lock().take();
+    }
+
+    /// Waits for running queries, and replaces the file by a compact one. No other connection may be open.
+    pub fn compact(&self, cancel: &Cancel) -> Result<()> {
+        let Some(path) = self.path.as_deref() else { return Ok(()) };
+        let (cancel, _hooks) = Cancel::either(cancel, &self.closing);
+        self.raise_memory()?;
+        let memory = self.memory.lock().wanted_for_compacting();
+        let mut open = loop {
+            match self.open.try_write_for(Duration::from_secs(1)) {
+                Some(open) => break open,
+                None => cancel.check()?,
+            }
+        };
+        let mut file = self.file.lock();
+        *open = None;
+        let outcome = compact::rewrite(path, memory, &cancel);
+        let reopened = OpenDatabase::try_open(path, self.mode).map(|reopened| *open = reopened);
+        *file = FileIdentity::of(path).unwrap_or(*file);
+        drop((open, file));
+        self.forget_settings();
+        outcome.and(reopened)
+    }
+
+    pub fn file_identity(&self) -> FileIdentity {
+        *self.file.lock()
+    }
+
+    /// Whether `path` still names the file that is open.
+    pub fn is_at(&self, path: &Path) -> bool {
+        self.file.try_lock().is_none_or(|file| FileIdentity::of(path).ok() == Some(*file))
     }
 
     fn not_open(&self) -> Error {

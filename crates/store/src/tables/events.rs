@@ -77,7 +77,7 @@ impl Transaction<'_> {
             WITH numbered AS (SELECT *, row_number() OVER (ORDER BY rowid DESC) AS age FROM events)
             SELECT min(time) AS time, connection, event, detail, sum(count)::BIGINT AS count, max(age) AS oldest
             FROM numbered GROUP BY connection, event, detail, epoch_us(time) // 3600000000,
-                if(age > {DETAILED} AND event IN ('dropped', 'retention'), 0, age)
+                if(age > {DETAILED} AND event IN ('dropped', 'broker_dropped', 'retention'), 0, age)
             ORDER BY oldest LIMIT {MOST_ROWS}"
         );
         // A new table, because deleted rows keep their space for as long as others of their row group are left.

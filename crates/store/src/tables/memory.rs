@@ -33,6 +33,11 @@ impl MemoryNeeds {
         Self { steady: STREAMING + cores * PER_CORE + usize::from(writable) * WRITING, ..Self::default() }
     }
 
+    /// Copying keeps a few row groups in memory, to write them in order.
+    pub fn wanted_for_compacting(&self) -> usize {
+        4 * self.steady + 64 * self.sizes.widest + 12 * self.sizes.widest_large
+    }
+
     pub fn wanted(&self) -> usize {
         let is_recent = |time: Option<Instant>, kept| time.is_some_and(|time| time.elapsed() < kept);
         let is_querying = self.queries > 0 || is_recent(self.last_query, QUERYING_KEPT);

@@ -2,6 +2,7 @@
 
 mod append;
 pub mod births;
+pub mod compact;
 mod delete;
 pub mod engine;
 pub mod events;

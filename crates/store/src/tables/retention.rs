@@ -6,11 +6,13 @@ use duck::{Param, Query};
 use model::cancel::Cancel;
 use model::clock;
 use model::error::Result;
+use model::message::Verdict;
 
 use super::parts::SIZED;
 use super::{MOST_DELETED, Transaction, totals};
 use crate::catalog::StashInfo;
 use crate::event::{Event, EventKind};
+use crate::selection::Criteria;
 
 const BYTES: &str = "strlen(topic) + payload_bytes";
 /// More rows than this take more memory to delete than a recorder has.
@@ -26,10 +28,16 @@ pub struct Size {
 pub fn apply(transaction: &mut Transaction) -> Result<bool> {
     let limited = transaction.catalog().stashes.iter().filter(|(_, stash)| stash.has_retention());
     for (name, stash) in limited.map(|(name, stash)| (name.clone(), stash.clone())).collect::<Vec<_>>() {
-        // What an archive does not hold yet is never deleted.
-        let safe = stash.archives.values().map(|mark| mark.through).min().unwrap_or(stash.last_seq);
-        let up_to =
-            |seq: i64| Query::new("stash = $1 AND seq <= $2", [name.as_str().into(), seq.min(safe).into()]);
+        // What an archive or a forward's target does not have yet is never deleted.
+        let safe = stash.passed_on();
+        let spared =
+            if stash.keep_latest { spare_latest(transaction, &name, &stash)? } else { String::new() };
+        let up_to = |seq: i64| {
+            Query::new(
+                format!("stash = $1 AND seq <= $2{spared}"),
+                [name.as_str().into(), seq.min(safe).into()],
+            )
+        };
         if let Some(age) = stash.max_age {
             let (mut expired, cutoff) = (up_to(safe), transaction.catalog().clock.cutoff(clock::now(), age));
             let bound = expired.bind(Param::Time(cutoff));
@@ -48,6 +56,26 @@ pub fn apply(transaction: &mut Transaction) -> Result<bool> {
         }
     }
     Ok(false)
+}
+
+/// A further condition, which leaves out each topic's newest accepted message.
+fn spare_latest(transaction: &mut Transaction, name: &str, stash: &StashInfo) -> Result<String> {
+    let table = format!("_spared_{}", name.bytes().map(|byte| format!("{byte:02x}")).collect::<String>());
+    let known = transaction.cache.spared.insert(name.to_owned(), stash.last_seq);
+    if known != Some(stash.last_seq) {
+        // Only the messages since the last pass are read.
+        let criteria = Criteria { verdict: Some(Verdict::Accept), after: known, ..Criteria::default() };
+        let (connection, mut query) = (transaction.connection, Query::default());
+        let coverage = totals::coverage(connection, name, &criteria)?.unwrap_or_default();
+        let totals = totals::select(&criteria, name, coverage, &mut query);
+        let earlier = known.map_or(String::new(), |_| format!("UNION ALL FROM {table}"));
+        let sql = format!(
+            "CREATE OR REPLACE TEMP TABLE {table} AS SELECT topic, max(last_seq) AS last_seq
+            FROM (SELECT topic, last_seq FROM ({totals}) {earlier}) GROUP BY topic"
+        );
+        connection.execute(&sql, query.params)?;
+    }
+    Ok(format!(" AND seq NOT IN (SELECT last_seq FROM {table})"))
 }
 
 /// The size of the rows that meet `condition`, and their first and last `seq`.

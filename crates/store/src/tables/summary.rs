@@ -15,6 +15,11 @@ pub enum Summary {
     Topics,
     /// For each run of 4,096 `seq`s that has messages, in order: the first `seq`, the last, and the count.
     Runs,
+    /// The number of each `width` of time from `start` on, a connection, and its count of messages there.
+    Arrivals {
+        start: i64,
+        width: i64,
+    },
 }
 
 impl Summary {
@@ -29,6 +34,10 @@ impl Summary {
                 FROM selected GROUP BY topic"
             }
             Self::Runs => "SELECT min(seq), max(seq), count(*) FROM selected GROUP BY seq >> 12 ORDER BY 1",
+            Self::Arrivals { start, width } => &format!(
+                "SELECT floor((epoch_us(time) - ({start})) / {width})::BIGINT, connection, count(*)
+                FROM selected GROUP BY ALL"
+            ),
         };
         format!("WITH selected AS NOT MATERIALIZED ({selected}) {summary}")
     }

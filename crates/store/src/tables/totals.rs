@@ -29,7 +29,7 @@ pub const OF_MESSAGE: &str = "topic, connection, verdict, 1::BIGINT AS messages,
 const COLUMNS: &str = "topic, connection, verdict, messages, bytes, first_time, last_time, last_seq";
 
 /// The range of `seq` that whole blocks cover.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Coverage {
     after: i64,
     through: i64,

@@ -46,6 +46,8 @@ pub struct Writer {
 pub struct Cache {
     /// For the stashes whose retention has asked.
     pub sizes: BTreeMap<String, Size>,
+    /// For each stash with `keep_latest`, the `last_seq` for which its table of spared messages holds.
+    pub spared: BTreeMap<String, i64>,
     /// The QoS 2 notes, parsed.
     pub unreleased: BTreeMap<String, Checksums>,
     pub widths: RunWidths,

@@ -1,0 +1,117 @@
+//! One consistent file, copied while the store is in use.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+
+use model::cancel::Cancel;
+use model::clock;
+use model::error::{Error, Result, bail};
+use process::files::{real_path, sync_folder_of};
+
+use crate::event::{Event, EventKind};
+use crate::locks::claim::{self, Claim, beside};
+use crate::moving::recover;
+use crate::space::sparing_space;
+use crate::store::Store;
+use crate::tables::Writer;
+use crate::tables::engine::{Engine, OpenMode};
+
+const STEP: u64 = 16 << 20;
+
+impl Store {
+    /// Replaces `target` once the copy is whole. Returns its size.
+    pub fn backup(&self, target: &Path, cancel: &Cancel) -> Result<u64> {
+        let Some(store) = self.path() else {
+            bail!(InvalidInput, "a Store in memory has no file to back up")
+        };
+        let target = real_path(target)?;
+        check_target(store, &target)?;
+        let _claim = Claim::take(&target, false, cancel)?;
+        let folder = beside(&target, ".partial");
+        let copy = folder.join("store");
+        let mut back_up = |cancel: &Cancel| {
+            let began = clock::now();
+            let is_live = self.access.with_files_at_rest(cancel, &mut |is_live| {
+                fs::remove_dir_all(&folder).ok();
+                crate::locks::create_private_folder(&folder).map_err(|cause| Error::file(&folder, cause))?;
+                sparing_space(&folder, cancel, |cancel| copy_files(store, &copy, !is_live, cancel))
+            })?;
+            close_copy(&copy, is_live.then_some(began), cancel)?;
+            let publish = || {
+                let file = File::options().write(true).open(&copy)?;
+                file.set_permissions(store.metadata()?.permissions())?;
+                file.sync_all()?;
+                fs::rename(&copy, &target)?;
+                sync_folder_of(&target).and_then(|()| file.metadata())
+            };
+            publish().map(|written| written.len()).map_err(|cause| Error::file(&target, cause))
+        };
+        let outcome = self.while_open(cancel, &mut back_up);
+        fs::remove_dir_all(&folder).ok();
+        outcome
+    }
+}
+
+fn check_target(store: &Path, target: &Path) -> Result<()> {
+    let own_files = ["", ".wal", ".lock", ".journal", ".live"].map(|suffix| beside(store, suffix));
+    if own_files.iter().any(|own| target.starts_with(own)) {
+        bail!(InvalidInput, "{} is part of the store itself; back up to another file", target.display());
+    } else if target.metadata().is_ok_and(|found| !found.is_file()) {
+        bail!(FileError, "{} is not a regular file; name the backup's file", target.display());
+    } else if claim::holder(target).is_some() || beside(target, ".wal").exists() {
+        bail!(StoreLocked, "{} is a store that is in use or was not closed", target.display());
+    }
+    Ok(())
+}
+
+fn copy_file(from: &Path, to: &Path, cancel: &Cancel) -> Result<()> {
+    let failed = |cause| Error::file(from, cause).context("cannot copy");
+    let (source, mut copy) = (File::open(from).map_err(failed)?, File::create(to).map_err(failed)?);
+    while io::copy(&mut (&source).take(STEP), &mut copy).map_err(failed)? > 0 {
+        // Unwritten pages would pile up, and a journal's sync on the same disk would wait for them all.
+        copy.sync_data().map_err(failed)?;
+        cancel.check()?;
+    }
+    Ok(())
+}
+
+/// `with_journal` is for a store whose owner may have been killed.
+fn copy_files(store: &Path, copy: &Path, with_journal: bool, cancel: &Cancel) -> Result<()> {
+    copy_file(store, copy, cancel)?;
+    if beside(store, ".wal").exists() {
+        copy_file(&beside(store, ".wal"), &beside(copy, ".wal"), cancel)?;
+    }
+    let (journal, journal_copy) = (beside(store, ".journal"), beside(copy, ".journal"));
+    if with_journal && journal.exists() {
+        fs::create_dir(&journal_copy)?;
+        for segment in fs::read_dir(&journal)? {
+            let name = segment?.file_name();
+            copy_file(&journal.join(&name), &journal_copy.join(&name), cancel)?;
+        }
+    }
+    Ok(())
+}
+
+/// Makes the copy a closed store. If the original was live, its recording ends at `live_until`.
+fn close_copy(copy: &Path, live_until: Option<i64>, cancel: &Cancel) -> Result<()> {
+    let engine = Engine::try_open(copy, OpenMode::Write)?.ok_or_else(|| claim::busy(copy))?;
+    let mut writer = Writer::load(&engine)?;
+    if let Some(time) = live_until {
+        writer.transact(&engine, |transaction| {
+            let catalog = transaction.edit();
+            (catalog.owner, catalog.journal) = (None, None);
+            let ended = |name: &String| Event {
+                time,
+                connection: Some(name.clone()),
+                kind: EventKind::Disconnected,
+                detail: "the backup ends here".into(),
+                count: None,
+            };
+            let events: Vec<_> = catalog.alive.keys().map(ended).collect();
+            transaction.add_events(&events)
+        })?;
+    }
+    recover(&mut writer, &engine, copy, || cancel.check())?;
+    writer.checkpoint(&engine)
+}

@@ -1,0 +1,124 @@
+//! Changing and copying a store that another process may own.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use model::cancel::Cancel;
+use model::error::{Kind, Result, bail};
+
+use super::client::OwnerSocket;
+use super::protocol::{Answer, Reply, Request, Socket};
+use super::{Access, Role, modified, server};
+use crate::change::Change;
+use crate::locks::claim::{self, PATIENCE, RETRY};
+use crate::owner::Owner;
+use crate::tables::engine::closed;
+
+pub enum Writing {
+    Here(Arc<Owner>),
+    Through(OwnerSocket),
+}
+
+impl Access {
+    /// The owner, here or in another process. `None` if none listens.
+    fn present_owner(&self) -> Result<Option<Writing>> {
+        if let Role::Owner(owner, _) = &*self.role.lock() {
+            return Ok(Some(Writing::Here(owner.clone())));
+        }
+        Ok(OwnerSocket::connect(self.path.as_deref().ok_or_else(closed)?, Socket::Control)?
+            .map(Writing::Through))
+    }
+
+    /// Makes this process the owner, unless there is one.
+    pub fn writing(&self, admit_group: bool, cancel: &Cancel) -> Result<Writing> {
+        let start = Instant::now();
+        loop {
+            if let Some(writing) = self.present_owner()? {
+                return Ok(writing);
+            }
+            match self.own(admit_group, cancel) {
+                // An owner that is starting or stopping does not listen.
+                Err(error)
+                    if error.kind == Kind::StoreLocked && start.elapsed() < PATIENCE && self.has_holder() => {
+                }
+                owner => return owner.map(Writing::Here),
+            }
+        }
+    }
+
+    fn has_holder(&self) -> bool {
+        self.path.as_deref().and_then(claim::holder).is_some()
+    }
+
+    pub fn change(&self, change: Change, admit_group: bool, cancel: &Cancel) -> Result<i64> {
+        let (may_repeat, request) = (change.may_repeat(), Request::Change(Box::new(change)));
+        loop {
+            match self.writing(admit_group, cancel)?.ask(&request, cancel) {
+                None if may_repeat => cancel.sleep(RETRY)?,
+                outcome => return counted(outcome, cancel),
+            }
+        }
+    }
+
+    /// Calls `copy` until the files have stayed as they are during a call. Its argument, and the result, say
+    /// whether there was an owner. Without one it takes no lock, so that a recorder can start.
+    pub fn with_files_at_rest(
+        &self,
+        cancel: &Cancel,
+        copy: &mut dyn FnMut(bool) -> Result<()>,
+    ) -> Result<bool> {
+        let (path, mut refused_since) = (self.path.as_deref().ok_or_else(closed)?, Instant::now());
+        loop {
+            match self.present_owner()? {
+                Some(Writing::Here(owner)) => {
+                    return owner.with_files_at_rest(cancel, || copy(true))?.map(|()| true);
+                }
+                Some(Writing::Through(socket)) => {
+                    if socket.ask(&Request::RestFiles, cancel).transpose()?.is_some() {
+                        let outcome = copy(true);
+                        if socket.is_open() {
+                            return outcome.map(|()| true);
+                        }
+                        refused_since = Instant::now();
+                    }
+                }
+                None if self.has_holder() => {}
+                None => {
+                    let (before, outcome) = (modified(path), copy(false));
+                    if !self.has_holder() && modified(path) == before {
+                        return outcome.map(|()| false);
+                    }
+                }
+            }
+            if refused_since.elapsed() > 3 * PATIENCE && self.present_owner()?.is_none() {
+                bail!(StoreLocked, "{} is being written by a process that does not answer", path.display());
+            }
+            cancel.sleep(RETRY)?;
+        }
+    }
+}
+
+impl Writing {
+    /// `None` if the owner went away before it had answered.
+    fn ask(&self, request: &Request, cancel: &Cancel) -> Option<Result<Reply>> {
+        match self {
+            Self::Here(owner) => Some(server::answer(owner, request, cancel)),
+            Self::Through(socket) => socket.ask(request, cancel),
+        }
+    }
+
+    pub fn change(&self, change: Change, cancel: &Cancel) -> Result<i64> {
+        counted(self.ask(&Request::Change(Box::new(change)), cancel), cancel)
+    }
+}
+
+fn counted(outcome: Option<Result<Reply>>, cancel: &Cancel) -> Result<i64> {
+    if let Some(Reply::Answer(Answer::Count(count))) = outcome.transpose()? {
+        return Ok(count);
+    }
+    cancel.check()?;
+    bail!(
+        StoreError,
+        "the recorder stopped before it answered; read the stash to see whether the change was made"
+    )
+}

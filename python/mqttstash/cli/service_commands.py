@@ -1,0 +1,159 @@
+"""The commands that look after a store and its recorder."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import signal
+import sys
+import time
+from argparse import Namespace
+from datetime import timedelta
+from pathlib import Path
+
+from mqttstash import _native
+from mqttstash._base import display
+from mqttstash._base.calls import wait
+from mqttstash.cli.commands import client_options, open_store, passed_options, selection, stash_name
+from mqttstash.cli.output import print_status
+from mqttstash.errors import InvalidInput
+from mqttstash.publish.forward import Forward
+from mqttstash.read.decoders import parse_decode
+from mqttstash.record.client import Client
+from mqttstash.service import status as statuses
+from mqttstash.store.store import UNLIMITED, Store
+
+_TABLES = {
+    "connections": [
+        ["state", "protocol", "granted_qos", "session_expiry", "reconnects", "last_message"],
+        ["received", "published", *statuses.OUTCOMES, "undelivered", "broker_dropped"],
+    ],
+    "stashes": [
+        ["messages", "last_seq", "max_age", "max_messages", "max_bytes", "keep_latest", "not_archived"]
+    ],
+    "forwards": [["stash", "state", "behind", "forwarded", "refused", "skipped", "resent", "last_refusal"]],
+    "triggers": [["stash", "state", "fired", "failed", "suppressed", "last_fired", "last_failure"]],
+}
+_HEADINGS = {"broker_dropped": "dropped broker-wide"}
+_POLL_SECONDS = 0.2
+
+
+def _megabytes(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB"
+
+
+def _shown(key: str, value: object) -> object:
+    if key in ("max_age", "session_expiry") and isinstance(value, float):
+        return timedelta(seconds=value)
+    return (
+        value[:19].replace("T", " ") + " UTC"
+        if key in ("last_message", "last_fired") and isinstance(value, str)
+        else value
+    )
+
+
+def status(arguments: Namespace) -> int:
+    found = statuses.ask(Path(arguments.store))
+    if arguments.format == "json":
+        print(json.dumps(found, indent=2))
+        return 0 if found["healthy"] else 1
+    lines = [
+        f"{found['store']}: {'healthy' if found['healthy'] else 'NOT HEALTHY'}",
+        *(f"  {problem}" for problem in found["problems"]),
+        *(
+            [f"  the last reload was refused: {found['refused_reload']}"]
+            if found.get("refused_reload")
+            else []
+        ),
+        f"file {_megabytes(found['disk']['file_bytes'])}, free disk {_megabytes(found['disk']['free_bytes'])}, "
+        f"journal backlog {display.plural(found['journal']['messages'], 'message')}",
+    ]
+    print("\n".join(map(display.safe, lines)))
+    for kind, tables in _TABLES.items():
+        for keys in tables:
+            if used := [key for key in keys if any(part.get(key) is not None for part in found[kind])]:
+                rows = [[part["name"], *(_shown(key, part.get(key)) for key in used)] for part in found[kind]]
+                print("\n" + display.text_table([kind, *(_HEADINGS.get(key, key) for key in used)], rows))
+    return 0 if found["healthy"] else 1
+
+
+def reload(arguments: Namespace) -> None:
+    answer, _ = wait(_native.ask_service(Path(arguments.store), True))
+    if answer is None:
+        raise InvalidInput(f"no `record` or `serve` is running on {arguments.store}")
+    if refused := json.loads(answer)["refused"]:
+        raise InvalidInput(f"refused, and the old configuration goes on: {refused}")
+    print_status("reloaded")
+
+
+def backup(arguments: Namespace) -> None:
+    with Store(arguments.store, read_only=True) as store:
+        print_status(f"backed up {_megabytes(store.backup(arguments.target))} to {arguments.target}")
+
+
+def compact(arguments: Namespace) -> None:
+    with open_store(arguments) as store:
+        freed = store.compact()
+    print_status(f"freed {_megabytes(freed)}; the file has {_megabytes(os.stat(arguments.store).st_size)}")
+
+
+def delete(arguments: Namespace) -> None:
+    with open_store(arguments) as store:
+        count = store[stash_name(store, arguments.stash)].delete(all=arguments.all, **selection(arguments))
+    print_status(f"deleted {display.plural(count, 'message')}")
+
+
+def append(arguments: Namespace) -> None:
+    payload = sys.stdin.buffer.read() if arguments.message is None else os.fsencode(arguments.message)
+    with open_store(arguments) as store:
+        store[stash_name(store, arguments.stash)].append(arguments.topic, payload)
+
+
+def settings(arguments: Namespace) -> None:
+    changes = passed_options(arguments, "description", "max_age", "max_messages", "max_bytes", "keep_latest")
+    changes |= {
+        key: UNLIMITED for key, value in changes.items() if key.startswith("max_") and value == "none"
+    }
+    if arguments.decode:
+        changes["decode"] = parse_decode([] if arguments.decode == ["none"] else arguments.decode)
+    with open_store(arguments) as store:
+        stash = store[stash_name(store, arguments.stash)]
+        store.stash(stash.name, **changes)
+        rows = [
+            ("description", stash.description),
+            *((key, stash.limits.get(key, "none")) for key in ("max_age", "max_messages", "max_bytes")),
+            ("keep_latest", stash.keep_latest),
+            *(("decode", f"{topic}={decoder}") for topic, decoder in stash.decoders.items()),
+        ]
+        print(display.text_table(["setting", "value"], rows))
+
+
+def forward(arguments: Namespace) -> int:
+    logging.getLogger("mqttstash").setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with Store(arguments.store, read_only=True) as store:
+        stash = store[stash_name(store, arguments.stash)]
+        if arguments.forget:
+            stash.forget_forward(arguments.name)
+            return 0
+        if arguments.url is None:
+            raise InvalidInput("pass --url, the broker to forward to")
+        options = {"name": arguments.name, "remap": dict(arguments.remap or ())} | selection(arguments)
+        with (
+            Client(**client_options(arguments), wait=False) as client,
+            Forward(stash, client, **options) as running,
+        ):
+            try:
+                print_status(
+                    f"forwarding {stash._title} to {client.url}, after seq {running.stats().position}"
+                )
+                while not arguments.once:
+                    running.check()
+                    time.sleep(_POLL_SECONDS)
+                running.wait()
+            except KeyboardInterrupt:
+                pass
+        stats = running.stats()
+    print_status(f"stopped at seq {stats.position}: {stats.forwarded:,} forwarded, {stats.refused:,} refused")
+    return 0

@@ -1,0 +1,88 @@
+"""What the page shows, as the arguments of our public calls. The page counts time in microseconds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, TypeAlias
+
+from mqttstash import _native
+from mqttstash._base import values
+from mqttstash.errors import InvalidInput
+
+Json: TypeAlias = dict[str, Any]
+
+_YEAR_1, _YEAR_10000 = -62_135_596_800_000_000, 253_402_300_799_000_000
+
+
+def micros(time: datetime) -> int:
+    return (time - values.EPOCH) // values.MICROSECOND
+
+
+def moment(time: object) -> str:
+    instant = values.EPOCH + values.integer("a time", time, _YEAR_1, _YEAR_10000) * values.MICROSECOND
+    return instant.isoformat().replace("+00:00", "Z")
+
+
+def given(**arguments: Any) -> Json:
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+def period(since: int | None, until: int | None) -> Json:
+    """The page's `until` is inclusive, so that a message at the cursor is seen."""
+    return given(
+        since=None if since is None else moment(since), until=None if until is None else moment(until + 1)
+    )
+
+
+def with_birth(topic: str) -> list[str]:
+    """The filter for one topic. Sparkplug data also needs its births, which hold each metric's first value."""
+    levels = topic.split("/")
+    if levels[0] != "spBv1.0" or len(levels) < 4 or levels[2] not in ("NDATA", "DDATA"):
+        return [_native.topic_filter_for(topic)]
+    birth = "/".join([*levels[:2], f"{levels[2][0]}BIRTH", *levels[3:]])
+    return [_native.topic_filter_for(name) for name in (topic, birth)]
+
+
+@dataclass(frozen=True)
+class View:
+    filter: str | None = None
+    where: str | None = None
+    node: str | None = None
+    """The chosen row of the tree."""
+    is_branch: bool = False
+    since: int | None = None
+    until: int | None = None
+    cursor: int | None = None
+
+    @classmethod
+    def of(cls, parts: Json) -> View:
+        return cls(**parts)
+
+    @property
+    def topic(self) -> str | None:
+        """The topic filter, narrowed to the chosen row."""
+        if self.node is None:
+            return self.filter
+        node = _native.topic_filter_for(values.text("a topic", self.node))
+        if not self.is_branch:
+            return node
+        depth, levels = node.count("/") + 1, (self.filter or "#").split("/")
+        return "/".join([node, *(["#"] if "#" in levels[:depth] else levels[depth:])])
+
+    @property
+    def selection(self) -> Json:
+        """What is exported and replayed."""
+        return given(topic=self.topic, where=self.where) | period(self.since, self.until)
+
+    @property
+    def listed(self) -> Json:
+        """The selection up to the cursor."""
+        ends = [end for end in (self.until, self.cursor) if end is not None]
+        return self.selection | period(None, min(ends, default=None))
+
+
+def few(name: str, items: object, most: int) -> list[Any]:
+    if not isinstance(items, list) or len(items) > most:
+        raise InvalidInput(f"{name} must be a list of at most {most:,}")
+    return items

@@ -1,0 +1,1 @@
+"""What `record` and `serve` run: a configuration, kept running, reloaded and watched."""

@@ -1,0 +1,35 @@
+import { useState } from "preact/hooks";
+import { useExplorer } from "../explorer";
+import { counted } from "../format";
+import { Failure } from "../parts/Notice";
+import { SelectionSummary } from "./SelectionSummary";
+import { useSubmit } from "./submit";
+
+export function Export() {
+  const { ask, host, selection } = useExplorer();
+  const [outcome, setOutcome] = useState("");
+  const { isBusy, error, onSubmit } = useSubmit(async (entry) => {
+    const { file, count } = await ask("export", { view: selection, format: entry("format") });
+    setOutcome(`Exported ${counted(count, "message")} to ${host.deliver(file)}.`);
+  });
+  return (
+    <form onSubmit={onSubmit}>
+      <SelectionSummary />
+      <label>
+        Format
+        <select name="format">
+          <option value="csv">CSV</option>
+          <option value="jsonl">JSON Lines</option>
+          <option value="parquet">Parquet</option>
+        </select>
+      </label>
+      {error && <Failure error={error} />}
+      <footer>
+        <span role="status">{isBusy ? "Exporting…" : outcome}</span>
+        <button type="submit" class="primary">
+          Export
+        </button>
+      </footer>
+    </form>
+  );
+}

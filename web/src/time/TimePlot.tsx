@@ -1,0 +1,166 @@
+import { useLayoutEffect, useRef } from "preact/hooks";
+import uPlot from "uplot";
+import type { Gap } from "../api";
+import { useExplorer } from "../explorer";
+import { MILLISECOND, tickLabels } from "../format";
+import { fixedRange, type Range, spanOf, WHOLE } from "./range";
+
+interface Props {
+  range: Range;
+  times: number[];
+  values: (number | null)[];
+  gaps: Gap[];
+  isStepped: boolean;
+  /** An area from zero, and not a line. */
+  isFilled?: boolean;
+  /** The names of the values 0, 1, 2 and so on. */
+  states?: string[];
+  hasTimeLabels: boolean;
+  label: (value: number, step: number) => string;
+  onHover?: (index: number | null) => void;
+}
+
+/** The same in every plot, so that their time axes line up. `plots.css` has them too. */
+const [LEFT, RIGHT, TOP] = [68, 24, 8];
+const [LABELS_HEIGHT, NO_LABELS_HEIGHT] = [34, 8];
+const LEAST_DRAG = 5;
+
+/** A value between two breaks has no line to show it. */
+function lonePoints(plot: uPlot): number[] {
+  const values = Array.from(plot.data[1] ?? []);
+  return values.flatMap((value, at) =>
+    value != null && values[at - 1] == null && values[at + 1] == null ? [at] : [],
+  );
+}
+
+function optionsOf(props: Props, element: HTMLElement, latest: () => Props): uPlot.Options {
+  // A canvas cannot use the style sheet's colours, so the element carries them in properties that it does not need.
+  const style = getComputedStyle(element);
+  const axis: uPlot.Axis = {
+    stroke: style.color,
+    font: `11px ${style.fontFamily}`,
+    grid: { stroke: style.borderTopColor, width: 1 },
+    ticks: { show: false },
+  };
+  const { states = [], isFilled } = props;
+  const valueRange: uPlot.Range.Function = (_, least, most) => {
+    if (states.length > 0) return [-0.4, states.length - 0.6];
+    return isFilled ? [0, most * 1.1 || 1] : uPlot.rangeNum(least, most, 0.1, true);
+  };
+  return {
+    width: element.clientWidth,
+    height: element.clientHeight,
+    ms: 1,
+    padding: [TOP, RIGHT, 0, 0],
+    legend: { show: false },
+    cursor: { y: false, points: { show: !isFilled }, drag: { setScale: false, dist: LEAST_DRAG } },
+    scales: {
+      x: { range: () => [latest().range.since / MILLISECOND, latest().range.until / MILLISECOND] },
+      y: { range: valueRange },
+    },
+    axes: [
+      {
+        ...axis,
+        space: 96,
+        gap: 3,
+        lineGap: 1.25,
+        size: props.hasTimeLabels ? LABELS_HEIGHT : NO_LABELS_HEIGHT,
+        values: (_plot, splits, _axis, _space, step) => {
+          const times = splits.map((split) => split * MILLISECOND);
+          return props.hasTimeLabels ? tickLabels(times, step * MILLISECOND) : [];
+        },
+      },
+      {
+        ...axis,
+        size: LEFT,
+        space: states.length > 0 ? 12 : 22,
+        ...(states.length > 0 && { incrs: [1, 2, 5, 10, 20, 50] }),
+        values: (_plot, splits, _axis, _space, step) => splits.map((split) => latest().label(split, step)),
+      },
+    ],
+    series: [
+      {},
+      {
+        stroke: style.outlineColor,
+        fill: isFilled ? style.textDecorationColor : undefined,
+        width: isFilled ? 1 : 1.5,
+        paths: props.isStepped ? uPlot.paths.stepped?.({ align: 1 }) : undefined,
+        points: { show: false, size: 5, fill: style.outlineColor, filter: isFilled ? null : lonePoints },
+      },
+    ],
+    hooks: { setCursor: [(plot) => latest().onHover?.(plot.cursor.idx ?? null)] },
+  };
+}
+
+/** A click moves the cursor, a drag chooses the range, and a double click shows all. */
+export function TimePlot(props: Props) {
+  const { theme, view, update } = useExplorer();
+  const { range, times, values, gaps } = props;
+  const element = useRef<HTMLDivElement>(null);
+  const plot = useRef<uPlot | undefined>(undefined);
+  const latest = useRef(props);
+  latest.current = props;
+  const data = (): uPlot.AlignedData => [times.map((time) => time / MILLISECOND), values];
+
+  useLayoutEffect(() => {
+    const frame = element.current as HTMLDivElement;
+    const made = new uPlot(
+      optionsOf(props, frame, () => latest.current),
+      data(),
+      frame,
+    );
+    const timeAt = (left: number) => made.posToVal(left, "x") * MILLISECOND;
+    made.hooks.setSelect = [
+      ({ select: { left, width } }) => {
+        if (width >= LEAST_DRAG) update(fixedRange(timeAt(left), timeAt(left + width)));
+        made.setSelect({ left: 0, top: 0, width: 0, height: 0 }, false);
+      },
+    ];
+    let pressedAt = 0;
+    made.over.addEventListener("mousedown", (event) => {
+      pressedAt = event.clientX;
+    });
+    made.over.addEventListener("click", (event) => {
+      if (Math.abs(event.clientX - pressedAt) >= LEAST_DRAG) return;
+      update({
+        cursor: Math.round(timeAt(event.clientX - made.over.getBoundingClientRect().left)),
+        message: null,
+      });
+    });
+    made.over.addEventListener("dblclick", () => update(WHOLE));
+    const observer = new ResizeObserver(() =>
+      made.setSize({ width: frame.clientWidth, height: frame.clientHeight }),
+    );
+    observer.observe(frame);
+    plot.current = made;
+    return () => {
+      observer.disconnect();
+      made.destroy();
+    };
+  }, [theme, props.isStepped, props.hasTimeLabels, props.states?.length]);
+  useLayoutEffect(() => plot.current?.setData(data()), [times, values, range.since, range.until]);
+
+  const percent = (time: number) => (100 * (time - range.since)) / spanOf(range);
+  const line = (kind: string, time: number | null) =>
+    time !== null && time >= range.since && time <= range.until ? (
+      <div class={kind} style={{ left: `${percent(time)}%` }} />
+    ) : null;
+  const bottom = props.hasTimeLabels ? LABELS_HEIGHT : NO_LABELS_HEIGHT;
+  return (
+    <div class="plot">
+      <div class="canvas" ref={element} />
+      <div class="overlay" style={{ inset: `${TOP}px ${RIGHT}px ${bottom}px ${LEFT}px` }}>
+        {gaps.map(({ start, end, is_kept }) => (
+          <div
+            key={start}
+            class="gap"
+            data-kept={is_kept}
+            style={{ left: `${percent(start)}%`, right: `${100 - percent(end ?? range.until)}%` }}
+          />
+        ))}
+        {line("mark", view.mark)}
+        {line("cursor", view.cursor)}
+      </div>
+    </div>
+  );
+}
