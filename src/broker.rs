@@ -65,6 +65,11 @@ impl PyBroker {
         }))
     }
 
+    fn drop_client(&self, client_id: Option<String>) -> Result<Call> {
+        let broker = self.0.get()?;
+        Ok(Call::new(async move { broker.drop_client(client_id).await }))
+    }
+
     fn close(&self) -> Result<Call> {
         let broker = self.0.get()?;
         Ok(Call::new(async move { broker.close().await }))

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use arrow_array::RecordBatchReader;
 use arrow_array::ffi_stream::RecordBatchStreamReader;
-use formats::{Format, ImportOptions, Input, Spool};
+use formats::{Format, ImportOptions, Input, OnTruncated, Spool};
 use model::error::error;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -20,7 +20,7 @@ pub struct PyImportOptions(pub ImportOptions);
 #[pymethods]
 impl PyImportOptions {
     #[new]
-    #[pyo3(signature = (*, connection, format=None, payload_encoding=None, tz=None, time_format=None, columns=None, topics=None, payload_starts=None, skip_truncated=false))]
+    #[pyo3(signature = (*, connection, format=None, payload_encoding=None, tz=None, time_format=None, columns=None, topics=None, payload_starts=None, line_format=None, on_truncated="error"))]
     fn new(
         connection: String,
         format: Option<&str>,
@@ -30,7 +30,8 @@ impl PyImportOptions {
         columns: Option<BTreeMap<String, Option<String>>>,
         topics: Option<Vec<String>>,
         payload_starts: Option<String>,
-        skip_truncated: bool,
+        line_format: Option<String>,
+        on_truncated: &str,
     ) -> Result<Self> {
         let (format, columns, topics) =
             (format.map(Format::named).transpose()?, columns.unwrap_or_default(), topics.unwrap_or_default());
@@ -42,7 +43,8 @@ impl PyImportOptions {
             columns,
             topics,
             payload_starts,
-            skip_truncated,
+            line_format,
+            on_truncated: OnTruncated::parse(on_truncated)?,
             connection,
         }))
     }

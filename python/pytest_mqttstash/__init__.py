@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from mqttstash import Broker, Client, Stash, Store
-    from mqttstash.testing import Cassette, Expect, ExternalBroker
+    from mqttstash import Client, Stash, Store
+    from mqttstash.testing import Cassette, Expect, ExternalBroker, LocalBroker
 
 _STASH: pytest.StashKey[Stash] = pytest.StashKey()
 _PASSED: pytest.StashKey[bool] = pytest.StashKey()
@@ -96,29 +96,25 @@ def _mqtt_store() -> Iterator[Store]:
 
 
 @pytest.fixture
-def mqtt_broker(request: pytest.FixtureRequest, _mqtt_store: Store) -> Iterator[Broker | ExternalBroker]:
+def mqtt_broker(request: pytest.FixtureRequest, _mqtt_store: Store) -> Iterator[LocalBroker | ExternalBroker]:
     """A fresh broker that stashes everything, or the one of `--mqtt-url`. It has `url`, `host` and `port`."""
-    from mqttstash import Broker, Rule
-    from mqttstash.testing import ExternalBroker
+    from mqttstash.testing import ExternalBroker, LocalBroker
 
     stash = request.node.stash[_STASH] = _mqtt_store.stash("traffic")
     url = request.config.getoption("mqtt_url")
-    rules = [Rule("#", stash=stash)]
-    broker = (
-        ExternalBroker(url, stash, _prefix_in_use(request)) if url else Broker(store=_mqtt_store, rules=rules)
-    )
+    broker = ExternalBroker(url, stash, _prefix_in_use(request)) if url else LocalBroker(stash)
     yield broker
     broker.close()
 
 
 @pytest.fixture
-def mqtt_stash(request: pytest.FixtureRequest, mqtt_broker: Broker | ExternalBroker) -> Stash:
+def mqtt_stash(request: pytest.FixtureRequest, mqtt_broker: LocalBroker | ExternalBroker) -> Stash:
     """All traffic of `mqtt_broker`."""
     return request.node.stash[_STASH]  # type: ignore[no-any-return]
 
 
 @pytest.fixture
-def mqtt_client(mqtt_broker: Broker | ExternalBroker) -> Iterator[Client]:
+def mqtt_client(mqtt_broker: LocalBroker | ExternalBroker) -> Iterator[Client]:
     """A Client that is connected to `mqtt_broker`."""
     import mqttstash
 
@@ -128,7 +124,7 @@ def mqtt_client(mqtt_broker: Broker | ExternalBroker) -> Iterator[Client]:
 
 @pytest.fixture
 def mqtt_expect(request: pytest.FixtureRequest, mqtt_stash: Stash) -> Expect:
-    """Assertions that wait: `message`, `in_order` and `none`."""
+    """Assertions that wait: `message`, `messages`, `in_order` and `none`."""
     from mqttstash.testing import Expect
 
     return Expect(mqtt_stash, request.config.getoption("mqtt_timeout"))
@@ -141,7 +137,7 @@ def _file_name(name: str) -> str:
 
 @pytest.fixture
 def mqtt_cassette(
-    request: pytest.FixtureRequest, mqtt_broker: Broker | ExternalBroker, mqtt_stash: Stash
+    request: pytest.FixtureRequest, mqtt_broker: LocalBroker | ExternalBroker, mqtt_stash: Stash
 ) -> Iterator[Cassette]:
     """This test's cassette: `play`, `assert_matches` and `recording`."""
     from mqttstash.testing import Cassette

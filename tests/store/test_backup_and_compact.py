@@ -105,7 +105,7 @@ def test_recording_and_reading_go_on_through_compactions_and_backups(
             until(lambda count=count: len(sent) > count)
         stop.set()
         thread.join()
-        until(lambda: stash.count("live") == len(sent))
+        until(lambda: len(stash.read("live")) == len(sent))
     assert (list(map(int, stash.read("live")["payload"])), set(sent)) == (list(range(len(sent))), {1})
     with ms.Store(path) as second:
         assert len(second["all"]) == len(stash)

@@ -126,7 +126,7 @@ def test_the_json_sample(stash, sample):
 
 
 def test_the_verbose_sample(stash, sample):
-    with pytest.raises(ms.InvalidInput, match=r"line 2: .*unclear"):
+    with pytest.raises(ms.InvalidInput, match=r"line 3: .*unclear"):
         stash.import_file(sample("mosquitto-sub-verbose.txt"))
     stash.import_file(sample("mosquitto-sub-verbose.txt"), topics=["+/+", "a/with space"])
     assert pairs(stash.read()) == MOSQUITTO_SAMPLE
@@ -211,7 +211,14 @@ def test_a_long_field_of_many_lines(imported):
         ("topic,payload,Payload\na,1,2\n", "both"),
         ("topic,value\na,1\n", "no columns named topic and payload"),
         ('{"topic": "a", "payload": ""}\n{"topic": "a", "pay', "line 2: it is not one JSON object"),
-        ('[{"topic": "a", "payload": ""}]', "JSON array"),
+        ('[{"topic": "a", "payload": ""},\n{"topic": "b"}]', "line 2: message 2: it has no payload"),
+        ('[{"topic": "a", "payload": ""},\n{"topic": "b", "pay', "EOF.*line 2"),
+        ("[{}, 1]", "no topic"),
+        ('[{"topic": "a", "payload": ""}, ' + "[" * 100_000, "recursion limit"),
+        (" \n", "the file is empty"),
+        (bytes.fromhex("d4c3b2a102000400") + bytes(16), "packet capture"),
+        (bytes.fromhex("0a0d0d0a1c0000004d3c2b1a"), "packet capture"),
+        ("a/b,1,0,Fals,1798718400.0,0\na/b,1,0,False,1798718400.0,0\n", "line 1: retain"),
         ("1798718400 0 0 31 a\r1798718401 0 0 32 b\r", "carriage return"),
         (b"PAR1 and nothing else", "Parquet"),
     ],

@@ -158,3 +158,28 @@ def test_the_thermostat_passes_again_and_again_under_load(project, spawn, rounds
         spawn(python("while True: pass"))
     result = project.runpytest_subprocess("--keep-duplicates", *["test_thermostat.py"] * repeats)
     result.assert_outcomes(passed=2 * repeats)
+
+
+def test_a_cassette_catches_a_late_extra_message_and_changed_flags(project, monkeypatch):
+    project.makepyfile("""
+        import os, threading, pytest
+
+        @pytest.mark.mqtt_cassette("alarm")
+        @pytest.mark.parametrize("fault", os.environ["FAULTS"].split())
+        def test_it(mqtt_cassette, mqtt_client, fault):
+            mqtt_client.publish("alarm", "fire", qos=int("qos" not in fault), retain="retain" not in fault)
+            late = threading.Timer(0.02, mqtt_client.publish, ["alarm" if fault == "extra" else "other", "again"])
+            late.start()
+            try:
+                mqtt_cassette.assert_matches("alarm", flags="allowed" not in fault, quiet=1)
+            finally:
+                late.join()
+    """)
+    monkeypatch.setenv("FAULTS", "none")
+    project.runpytest_subprocess("--mqtt-record=once").assert_outcomes(passed=1)
+    monkeypatch.setenv("FAULTS", "none extra qos retain allowed-qos-retain")
+    result = project.runpytest_subprocess()
+    result.assert_outcomes(passed=2, failed=3)
+    result.stdout.fnmatch_lines(
+        ["E*+alarm 'again'", "E*+alarm qos=0 retain=True", "E*+alarm qos=1 retain=False"]
+    )

@@ -19,6 +19,14 @@ export function counted(count: number, noun: string): string {
   return `${whole.format(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
+/** A payload for a narrow column: JSON without its outer braces and the quotes around plain names. */
+export function compact(payload: string): string {
+  const members = /^(?:[a-z]+: )?\{(".*?)\}?$/s.exec(payload)?.[1];
+  return members?.replace(/"([\w.-]+)":\s*|("(?:\\.|[^"\\])*")|,\s*/g, respaced) ?? payload;
+}
+
+const respaced = (_: string, name?: string, text?: string) => text ?? (name ? `${name}: ` : ", ");
+
 export function duration(span: number): string {
   const [size, unit] = UNITS.find(([size]) => span >= (size > SECOND ? 2 : 1) * size) ?? [MILLISECOND, "ms"];
   return `${whole.format(Math.floor(Math.max(0, span) / size))} ${unit}`;

@@ -11,7 +11,7 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 
 use super::import::Importer;
-use super::row::Row;
+use super::row::{Column, Row};
 use columns::Cell;
 use model::error::{Error, Result, error};
 
@@ -75,14 +75,14 @@ pub fn read(batches: &mut dyn RecordBatchReader, importer: &mut Importer) -> Res
     let schema = batches.schema();
     let names: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
     let columns = importer.header(&names)?;
-    let mut number = 0;
+    let (has_time, mut number) = (columns.contains(&Some(Column::Time)), 0);
     for batch in batches {
         let batch = batch?;
         for index in 0..batch.num_rows() {
             number += 1;
             let mut row = Row::default();
             for ((column, name), array) in columns.iter().zip(&names).zip(batch.columns()) {
-                if column.is_some() || number == 1 {
+                if column.is_some() || (!has_time && !array.data_type().is_nested()) {
                     row.set(*column, name, Cell::of(array, index)?);
                 }
             }

@@ -1,8 +1,7 @@
 //! CSV: our own, `mqtt-recorder`'s, and any with a topic and a payload column.
 
 use std::borrow::Cow;
-use std::cell::Cell as Counter;
-use std::io::{self, BufRead, Read};
+use std::io::{BufRead, Read};
 
 use arrow_array::RecordBatch;
 use arrow_schema::DataType;
@@ -10,8 +9,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use csv::{ByteRecord, ReaderBuilder, StringRecord};
 
 use super::import::Importer;
-use super::lines::{LONGEST, without_bom};
+use super::lines::{Counted, Position, without_bom};
+use super::padding::Unpadded;
 use super::row::{Column, Row};
+use super::{mqttx, numbers};
 use columns::Cell;
 use model::error::{Error, Result, bail, error};
 
@@ -67,30 +68,56 @@ fn reader<R: Read>(input: R, separator: u8) -> csv::Reader<R> {
     ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(input)
 }
 
-/// The separator, and the offset and number of the first line that names a topic and a payload column.
-pub fn find_header(start: &[u8], importer: &mut Importer) -> Option<(u8, usize, usize)> {
+/// Where the table begins in a file, and how it is written.
+#[derive(Clone, Copy)]
+pub struct Dialect {
+    separator: u8,
+    pub offset: usize,
+    skipped_lines: usize,
+    has_header: bool,
+    /// Spaces follow the separators of the first row, so they are padding in all rows.
+    is_padded: bool,
+}
+
+/// For a file that was said to be `mqtt-recorder`'s, and does not look it.
+pub const RECORDER: Dialect =
+    Dialect { separator: b',', offset: 0, skipped_lines: 0, has_header: false, is_padded: false };
+
+/// The first row that `fits`, among the rows that `may_skip` lets us pass.
+fn find_row(
+    start: &[u8],
+    mut fits: impl FnMut(&ByteRecord) -> bool,
+    may_skip: impl Fn(&[u8]) -> bool,
+) -> Option<Dialect> {
     let mut offset = 0;
-    for (index, line) in start.split_inclusive(|byte| *byte == b'\n').enumerate().take(100) {
-        for separator in SEPARATORS {
-            let record = reader(without_bom(line), separator)
-                .into_byte_records()
-                .next()
-                .and_then(Result::ok)
-                .unwrap_or_default();
-            let columns: Vec<_> =
-                record.iter().filter_map(|name| importer.column(&String::from_utf8_lossy(name))).collect();
-            if Column::are_enough(&columns) {
-                return Some((separator, offset, index));
+    for (skipped_lines, line) in start.split_inclusive(|byte| *byte == b'\n').enumerate().take(100) {
+        for (separator, is_padded) in
+            SEPARATORS.into_iter().flat_map(|separator| [(separator, false), (separator, true)])
+        {
+            let rest = Unpadded::new(without_bom(&start[offset..]), is_padded.then_some(separator));
+            let record = reader(rest, separator).into_byte_records().next().and_then(Result::ok);
+            if !line.trim_ascii().is_empty() && record.is_some_and(|record| fits(&record)) {
+                return Some(Dialect { separator, offset, skipped_lines, has_header: false, is_padded });
             }
         }
-        offset += line.len();
+        offset += Some(line.len()).filter(|_| may_skip(line))?;
     }
     None
 }
 
-/// The separator of a file that starts with a line of `mqtt-recorder`, which writes no header.
-pub fn find_recorder(start: &[u8]) -> Option<u8> {
-    let fits = |record: ByteRecord| {
+/// The first line that names a topic and a payload column.
+pub fn find_header(start: &[u8], importer: &mut Importer) -> Option<Dialect> {
+    let fits = |record: &ByteRecord| {
+        let columns: Vec<_> =
+            record.iter().filter_map(|name| importer.column(&String::from_utf8_lossy(name))).collect();
+        Column::are_enough(&columns) && !record.iter().any(|name| name.starts_with(b" "))
+    };
+    find_row(start, fits, |_| true).map(|dialect| Dialect { has_header: true, ..dialect })
+}
+
+/// The first row of `mqtt-recorder`, which writes no header. What stands above it must not be a damaged row.
+pub fn find_recorder(start: &[u8]) -> Option<Dialect> {
+    let fits = |record: &ByteRecord| {
         let is = |index, words: &[&str]| {
             record
                 .get(index)
@@ -98,40 +125,26 @@ pub fn find_recorder(start: &[u8]) -> Option<u8> {
         };
         record.len() >= 6 && is(2, &["0", "1", "2"]) && is(3, &["true", "false", "0", "1"])
     };
-    SEPARATORS
-        .into_iter()
-        .find(|separator| reader(start, *separator).into_byte_records().flatten().take(5).any(fits))
+    let is_title = |line: &[u8]| {
+        let mut cells = line.split(|byte| SEPARATORS.contains(byte)).map(String::from_utf8_lossy);
+        !cells.any(|cell| numbers::billionths(cell.trim()).is_some())
+    };
+    // A damaged first row is read too, so that the error names it.
+    let damaged = || find_row(start, fits, |_| true).filter(|found| found.skipped_lines < 5);
+    find_row(start, fits, is_title)
+        .or_else(|| damaged().map(|found| Dialect { offset: 0, skipped_lines: 0, ..found }))
 }
 
-/// Fails once a record outgrows the limit, as one with an open quote would swallow the file.
-struct Bounded<'a, R>(R, &'a Counter<usize>);
-
-impl<R: Read> Read for Bounded<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.0.read(buffer)?;
-        self.1.set(self.1.get() + read);
-        if self.1.get() > LONGEST {
-            Err(io::Error::other("a record is longer than 400 MiB; is a quote left open?"))
-        } else {
-            Ok(read)
-        }
-    }
-}
-
-/// `input` starts at the header, after `skipped` lines, or without `has_header` is a file of `mqtt-recorder`.
-pub fn read(
-    mut input: impl BufRead,
-    separator: u8,
-    skipped: usize,
-    has_header: bool,
-    importer: &mut Importer,
-) -> Result<()> {
+/// `input` starts at the dialect's offset.
+pub fn read(mut input: impl BufRead, dialect: Dialect, importer: &mut Importer) -> Result<()> {
+    let Dialect { separator, skipped_lines: skipped, has_header, is_padded, .. } = dialect;
     // The reader takes the second byte of a Windows line end only with the next record.
     let uncounted = usize::from(
         input.fill_buf()?.split(|byte| *byte == b'\n').next().is_some_and(|line| line.ends_with(b"\r")),
     );
-    let (unparsed, end) = (Counter::new(0), format!("\n{END}"));
-    let mut reader = reader(Bounded(input.chain(end.as_bytes()), &unparsed), separator);
+    let (position, end) = (Position::default(), format!("\n{END}"));
+    let input = Unpadded::new(input.chain(end.as_bytes()), is_padded.then_some(separator));
+    let mut reader = reader(Counted(input, &position), separator);
     let (mut record, mut line) = (StringRecord::new(), skipped + 1);
     let mut header = (!has_header).then(|| Header::new(RECORDER_COLUMNS[..].into(), importer)).transpose()?;
     loop {
@@ -145,7 +158,7 @@ pub fn read(
         let from_end = (skipped + uncounted + reader.position().line() as usize).saturating_sub(inner + 1);
         line = record.position().map_or(line, |position| skipped + position.line() as usize).max(from_end);
         let at_line = |error: Error| error.context(format_args!("line {line}"));
-        unparsed.set(0);
+        position.end_record();
         if !found.map_err(at_line)? || record.iter().eq([END]) {
             return Ok(());
         } else if record.iter().next_back().is_some_and(|cell| cell.ends_with(END)) {
@@ -166,8 +179,9 @@ struct Header {
     /// Without the empty names at its end.
     named: usize,
     is_ours: bool,
-    /// Spaces around a value are padding only where the header is padded too.
-    is_padded: bool,
+    is_mqttx: bool,
+    /// Spaces after a value are padding only where the header has them too.
+    is_aligned: bool,
 }
 
 impl Header {
@@ -176,14 +190,15 @@ impl Header {
         Ok(Self {
             named: names.len() - names.iter().rev().take_while(|name| name.trim().is_empty()).count(),
             is_ours: columns.contains(&Some(Column::PayloadEncoding)),
-            is_padded: names.iter().any(|name| name != name.trim()),
+            is_mqttx: names.iter().any(|name| name == mqttx::TIME),
+            is_aligned: names.iter().any(|name| name.ends_with(' ')),
             names,
             columns,
         })
     }
 
     fn row<'a>(&self, record: &'a StringRecord) -> Result<Row<'a>> {
-        let Self { ref names, ref columns, named, is_ours, is_padded } = *self;
+        let Self { ref names, ref columns, named, is_ours, is_mqttx, is_aligned } = *self;
         if record.len() < named || record.iter().skip(named).any(|cell| !cell.is_empty()) {
             bail!(
                 InvalidInput,
@@ -193,11 +208,8 @@ impl Header {
         }
         let mut row = Row::default();
         for ((name, column), mut cell) in names.iter().zip(columns).zip(record) {
-            if is_padded {
-                cell = cell.trim_matches(' ');
-                if cell.starts_with('"') {
-                    bail!(InvalidInput, "a space stands between the separator and a quote; remove it");
-                }
+            if is_aligned {
+                cell = cell.trim_end_matches(' ');
             }
             cell = cell.strip_prefix('\'').filter(|_| is_ours).unwrap_or(cell);
             let is_bytes = matches!(column, Some(Column::Payload | Column::PayloadBase64));
@@ -206,6 +218,9 @@ impl Header {
                 name,
                 if cell.is_empty() && !is_bytes { Cell::Null } else { Cell::Text(cell.into()) },
             );
+        }
+        if is_mqttx {
+            mqttx::adapt(&mut row)?;
         }
         Ok(row)
     }

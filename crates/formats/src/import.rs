@@ -1,4 +1,4 @@
-//! Finds a file's format, and reads it into batches of messages.
+//! Reads a file, or rows from Python, into batches of messages.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -10,12 +10,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::row::{Column, Row, normal};
 use super::times::Times;
-use super::{Format, arrow, csv, jsonl, lines, mosquitto};
+use super::{Format, arrow, csv, detect, json_document, jsonl, line_log, lines};
 use columns::Builder;
 use columns::Cell;
 use model::clock;
 use model::error::{Error, Kind, Result, bail, error, quoted};
-use model::topic;
+use model::message::Message;
+use model::{topic, words};
 
 const BATCH_BYTES: usize = 8 << 20;
 /// How much of a file is looked at to find its format and its header.
@@ -28,6 +29,8 @@ pub enum Input {
     Arrow(Box<dyn RecordBatchReader + Send>),
 }
 
+words!(OnTruncated, "choice for on_truncated": Fail = "error", Skip = "skip", Keep = "keep");
+
 #[derive(Clone, Default)]
 pub struct ImportOptions {
     pub format: Option<Format>,
@@ -38,7 +41,8 @@ pub struct ImportOptions {
     pub columns: BTreeMap<String, Option<String>>,
     pub topics: Vec<String>,
     pub payload_starts: Option<String>,
-    pub skip_truncated: bool,
+    pub line_format: Option<String>,
+    pub on_truncated: OnTruncated,
     pub connection: String,
 }
 
@@ -46,7 +50,7 @@ pub struct ImportOptions {
 pub struct ImportReport {
     pub format: Option<Format>,
     pub messages: u64,
-    /// The lines whose payloads their source had cut short.
+    /// The lines whose payload or correlation data their source had cut short.
     pub truncated: Vec<usize>,
 }
 
@@ -62,6 +66,8 @@ pub struct Importer<'a> {
     rows: Builder,
     report: ImportReport,
     timed: Option<bool>,
+    /// As in `line` and 7.
+    last_row: (&'static str, usize),
     /// While every payload so far could be base64: one that shows it, if there is one.
     base64: Option<Option<String>>,
 }
@@ -71,7 +77,24 @@ impl ImportOptions {
         Times::new(self.tz.as_deref(), self.time_format.clone())
     }
 
+    /// The user has said that the file has no time.
+    pub(crate) fn has_no_time(&self) -> bool {
+        self.columns
+            .iter()
+            .any(|(ours, theirs)| theirs.is_none() && Column::named(ours) == Some(Column::Time))
+    }
+
     pub fn check(&self) -> Result<()> {
+        match (self.line_format.as_deref(), self.format) {
+            (Some(layout), None) if detect::is_json_format(layout) => {}
+            (Some(layout), None | Some(Format::Lines | Format::MosquittoVerbose)) => {
+                drop(line_log::Layout::parse(layout)?)
+            }
+            (Some(_), Some(format)) => {
+                bail!(InvalidInput, "line_format does not go with the format {}", format.as_str())
+            }
+            (None, _) => {}
+        }
         self.topics.iter().try_for_each(|filter| topic::check_filter(filter))?;
         if let Some(unknown) = self.columns.keys().find(|name| Column::named(name).is_none()) {
             bail!(InvalidInput, "columns names {}, which is no column of a message", quoted(unknown));
@@ -90,6 +113,7 @@ pub fn read(input: Input, options: &ImportOptions, append: Append) -> Result<Imp
         rows: Builder::default(),
         report: ImportReport::default(),
         timed: None,
+        last_row: ("line", 0),
         base64: None,
     };
     match input {
@@ -111,12 +135,18 @@ impl Importer<'_> {
         let mut file = File::open(path).map_err(|cause| Error::file(path, cause))?;
         let mut start = Vec::new();
         (&mut file).take(START).read_to_end(&mut start)?;
-        if start.trim_ascii().is_empty() {
+        detect::refuse_other_kinds(&start)?;
+        if lines::without_bom(&start).trim_ascii().is_empty() {
+            // That is how JSON Lines holds no messages. Anything else is more likely a capture that failed.
+            if self.options.format.or(Format::of_suffix(path).ok()) != Some(Format::Jsonl) {
+                bail!(InvalidInput, "the file is empty");
+            }
             return Ok(());
         }
-        let format = self.options.format.map_or_else(|| self.detect(&start), Ok)?;
+        let format = self.options.format.map_or_else(|| detect::format_of(&start, self), Ok)?;
         self.report.format = Some(format);
-        let is_text_unclear = matches!(format, Format::Csv | Format::MqttRecorder | Format::Jsonl);
+        let is_text_unclear =
+            matches!(format, Format::Csv | Format::MqttRecorder | Format::Jsonl | Format::Json);
         self.base64 = (is_text_unclear && self.options.payload_encoding.is_none()).then_some(None);
         // Chained, not rewound, so that a pipe can be read.
         let from = |offset: usize, file| {
@@ -127,16 +157,22 @@ impl Importer<'_> {
                 file.rewind().map_err(Error::from).and_then(|()| arrow::read_parquet(file, self))
             }
             Format::Jsonl => jsonl::read(from(0, file), "line", self),
-            Format::Csv => {
-                let (separator, offset, skipped) = csv::find_header(&start, self).ok_or_else(no_header)?;
-                csv::read(from(offset, file), separator, skipped, true, self)
-            }
+            Format::Json => json_document::read(from(0, file), self),
+            Format::Csv => match csv::find_header(&start, self) {
+                Some(dialect) => csv::read(from(dialect.offset, file), dialect, self),
+                None => self.check_named_columns().and(Err(no_header())),
+            },
             Format::MqttRecorder => {
-                csv::read(from(0, file), csv::find_recorder(&start).unwrap_or(b','), 0, false, self)
+                let dialect = csv::find_recorder(&start).unwrap_or(csv::RECORDER);
+                csv::read(from(dialect.offset, file), dialect, self)
             }
-            Format::MosquittoHex => mosquitto::read_hex(from(0, file), self),
-            Format::MosquittoVerbose => mosquitto::read_verbose(from(0, file), self),
+            Format::MosquittoHex => line_log::hex::read(from(0, file), self),
+            Format::MosquittoVerbose | Format::Lines => line_log::read(from(0, file), self),
         }?;
+        self.times.finish().map_err(|error| error.context(self.last_row()))?;
+        if self.timed.is_some() {
+            self.check_named_columns()?;
+        }
         if let Some(Some(payload)) = &self.base64 {
             bail!(
                 InvalidInput,
@@ -147,38 +183,13 @@ impl Importer<'_> {
         Ok(())
     }
 
-    fn detect(&mut self, start: &[u8]) -> Result<Format> {
-        let text = lines::without_bom(start).trim_ascii_start();
-        let first_lines =
-            || text.split(|byte| *byte == b'\n').take(5).map(|line| line.strip_suffix(b"\r").unwrap_or(line));
-        let is_message =
-            |line: &[u8]| line.starts_with(b"{\"") && memchr::memmem::find(line, b"\"topic\":").is_some();
-        let starts_with_topic = |line| {
-            let word = mosquitto::split_time(line).1.split(|byte| *byte == b' ').next().unwrap_or_default();
-            word.len() < line.len()
-                && word.contains(&b'/')
-                && !word.iter().any(|byte| b",;\t|\"".contains(byte))
-        };
-        Ok(if start.starts_with(b"PAR1") {
-            Format::Parquet
-        } else if start.starts_with(&[0xFF, 0xFE]) || start.starts_with(&[0xFE, 0xFF]) {
-            bail!(InvalidInput, "it is UTF-16; save the file as UTF-8")
-        } else if text.starts_with(b"{") || (first_lines().any(is_message) && self.options.topics.is_empty())
-        {
-            Format::Jsonl
-        } else if text.starts_with(b"[") && text[1..].trim_ascii_start().starts_with(b"{") {
-            bail!(InvalidInput, "it is one JSON array; write one object a line, as `jq -c '.[]'` does")
-        } else if csv::find_header(start, self).is_some() {
-            Format::Csv
-        } else if csv::find_recorder(start).is_some() {
-            Format::MqttRecorder
-        } else if first_lines().any(|line| mosquitto::hex_row(line).is_ok()) {
-            Format::MosquittoHex
-        } else if first_lines().take(1).any(starts_with_topic) || !self.options.topics.is_empty() {
-            Format::MosquittoVerbose
-        } else {
-            return Err(no_header().context("its format is not recognised"));
-        })
+    /// Fails if `columns` names one that the file has not shown.
+    pub fn check_named_columns(&self) -> Result<()> {
+        let is_missing = |name: &&String| self.known.keys().all(|known| normal(known) != normal(name));
+        match self.options.columns.values().flatten().find(is_missing) {
+            Some(name) => bail!(InvalidInput, "columns names {}, but there is no such column", quoted(name)),
+            None => Ok(()),
+        }
     }
 
     /// What a name in the file means.
@@ -195,14 +206,16 @@ impl Importer<'_> {
             Some((ours, _)) => ours,
             None => Column::named(name).filter(|column| !renamed.any(|(ours, _)| ours == Some(*column))),
         };
-        if self.known.len() < 10_000 {
+        if self.known.len() < 10_000 || column.is_some() {
             self.known.insert(name.to_owned(), column);
         }
         column
     }
 
     pub fn header(&mut self, names: &[&str]) -> Result<Vec<Option<Column>>> {
+        self.known.clear();
         let mut columns: Vec<_> = names.iter().map(|name| self.column(name)).collect();
+        self.check_named_columns()?;
         for (index, name) in names.iter().enumerate() {
             let Some((first, column)) = columns[..index]
                 .iter()
@@ -225,38 +238,44 @@ impl Importer<'_> {
         if Column::are_enough(&found) { Ok(columns) } else { Err(no_header()) }
     }
 
-    pub fn add(&mut self, row: &Row, unit: &str, number: usize) -> Result<()> {
-        self.take(row, number).map_err(|error| error.context(format_args!("{unit} {number}")))?;
+    fn last_row(&self) -> String {
+        format!("{} {}", self.last_row.0, self.last_row.1)
+    }
+
+    pub fn add(&mut self, row: &Row, unit: &'static str, number: usize) -> Result<()> {
+        self.last_row = (unit, number);
+        self.take(row, number).map_err(|error| error.context(self.last_row()))?;
         if self.rows.bytes >= BATCH_BYTES { self.flush() } else { Ok(()) }
     }
 
     fn take(&mut self, row: &Row, number: usize) -> Result<()> {
-        let (record, timed) =
-            row.record(&self.times, self.options.payload_encoding.as_deref().unwrap_or("text"), self.now)?;
+        let (record, timed) = row.record(
+            &mut self.times,
+            self.options.payload_encoding.as_deref().unwrap_or("text"),
+            self.now,
+        )?;
         if self.report.format.is_some() && *self.timed.get_or_insert(timed) != timed {
             bail!(InvalidInput, "some messages have a time and some have none");
-        } else if let Some(name) =
-            row.stray_time.as_ref().filter(|_| !timed && !self.options.columns.contains_key("time"))
-        {
+        } else if let Some(name) = row.stray_time.as_ref().filter(|_| !timed && !self.options.has_no_time()) {
+            self.check_named_columns()?;
             bail!(
                 InvalidInput,
                 "{0} looks like the time; pass columns={{'time': {0}}}, or {{'time': None}} if it is not",
                 quoted(name)
             );
         }
-        let (payload, length) = (&record.message.payload, row.number::<usize>(Column::PayloadLength)?);
-        if let Some(length) = length.filter(|length| {
-            *length != payload.len() && !matches!(row.get(Column::Payload), Some(Cell::Decimal(_)))
-        }) {
+        let (payload, is_json) =
+            (&record.message.payload, matches!(self.report.format, Some(Format::Jsonl | Format::Json)));
+        if let Some(cause) = truncation(row, &record.message, is_json)? {
             self.report.truncated.push(number);
-            if self.options.skip_truncated {
-                return Ok(());
+            match self.options.on_truncated {
+                OnTruncated::Keep => {}
+                OnTruncated::Skip => return Ok(()),
+                OnTruncated::Fail => bail!(
+                    InvalidInput,
+                    "{cause}; pass on_truncated='skip' to leave such messages out, or 'keep' to take them as they are"
+                ),
             }
-            bail!(
-                InvalidInput,
-                "the payload was cut short by its source: it has {} of {length} bytes; pass on_truncated='skip' to leave such messages out",
-                payload.len()
-            );
         }
         if let Some(example) = self.base64.take() {
             let is_declared =
@@ -280,7 +299,27 @@ impl Importer<'_> {
     }
 }
 
-fn no_header() -> Error {
+/// What the row's source has cut short. `mosquitto_sub -F %j` stops at a NUL, and gives only the payload's length.
+fn truncation(row: &Row, message: &Message, is_json: bool) -> Result<Option<String>> {
+    let Some(length) = row.number::<usize>(Column::PayloadLength)? else { return Ok(None) };
+    let is_binary = |bytes: &[u8]| {
+        !str::from_utf8(bytes).is_ok_and(|text| !text.is_empty() && !text.contains(char::is_control))
+    };
+    let correlation =
+        message.properties.as_ref().and_then(|properties| properties.correlation_data.as_deref());
+    Ok(if length != message.payload.len() && !matches!(row.get(Column::Payload), Some(Cell::Decimal(_))) {
+        Some(format!(
+            "the payload was cut short by its source: it has {} of {length} bytes",
+            message.payload.len()
+        ))
+    } else if is_json && correlation.is_some_and(is_binary) {
+        Some("the correlation data is binary, so its source may have cut it short at a NUL".into())
+    } else {
+        None
+    })
+}
+
+pub fn no_header() -> Error {
     error!(
         InvalidInput,
         "there are no columns named topic and payload; for other names pass columns={{'payload': 'message'}}"

@@ -6,11 +6,11 @@ use arrow_array::RecordBatch;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::import::Importer;
-use super::lines;
 use super::row::{Column, Row};
+use super::{lines, mqttx};
 use crate::json::{self, Members};
 use columns::Cell;
-use model::error::{Result, bail, error};
+use model::error::{Error, Result, bail, error};
 
 /// Nulls are left out. Bytes that are not text go under `<name>_base64`.
 pub fn write(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
@@ -49,30 +49,45 @@ pub fn read(input: impl BufRead, unit: &'static str, importer: &mut Importer) ->
         let widened: String =
             if text.is_err() { line.iter().copied().map(char::from).collect() } else { String::new() };
         let mut row = Row::default();
-        let filled = fill(&mut row, text.unwrap_or(&widened), text.is_err(), importer).and_then(|()| {
-            if text.is_err() && row.get(Column::PayloadLength).is_none() {
-                bail!(InvalidInput, "it is not UTF-8; save the file as UTF-8");
-            }
-            Ok(())
-        });
+        let members = serde_json::from_str(text.unwrap_or(&widened)).map_err(invalid);
+        let filled =
+            members.and_then(|members| fill(&mut row, members, text.is_err(), importer)).and_then(|()| {
+                if text.is_err() && row.get(Column::PayloadLength).is_none() {
+                    bail!(InvalidInput, "it is not UTF-8; save the file as UTF-8");
+                }
+                Ok(())
+            });
         filled.map_err(|error| error.context(format_args!("{unit} {number}")))?;
         importer.add(&row, unit, number)
     })
 }
 
-fn fill<'a>(row: &mut Row<'a>, object: &'a str, widened: bool, importer: &mut Importer) -> Result<()> {
-    let invalid = |cause: serde_json::Error| {
-        error!(InvalidInput, "it is not one JSON object: {}", model::error::Error::from(cause))
-    };
-    let Members(members) = serde_json::from_str(object).map_err(invalid)?;
+fn invalid(cause: serde_json::Error) -> Error {
+    error!(InvalidInput, "it is not one JSON object: {}", Error::from(cause))
+}
+
+/// With `widened`, each character stands for one byte.
+pub fn fill<'a>(
+    row: &mut Row<'a>,
+    Members(mut members): Members<'a>,
+    widened: bool,
+    importer: &mut Importer,
+) -> Result<()> {
+    let is_mqttx = members.iter().any(|(name, _)| name == mqttx::TIME);
+    let nested = members.iter().position(|(name, value)| {
+        value.get().starts_with('{') && importer.column(name) == Some(Column::Properties)
+    });
+    if let Some(at) = nested {
+        let Members(mut properties) = serde_json::from_str(members.remove(at).1.get()).map_err(invalid)?;
+        // MQTTX repeats the whole message there.
+        properties.retain(|(name, _)| !is_mqttx || members.iter().all(|(outer, _)| outer != name));
+        members.append(&mut properties);
+    }
     for (name, value) in members {
         let column = importer.column(&name);
-        if column == Some(Column::Properties)
-            && value.get().starts_with('{')
-            && row.get(Column::Properties).is_none()
-        {
-            row.set(column, &name, Cell::Flag(true));
-            fill(row, value.get(), widened, importer)?;
+        if is_mqttx && name == "out" {
+            let direction = if value.get() == "true" { "published" } else { "received" };
+            row.set(Some(Column::Direction), &name, Cell::Text(direction.into()));
             continue;
         }
         if let Some(column) = column.filter(|column| row.get(*column).is_some()) {
@@ -97,5 +112,5 @@ fn fill<'a>(row: &mut Row<'a>, object: &'a str, widened: bool, importer: &mut Im
         };
         row.set(column, &name, cell);
     }
-    Ok(())
+    if is_mqttx { mqttx::adapt(row) } else { Ok(()) }
 }

@@ -4,11 +4,17 @@
 
 mod arrow;
 mod csv;
+mod detect;
 mod import;
 mod json;
+mod json_document;
 mod jsonl;
+mod line_log;
 mod lines;
-mod mosquitto;
+mod mqttx;
+mod numbers;
+mod padding;
+mod repeated_hour;
 mod row;
 mod spool;
 mod times;
@@ -18,15 +24,15 @@ use std::path::Path;
 use arrow_array::RecordBatch;
 
 pub use arrow::ParquetWriter;
-pub use import::{ImportOptions, ImportReport, Input, read};
+pub use import::{ImportOptions, ImportReport, Input, OnTruncated, read};
 pub use spool::Spool;
 
 use model::error::{Result, bail};
 use model::words;
 
 words!(Format, "format":
-    Parquet = "parquet", Jsonl = "jsonl", Csv = "csv", MqttRecorder = "mqtt-recorder", MosquittoHex = "mosquitto-hex",
-    MosquittoVerbose = "mosquitto-verbose");
+    Parquet = "parquet", Jsonl = "jsonl", Json = "json", Csv = "csv", MqttRecorder = "mqtt-recorder",
+    MosquittoHex = "mosquitto-hex", MosquittoVerbose = "mosquitto-verbose", Lines = "lines");
 
 impl Format {
     pub fn named(name: &str) -> Result<Self> {

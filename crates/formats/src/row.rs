@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 
 use super::times::{Times, looks_like_a_time};
 use crate::json::{self, Members};
+use crate::numbers;
 use columns::Cell;
 use model::error::{Result, bail, error, quoted};
 use model::message::{self, Message, Publisher, Record};
@@ -23,7 +24,7 @@ macro_rules! columns {
 }
 
 columns! {
-    Time: "time" "timestamp" "tst" "ts" "datetime" "received_at",
+    Time: "time" "timestamp" "tst" "ts" "datetime" "received_at" "createAt",
     Date: "date",
     Topic: "topic",
     Payload: "payload",
@@ -35,7 +36,7 @@ columns! {
     Dup: "dup",
     Delivery: "delivery",
     Direction: "direction",
-    Connection: "connection",
+    Connection: "connection" "connection_name",
     Verdict: "verdict",
     ClientId: "client_id",
     Username: "username",
@@ -96,6 +97,15 @@ fn decode(bytes: &[u8], encoding: &str, column: Column) -> Result<Bytes> {
     .into())
 }
 
+/// Takes other tools' words, too.
+fn direction(word: &str) -> Result<message::Direction> {
+    match word.to_ascii_lowercase().as_str() {
+        "publish" | "sent" | "out" => Ok(message::Direction::Published),
+        "receive" | "in" => Ok(message::Direction::Received),
+        _ => message::Direction::parse(word),
+    }
+}
+
 /// Pairs, an object with repeated keys, or a list of objects.
 fn pairs(text: &str) -> serde_json::Result<Vec<(String, String)>> {
     let items = if text.starts_with('[') {
@@ -116,7 +126,11 @@ fn pairs(text: &str) -> serde_json::Result<Vec<(String, String)>> {
                 pairs.push((json::text(key)?.into(), json::text(value)?.into()));
             }
             _ => members.into_iter().try_for_each(|(key, value)| {
-                json::text(value).map(|value| pairs.push((key.into(), value.into())))
+                // MQTT.js gathers the values of a repeated key in a list.
+                let values: Vec<String> = serde_json::from_str(value.get())
+                    .or_else(|_| json::text(value).map(|one| vec![one.into()]))?;
+                pairs.extend(values.into_iter().map(|value| (key.to_string(), value)));
+                serde_json::Result::Ok(())
             })?,
         }
     }
@@ -129,7 +143,7 @@ impl<'a> Row<'a> {
             Some(column) => self.cells[column as usize] = cell,
             None if self.get(Column::Time).is_none()
                 && !["stash", "seq"].contains(&name)
-                && looks_like_a_time(&cell) =>
+                && looks_like_a_time(name, &cell) =>
             {
                 self.stray_time = Some(name.to_owned());
             }
@@ -158,9 +172,8 @@ impl<'a> Row<'a> {
     ) -> Result<Option<T>> {
         let Some(text) = self.text(column)? else { return Ok(None) };
         let invalid = || error!(InvalidInput, "{} must be {wanted}, not {}", column.name(), quoted(&text));
-        // Data frames and spreadsheets write whole numbers as 1.0.
         let bare = text.trim();
-        parse(bare.strip_suffix(".0").unwrap_or(bare)).map(Some).ok_or_else(invalid)
+        parse(bare).or_else(|| parse(&numbers::whole(bare)?.to_string())).map(Some).ok_or_else(invalid)
     }
 
     pub fn number<T: std::str::FromStr>(&self, column: Column) -> Result<Option<T>> {
@@ -196,7 +209,7 @@ impl<'a> Row<'a> {
         }
     }
 
-    fn time(&self, times: &Times) -> Result<Option<i64>> {
+    fn time(&self, times: &mut Times) -> Result<Option<i64>> {
         match (self.get(Column::Date), self.get(Column::Time)) {
             // A date beside a time of day.
             (Some(date), Some(time)) if time.text()?.trim().find(':').is_some_and(|colon| colon <= 2) => {
@@ -209,7 +222,7 @@ impl<'a> Row<'a> {
     }
 
     /// The record, and whether the row had a time.
-    pub fn record(&self, times: &Times, encoding: &str, now: i64) -> Result<(Record, bool)> {
+    pub fn record(&self, times: &mut Times, encoding: &str, now: i64) -> Result<(Record, bool)> {
         use Column::*;
         let Some(topic) = self.text(Topic)? else { bail!(InvalidInput, "it has no topic") };
         let Some(payload) = self.bytes([Payload, PayloadBase64, PayloadEncoding], encoding)? else {
@@ -251,7 +264,7 @@ impl<'a> Row<'a> {
             message,
             time: time.unwrap_or(now),
             delivery: self.word(Delivery, message::Delivery::parse)?,
-            direction: self.word(Direction, message::Direction::parse)?,
+            direction: self.word(Direction, direction)?,
             verdict: self.word(Verdict, message::Verdict::parse)?,
             publisher: (publisher != Publisher::default()).then(|| Arc::new(publisher)),
         };

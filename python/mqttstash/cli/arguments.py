@@ -332,9 +332,10 @@ def parser() -> argparse.ArgumentParser:
     add("--tz", metavar="ZONE", help="of times that name none")
     add("--time-format", help="s, ms, us, ns, or a pattern like '%%d/%%m/%%Y %%H:%%M'")
     add("--column", action="append", type=_pair, metavar="OURS=THEIRS", help="like payload=message")
-    add("-t", "--topic", action="append", help="for mosquitto_sub -v: filters, and each topic with spaces")
-    add("--payload-starts", metavar="TEXT", help="for mosquitto_sub -v: how every payload starts")
-    add("--on-truncated", choices=["error", "skip"], default="error")
+    add("-t", "--topic", action="append", help="for a line log: filters, and each topic with spaces")
+    add("--payload-starts", metavar="TEXT", help="for a line log: how every payload starts")
+    add("--line-format", help="its layout, as for mosquitto_sub -F, like '%%I %%t %%p'")
+    add("--on-truncated", choices=importing.ON_TRUNCATED, default="error")
 
     add = command("append", service_commands.append, "add one message to a stash", _store)
     add("-t", "--topic", required=True)

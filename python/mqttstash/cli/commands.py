@@ -178,7 +178,14 @@ def publish(arguments: Namespace) -> int:
 
 def import_file(arguments: Namespace) -> None:
     options = passed_options(
-        arguments, "format", "payload_encoding", "tz", "time_format", "payload_starts", "on_truncated"
+        arguments,
+        "format",
+        "payload_encoding",
+        "tz",
+        "time_format",
+        "payload_starts",
+        "line_format",
+        "on_truncated",
     )
     columns = {ours: theirs or None for ours, theirs in arguments.column or ()}
     # A missing file must fail before the store is created.
@@ -194,10 +201,13 @@ def import_file(arguments: Namespace) -> None:
             if is_new and name in store:
                 store.drop_stash(name)
             raise
-    print_status(f"imported {display.plural(report.messages, 'message')} into stash {name!r}")
+    why = ": the file is empty" if report.format is None else ""
+    print_status(f"imported {display.plural(report.messages, 'message')} into stash {name!r}{why}")
     if report.truncated:
         lines = display.cell(", ".join(map(str, report.truncated)), 200)
-        print_status(f"left out, because their payloads were cut short: lines {lines}")
+        print_status(
+            f"{'kept, although' if arguments.on_truncated == 'keep' else 'left out, because'} they were cut short: lines {lines}"
+        )
 
 
 def export(arguments: Namespace) -> None:

@@ -69,7 +69,10 @@ def serve(subject: Subject, arguments: Namespace, meanwhile: Work | None = None)
 async def _bound_last_values(stash: Stash) -> None:
     """Stops sparing each topic's last message if ever new topics would fill the memory that way."""
     limits = await asyncio.to_thread(lambda: stash.limits)
-    query = "SELECT count(*) > 2 * ? OR sum(octet_length(payload) + length(topic)) > 2 * ? AS is_over FROM messages"
+    query = (
+        "SELECT count(*) > 2 * ? OR sum(octet_length(payload) + length(topic)) > 2 * ? AS is_over "
+        "FROM messages"
+    )
     while not (await stash.store.sql_async(query, [limits["max_messages"], limits["max_bytes"]]))[0].is_over:
         await asyncio.sleep(_CHECK_SECONDS)
     await stash.store.stash_async(stash.name, keep_latest=False)
@@ -93,7 +96,7 @@ def _explore_broker(arguments: Namespace) -> None:
             if not is_kept:
                 rules = ", ".join(f"ms.Rule({topic!r}, stash=stash)" for topic in topics)
                 subject.opening = lambda _: (
-                    "# This records anew. To use what the explorer has recorded, start it with --store FILE.\n"
+                    "# This records anew. To keep what the explorer records, start it with --store FILE.\n"
                     f"stash = ms.Store().stash({name!r})\n"
                     f"client = ms.Client({client.url!r}, store=stash.store, rules=[{rules}])"
                 )

@@ -18,6 +18,8 @@ CLEAR_LINE = "\r\x1b[K"
 _UNESCAPED_BY_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 # The library's errors name Python arguments. These patterns turn them into command-line options.
 _COMMAND_TERMS = [
+    (r"columns=\{'time': None\}", "--column time="),
+    (r"topics=\[('[^']*')\]", r"--topic \1"),
     (r"columns=\{'(\w+)': '?([^}]*?)'?\}", r"--column '\1=\2'"),
     (r"\{'time': None\}", "--column time="),
     (r"topics=\[('[^']*'), ('[^']*')\]", r"--topic \1 --topic \2"),
@@ -31,7 +33,7 @@ _COMMAND_TERMS = [
     (r"unpack=\['a', 'b'\]", "--field a --field b"),
     (r"fields\(\) says", "`mqttstash fields` says"),
     (
-        r"(?<= )(payload_encoding|time_format|payload_starts|on_truncated|tz|after|qos|every|agg)=(?=['\d])",
+        r"(?<= )(payload_encoding|time_format|payload_starts|line_format|on_truncated|tz|after|qos|every|agg)=(?=['\d])",
         None,
     ),
 ]

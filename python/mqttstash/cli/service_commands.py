@@ -66,7 +66,8 @@ def status(arguments: Namespace) -> int:
             if found.get("refused_reload")
             else []
         ),
-        f"file {_megabytes(found['disk']['file_bytes'])}, free disk {_megabytes(found['disk']['free_bytes'])}, "
+        f"file {_megabytes(found['disk']['file_bytes'])}, "
+        f"free disk {_megabytes(found['disk']['free_bytes'])}, "
         f"journal backlog {display.plural(found['journal']['messages'], 'message')}",
     ]
     print("\n".join(map(display.safe, lines)))

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from argparse import Namespace
 
-from mqttstash._base import display
-from mqttstash.cli.commands import open_source, passed_options, selection, stash_name
+from mqttstash.cli.commands import open_source, passed_options, selection
 from mqttstash.cli.output import Printer
-from mqttstash.read.decoders import parse_decode
-from mqttstash.store.store import Store
 
 
 def fields(arguments: Namespace) -> None:

@@ -36,7 +36,7 @@ def period(since: int | None, until: int | None) -> Json:
 
 
 def with_birth(topic: str) -> list[str]:
-    """The filter for one topic. Sparkplug data also needs its births, which hold each metric's first value."""
+    """The filter for one topic. Sparkplug data also needs its births, which hold the first values."""
     levels = topic.split("/")
     if levels[0] != "spBv1.0" or len(levels) < 4 or levels[2] not in ("NDATA", "DDATA"):
         return [_native.topic_filter_for(topic)]

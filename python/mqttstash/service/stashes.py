@@ -18,7 +18,7 @@ _NO_SETTINGS: dict[str, Any] = _NO_LIMITS | {"description": "", "keep_latest": F
 
 
 class StashSettings:
-    """The store notes what the file declared, so that what is taken out of the file ends, also between runs."""
+    """The store notes what the file declared, so that what is taken out of it ends, also between runs."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -34,13 +34,15 @@ class StashSettings:
         return wait(self._store._core.status(False))["stashes"]
 
     def prepare(self, plan: Plan) -> None:
-        """Lifts the limits that the plan decides on, and holds retention back for its archives and forwards."""
+        """Lifts the limits that the plan decides on, and holds retention for its archives and forwards."""
         existing = self._infos()
         undeclared = [] if plan.declared is None else [name for name in self._stashes if name in existing]
         for name in dict.fromkeys([*undeclared, *plan.stashes]):
             is_declared = name in undeclared or name in (plan.declared or ())
             given = plan.stashes.get(name, {})
-            self._store.stash(name, **{key: UNLIMITED for key in _NO_LIMITS if is_declared or key in given})
+            self._store.stash(
+                name, **{key: _NO_LIMITS[key] for key in _NO_LIMITS if is_declared or key in given}
+            )
         for name, archive in plan.archives.items():
             self._store[name]._register_archive(archive.folder)
         for name, forward in plan.forwards.items():
@@ -68,6 +70,9 @@ class StashSettings:
                 self._removed_forwards[json.dumps([stash, name])] = self._store[stash].forwards[name]
                 self._store[stash].forget_forward(name)
                 log.info("retention in %r no longer waits for the forward %r", stash, name)
+        for stash in (self._infos().keys() & self._stashes) - {*(plan.declared or ())}:
+            # Decoders stay, as the messages that are left still need them.
+            self._store.stash(stash, keep_latest=False)
         self._stashes, self._archives, self._forwards = plan.declared or [], archives, forwards
         noted = {
             "stashes": self._stashes,

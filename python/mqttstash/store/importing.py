@@ -16,8 +16,19 @@ from mqttstash._base.calls import Operation
 from mqttstash.errors import InvalidInput
 from mqttstash.read.message import Message
 
-FORMATS = ("parquet", "jsonl", "csv", "mqtt-recorder", "mosquitto-json", "mosquitto-hex", "mosquitto-verbose")
+FORMATS = (
+    "parquet",
+    "jsonl",
+    "json",
+    "csv",
+    "mqtt-recorder",
+    "mosquitto-json",
+    "mosquitto-hex",
+    "mosquitto-verbose",
+    "lines",
+)
 ENCODINGS = ("text", "base64", "hex")
+ON_TRUNCATED = ("error", "skip", "keep")
 
 
 @dataclass(frozen=True)
@@ -26,9 +37,9 @@ class ImportReport:
 
     messages: int
     format: str | None
-    """None for an empty file."""
+    """None for an empty file of JSON Lines."""
     truncated: list[int]
-    """The lines that `on_truncated="skip"` left out."""
+    """The lines that `on_truncated` skipped or kept. In a JSON array, the numbers of the messages."""
 
     def _repr_html_(self) -> str:
         return display.html_facts(
@@ -104,7 +115,8 @@ def file_options(file: Path, arguments: Mapping[str, Any]) -> _native.ImportOpti
         },
         topics=values.texts("topics", arguments["topics"]),
         payload_starts=values.optional_text("payload_starts", arguments["payload_starts"]),
-        skip_truncated=values.choice("on_truncated", arguments["on_truncated"], ["error", "skip"]) == "skip",
+        line_format=values.optional_text("line_format", arguments["line_format"]),
+        on_truncated=values.choice("on_truncated", arguments["on_truncated"], ON_TRUNCATED),
         connection=values.optional_text("connection", arguments["connection"])
         or file.name.encode(errors="replace").decode(),
     )

@@ -189,6 +189,7 @@ class Stash(Source):
         columns: Mapping[str, str | None] | None = None,
         topics: str | Iterable[str] = (),
         payload_starts: str | None = None,
+        line_format: str | None = None,
         on_truncated: str = "error",
         connection: str | None = None,
         progress: ShowProgress = None,
@@ -198,15 +199,16 @@ class Stash(Source):
         If the file is ambiguous, the error names the argument to pass.
 
         Args:
-            format: `parquet`, `jsonl`, `csv`, `mqtt-recorder`, `mosquitto-json`, `mosquitto-hex` or
-                `mosquitto-verbose`. By default it is detected from the content.
+            format: `parquet`, `jsonl`, `json`, `csv`, `mqtt-recorder`, `mosquitto-json`, `mosquitto-hex`,
+                `mosquitto-verbose` or `lines`. By default it is detected from the content.
             payload_encoding: `text`, `base64` or `hex`.
             tz: The zone of times that name none; `local` for the machine's.
             time_format: `s`, `ms`, `us`, `ns`, or a pattern such as `%d/%m/%Y %H:%M:%S`.
             columns: The file's names for our columns, as in `{"payload": "message"}`.
-            topics: For `mosquitto-verbose`: filters for the topics, and each topic that has spaces.
-            payload_starts: For `mosquitto-verbose`: the text with which every payload starts.
-            on_truncated: `error` or `skip`, for a payload that its source cut short.
+            topics: For a line log: filters for all its topics, and by name each that has spaces.
+            payload_starts: For a line log: the text with which every payload starts.
+            line_format: A line log's layout, in the notation of `mosquitto_sub -F`, such as `%I %t %p`.
+            on_truncated: `error`, `skip` or `keep`, for a message that its source cut short.
             connection: For rows that name none. By default the file's name.
         """
         file = values.path("path", path)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import difflib
 import json
 import os
@@ -14,7 +15,7 @@ from typing import Any, TypeAlias
 from mqttstash import _native
 from mqttstash._base import values
 from mqttstash._base.calls import Operation, async_variant, blocking, operation_of
-from mqttstash.errors import InvalidInput, MissingFile
+from mqttstash.errors import Closed, InvalidInput, MissingFile
 from mqttstash.read.messages import Messages
 from mqttstash.record.broker import Broker
 from mqttstash.record.payloads import Properties
@@ -29,6 +30,7 @@ Redact: TypeAlias = Callable[[Line], Line | None]
 
 # Ports, client ids and clock times would differ in every recording.
 _KEPT = ("topic", "payload", "qos", "retain", *Properties.__annotations__)
+_QUIET_WHILE_RECORDING = 0.5
 
 
 class Cassette:
@@ -133,44 +135,62 @@ class Cassette:
         topic: str | Iterable[str] | None = None,
         *,
         ignore: str | Iterable[str] = (),
+        flags: bool = True,
+        quiet: values.Duration = 0.2,
         timeout: values.Duration | None = None,
     ) -> Operation[None]:
-        """Waits for as many messages on `topic` as were recorded, and compares each topic's payloads.
+        """Waits for as many messages on `topic` as were recorded, and compares those of each topic.
 
-        Payloads that decode are compared by value, without `ignore` fields such as `"meta.id"`.
         While recording it compares nothing, and waits for the traffic to fall quiet instead.
+
+        Args:
+            ignore: Fields such as `"meta.id"`. Payloads that decode are compared by value, without them.
+            flags: Whether QoS and the retain flag must be the same, too.
+            quiet: For how long after the last expected message no further one may come.
         """
-        seconds, ignored = (
-            values.seconds("timeout", self._timeout if timeout is None else timeout),
-            values.texts("ignore", ignore),
-        )
+        ignored, has_flags = values.texts("ignore", ignore), values.flag("flags", flags)
+        seconds = values.seconds("timeout", self._timeout if timeout is None else timeout)
         recorded = None if self.recording else self._recorded(topic)
-        deadline = time.monotonic() + seconds
+        traffic, actual = yield from self._settled(topic, recorded, seconds, values.seconds("quiet", quiet))
+        if recorded is None:
+            return
+        decoders, runs = traffic._table.decoders, (recorded, actual)
+        self._compare("traffic", *(_comparable(lines, ignored, decoders, self._prefix) for lines in runs))
+        # A cassette that was written by hand may leave them out.
+        names = [name for name in ("qos", "retain") if has_flags and all(name in line for line in recorded)]
+        self._compare("QoS or retain flag", *(_flags(lines, names) for lines in runs))
+
+    def _settled(
+        self, topic: str | Iterable[str] | None, recorded: list[Line] | None, timeout: float, quiet: float
+    ) -> Operation[tuple[Messages, list[Line]]]:
+        """All traffic and the lines on `topic`, once there are enough and no more come, or too many."""
+        deadline, count = time.monotonic() + timeout, -1
+        until = deadline
         while True:
             traffic = yield from operation_of(self._stash.read)()
             actual = _filter_by_topic(topic, self._lines(traffic), self._prefix)
-            wait_seconds = min(deadline - time.monotonic(), 0.5 if recorded is None and actual else seconds)
-            if recorded is not None and len(actual) >= len(recorded):
-                break
+            if recorded is None and actual:
+                until = min(deadline, time.monotonic() + max(quiet, _QUIET_WHILE_RECORDING))
+            elif recorded is not None and count < len(recorded) == len(actual):
+                until = time.monotonic() + quiet
+            count, wait_seconds = len(actual), until - time.monotonic()
             follow = self._stash.follow(after=traffic[-1].seq if traffic else 0, verdict="any")
-            if wait_seconds <= 0 or not (yield from follow._next(wait_seconds)):
-                break
-        if recorded is not None:
-            decoders = traffic._table.decoders
-            expected, found = (
-                _comparable(lines, ignored, decoders, self._prefix) for lines in (recorded, actual)
-            )
-            if expected != found:
-                difference = list(difflib.unified_diff(expected, found, "recorded", "this run", lineterm=""))
-                raise AssertionError(
-                    "\n".join([f"The traffic differs from {self.path.name}:", *difference[:60]])
-                )
+            is_too_many = recorded is not None and count > len(recorded)
+            if is_too_many or wait_seconds <= 0 or not (yield from follow._next(wait_seconds)):
+                return traffic, actual
+
+    def _compare(self, what: str, expected: list[str], found: list[str]) -> None:
+        if expected != found:
+            difference = list(difflib.unified_diff(expected, found, "recorded", "this run", lineterm=""))
+            raise AssertionError("\n".join([f"The {what} differs from {self.path.name}:", *difference[:60]]))
 
     assert_matches_async = async_variant(assert_matches)
 
     def _save(self) -> None:
         """Replaces the file in one step, so that a failure leaves the old one."""
-        self._broker.flush()
+        # A broker that has gone away has nothing left to store.
+        with contextlib.suppress(Closed):
+            self._broker.flush()
         text = "".join(
             json.dumps(line, ensure_ascii=False) + "\n" for line in self._lines(self._stash.read())
         )
@@ -215,6 +235,11 @@ def _comparable(lines: list[Line], ignored: list[str], decoders: _native.Decoder
         return json.dumps(_without(value, ignored), sort_keys=True, ensure_ascii=False, default=str)
 
     return [f"{line['topic']} {payload(line)}" for line in sorted(lines, key=lambda line: line["topic"])]
+
+
+def _flags(lines: list[Line], names: list[str]) -> list[str]:
+    ordered = sorted(lines, key=lambda line: line["topic"])
+    return [" ".join([line["topic"], *(f"{name}={line.get(name)}" for name in names)]) for line in ordered]
 
 
 def _without(value: Any, paths: list[str]) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NoReturn
+from unittest import SkipTest
 from urllib.parse import urlsplit
 
 from mqttstash.record.client import Client
@@ -21,6 +23,12 @@ class ExternalBroker:
         self.host, self.port = address.hostname, address.port
         # What earlier tests left retained is not this test's traffic.
         stash.delete(all=True)
+
+    def _skip(self, *arguments: object) -> NoReturn:
+        raise SkipTest("the broker of --mqtt-url cannot be made to fail")
+
+    client_ids = drop_client = go_away = come_back = _skip
+    client_ids_async = drop_client_async = go_away_async = come_back_async = _skip
 
     def flush(self) -> None:
         self._client.flush()

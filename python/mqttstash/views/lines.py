@@ -52,9 +52,10 @@ def line_of(trace: Trace, end: int, style: str | None) -> Line:
     is_periodic = len(intervals) >= 4 and sum(
         usual / 2 <= interval <= usual * 2 for interval in intervals
     ) >= 0.7 * len(intervals)
-    # What is sent on change may rest for long, so it takes more to call that a silence.
+    # What is sent on change may rest for long, so it takes more to call that a silence. A Sparkplug metric
+    # holds until its device's death, however regularly it has changed.
     longest = math.inf
-    if is_periodic:
+    if is_periodic and not trace.is_sparkplug:
         longest = 5 * usual
     elif len(intervals) >= 20 and not (trace.states or trace.is_sparkplug):
         longest = 20 * intervals[len(intervals) * 9 // 10]

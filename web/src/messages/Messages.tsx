@@ -1,7 +1,7 @@
 import { useLayoutEffect, useState } from "preact/hooks";
 import type { Message } from "../api";
 import { selectionKey, useExplorer } from "../explorer";
-import { clock, counted, dateAndClock } from "../format";
+import { clock, compact, counted, dateAndClock } from "../format";
 import { Icon } from "../parts/Icon";
 import { Failure, Notice } from "../parts/Notice";
 import { Tabs } from "../parts/Tabs";
@@ -75,7 +75,7 @@ export function Messages({ limit, setLimit, onChart }: Props) {
             )}
             {row.is_denied && <span class="tag danger">denied</span>}
             {row.is_retained && <span class="tag">retained</span>}
-            <span class="value">{row.value || <i>empty</i>}</span>
+            <span class="value">{compact(row.value) || <i>empty</i>}</span>
           </>
         )}
       />

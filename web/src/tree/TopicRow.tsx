@@ -1,6 +1,6 @@
 import { useEffect, useRef } from "preact/hooks";
 import type { LastValue } from "../api";
-import { counted, dateAndClock, duration, rate, SECOND } from "../format";
+import { compact, counted, dateAndClock, duration, rate, SECOND } from "../format";
 import { Icon } from "../parts/Icon";
 import type { TreeRow } from "./rows";
 
@@ -24,7 +24,7 @@ function Value({ text }: { text: string }) {
   }, [text]);
   return (
     <span class="value" ref={element} title={text}>
-      {text || <i>empty</i>}
+      {compact(text) || <i>empty</i>}
     </span>
   );
 }

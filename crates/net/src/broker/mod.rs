@@ -1,5 +1,6 @@
 //! The embedded broker: rmqtt on a thread of its own, with our rule chain in its hooks.
 
+mod dropping;
 mod hooks;
 mod in_flight;
 mod plugins;
@@ -53,6 +54,7 @@ pub struct Broker {
     /// Where a client on this machine connects.
     pub address: SocketAddr,
     hooks: Arc<Hooks>,
+    drops: dropping::Requests,
     store: Option<Arc<Store>>,
     running: Mutex<Option<(oneshot::Sender<()>, JoinHandle<()>)>>,
 }
@@ -123,6 +125,7 @@ impl Broker {
     ) -> Result<Self> {
         let routes = Routes::new(rules, store.as_deref(), cancel)?;
         let ((stop, stopped), (ready, started)) = (oneshot::channel(), std::sync::mpsc::channel());
+        let (drops, requested_drops) = tokio::sync::mpsc::unbounded_channel();
         let thread = spawn_thread("broker", move || {
             let serve = async |context: ServerContext| {
                 let listener = listen(&options)?;
@@ -142,6 +145,7 @@ impl Broker {
                 let hooks = Hooks::install(&context, options, intake).await;
                 ready.send(Ok((address, hooks.clone()))).ok();
                 tokio::select! {
+                    () = dropping::serve(context.clone(), requested_drops) => {}
                     _ = MqttServer::new(context).listener_by_id(listener, 1).build().run() => {}
                     () = hooks.report_drops() => {}
                     _ = stopped => {}
@@ -154,7 +158,7 @@ impl Broker {
         })?;
         let (address, hooks) =
             started.recv().map_err(|_| error!(InternalError, "the broker did not start"))??;
-        let broker = Self { address, hooks, store, running: Mutex::new(Some((stop, thread))) };
+        let broker = Self { address, hooks, drops, store, running: Mutex::new(Some((stop, thread))) };
         log(Level::Info, format!("{}: listening on {}", broker.name(), broker.url()));
         broker.event(&broker.hooks.intake.lock(), EventKind::Connected, broker.url());
         Ok(broker)
@@ -210,6 +214,15 @@ impl Broker {
         };
         let mut filters = self.hooks.subscriptions.subscribe();
         filters.wait_for(|filters| filters.iter().any(|(_, filter)| covers(filter))).await.ok();
+    }
+
+    /// Cuts the connection of this client, if it has one. Returns the ids of all that were connected.
+    pub async fn drop_client(&self, client_id: Option<String>) -> Result<Vec<String>> {
+        let (done, connected) = oneshot::channel();
+        self.drops.send((client_id, done)).ok();
+        let connected = connected.await.map_err(|_| error!(Closed, "this Broker is closed"))?;
+        self.flush().await?;
+        Ok(connected)
     }
 
     fn owner(&self) -> Option<Arc<Owner>> {

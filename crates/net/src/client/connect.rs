@@ -1,5 +1,6 @@
 //! Opens a connection: socket, TLS, WebSocket, and the exchange of CONNECT and CONNACK.
 
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use async_tungstenite::tungstenite::client::IntoClientRequest;
@@ -38,6 +39,8 @@ pub struct Dialer {
     /// In seconds.
     pub session_expiry: u32,
     pub timeout: Duration,
+    /// A test has shown that a second connection would replace the first.
+    pub allows_one_connection: AtomicBool,
     tls: Option<Connector>,
 }
 
@@ -53,6 +56,7 @@ impl Dialer {
             tls: address.secure.then(|| options.tls.clone().unwrap_or_default().connector()).transpose()?,
             session_expiry: options.session_expiry.as_secs().try_into().unwrap_or(u32::MAX),
             timeout: options.timeout,
+            allows_one_connection: AtomicBool::new(false),
             address,
             options,
         })

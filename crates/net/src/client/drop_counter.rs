@@ -2,6 +2,7 @@
 //! whoever asks for `$SYS`.
 
 use std::convert::Infallible;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use model::error::{Result, bail};
@@ -44,6 +45,7 @@ impl DropCounter {
         if self.tries_left.is_none() {
             self.tries_left =
                 keeps_ids_apart(dialer).await.ok().map(|is_safe| if is_safe { TRIES } else { 0 });
+            dialer.allows_one_connection.store(self.tries_left == Some(0), Ordering::Relaxed);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 use store::EventKind;
 
@@ -201,7 +202,8 @@ impl<'a> Link<'a> {
 
     fn start_fetch(&mut self, state: &mut ClientState, now: Instant) {
         let Some(filters) = state.session.start_fetch(now) else { return };
-        if filters.is_empty() || state.is_closing || !self.fetch_failures.may_try(now) {
+        let would_cut = self.shared.dialer.allows_one_connection.load(Ordering::Relaxed);
+        if filters.is_empty() || state.is_closing || would_cut || !self.fetch_failures.may_try(now) {
             return state.session.finish_fetch(None, now);
         }
         let fetch = RetainedFetch {
