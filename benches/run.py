@@ -4,6 +4,7 @@ import argparse
 
 import acknowledging
 import decoding
+import exploring
 import forwarding
 import growth
 import reading
@@ -26,6 +27,8 @@ PARTS = {
     "growth": growth.by_topic,
     "large": growth.large_payloads,
     "plot": reading.plot,
+    "explore": exploring.stored,
+    "explore-live": exploring.live,
     "memory": reading.memory,
     "disk": reading.disk,
     "rest": timing.at_rest,

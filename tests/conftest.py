@@ -13,6 +13,7 @@ SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 def pytest_addoption(parser):
     parser.addoption("--require-mosquitto", action="store_true", help="fail instead of skipping without it")
+    parser.addoption("--require-chromium", action="store_true", help="likewise for the explorer's tests")
     parser.addoption("--soak", action="store_true", help="run the fault tests at full length")
     parser.addoption(
         "--brokers", metavar="NAMES", help="what tests/brokers must run on: all, or a comma list"

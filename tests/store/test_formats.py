@@ -215,6 +215,7 @@ def test_a_long_field_of_many_lines(imported):
         ('[{"topic": "a", "payload": ""},\n{"topic": "b", "pay', "EOF.*line 2"),
         ("[{}, 1]", "no topic"),
         ('[{"topic": "a", "payload": ""}, ' + "[" * 100_000, "recursion limit"),
+        ("a/b,1,0.0,False,1798718400.0,0\nTotal,,0,,1798718400.0,0\n", "line 2: it has no retain flag"),
         (" \n", "the file is empty"),
         (bytes.fromhex("d4c3b2a102000400") + bytes(16), "packet capture"),
         (bytes.fromhex("0a0d0d0a1c0000004d3c2b1a"), "packet capture"),

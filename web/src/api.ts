@@ -104,7 +104,10 @@ interface Methods {
   topics: [{ filter: string | null; after: number | null }, Totals];
   state: [{ topics: string[]; at: number | null; likely_since: number | null }, LastValue[]];
   metrics: [{ topics: string[]; at: number | null }, Record<string, Pair[]>];
-  silent: [{ filter: string | null; at: number | null }, [topic: string, usual: number | null][]];
+  silent: [
+    { filter: string | null; topics: string[] | null; at: number | null },
+    [topic: string, usual: number | null][],
+  ];
   changes: [
     { filter: string | null; before: number; after: number | null },
     { count: number; rows: Change[] },

@@ -75,16 +75,20 @@ class Loader<T> {
   }
 }
 
-/** `key` is what the user asked for, or null for nothing. `revision` changes when the answer may have. */
+/**
+ * `key` is what the user asked for, or null for nothing. `revision` changes when the answer may have.
+ * While `isHeld`, nothing runs and the last answer stays.
+ */
 export function useQuery<T>(
   key: unknown[] | null,
   revision: string,
   load: (signal: AbortSignal) => Promise<T>,
+  isHeld = false,
 ): Query<T> {
   const [outcome, setOutcome] = useState<Outcome<T>>({});
   const [loader] = useState(() => new Loader<T>(setOutcome));
   const wanted = key && JSON.stringify(key);
-  useLayoutEffect(() => loader.want(wanted ? { key: wanted, revision, load } : undefined));
+  useLayoutEffect(() => loader.want(wanted && !isHeld ? { key: wanted, revision, load } : undefined));
   useEffect(() => () => loader.want(undefined), [loader]);
   if (!wanted) return { isLoading: false };
   const isLoading = outcome.key !== wanted;

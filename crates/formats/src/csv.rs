@@ -123,7 +123,8 @@ pub fn find_recorder(start: &[u8]) -> Option<Dialect> {
                 .get(index)
                 .is_some_and(|cell| words.iter().any(|word| cell.eq_ignore_ascii_case(word.as_bytes())))
         };
-        record.len() >= 6 && is(2, &["0", "1", "2"]) && is(3, &["true", "false", "0", "1"])
+        let qos = record.get(2).and_then(|cell| numbers::whole(&String::from_utf8_lossy(cell)));
+        record.len() >= 6 && matches!(qos, Some(0..=2)) && is(3, &["true", "false", "0", "1"])
     };
     let is_title = |line: &[u8]| {
         let mut cells = line.split(|byte| SEPARATORS.contains(byte)).map(String::from_utf8_lossy);
@@ -168,6 +169,9 @@ pub fn read(mut input: impl BufRead, dialect: Dialect, importer: &mut Importer) 
             None => header = Some(Header::new(record.clone(), importer).map_err(at_line)?),
             // Files that were joined repeat their header.
             Some(header) if record == header.names || record.iter().all(|cell| cell.trim().is_empty()) => {}
+            Some(_) if !has_header && record.get(3) == Some("") => {
+                return Err(at_line(error!(InvalidInput, "it has no retain flag, so it is no row of mqtt-recorder")));
+            }
             Some(header) => importer.add(&header.row(&record).map_err(at_line)?, "line", line)?,
         }
     }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
 
 from mqttstash._base import values
@@ -14,8 +13,8 @@ from mqttstash.read.series import SeriesQuery
 from mqttstash.views.lines import Pixel, Trace, line_of
 
 _MOST_BUCKETS = 2000
-# The messages before the range that tell which value held at its start, and the topic's rhythm.
-_LEAD_IN = 50
+# So many readings tell a topic's rhythm. Those that the range lacks are taken from before it.
+_FOR_RHYTHM = 25
 
 
 async def timeline(
@@ -62,15 +61,11 @@ def _joined(earlier: Trace | None, later: Trace | None) -> Trace | None:
 
 
 async def line(source: Explorable, topic: str, field: str, since: int, until: int) -> Json:
+    within = await _trace(source, topic, field, period(since, until))
+    lead_in = {"newest_first": True, "limit": max(1, _FOR_RHYTHM - (within.readings if within else 0))}
     # A Sparkplug metric has its own time, and may rest for any number of messages.
-    is_sparkplug = topic.startswith("spBv1.0/")
-    lead_in = {} if is_sparkplug else {"newest_first": True, "limit": _LEAD_IN}
-    trace = _joined(
-        *await asyncio.gather(
-            _trace(source, topic, field, period(None, since - 1) | lead_in),
-            _trace(source, topic, field, period(since, until)),
-        )
-    )
+    earlier = period(None, since - 1) | ({} if topic.startswith("spBv1.0/") else lead_in)
+    trace = _joined(await _trace(source, topic, field, earlier), within)
     if trace is None:
         return {"times": [], "values": [], "states": [], "is_stepped": False}
     points, is_stepped = line_of(trace, until, None)

@@ -61,9 +61,12 @@ async def metrics(source: Explorable, topics: list[str], at: int | None) -> dict
     return held
 
 
-async def silent(source: Explorable, filter: str | None, at: int | None) -> list[tuple[str, int | None]]:
-    """Each overdue topic, with its usual interval."""
-    found = await source.silent_async(filter, at=None if at is None else moment(at))
+async def silent(
+    source: Explorable, filter: str | None, topics: list[str] | None, at: int | None
+) -> list[tuple[str, int | None]]:
+    """Each overdue topic among `topics`, or else under `filter`, with its usual interval."""
+    named = topics and [_native.topic_filter_for(topic) for topic in few("topics", topics, _MOST_ROWS)]
+    found = await source.silent_async(named or filter, at=None if at is None else moment(at))
     usual = [interval and interval // values.MICROSECOND for interval in found["usual_interval"]]
     return list(zip(found["topic"], usual, strict=True))
 

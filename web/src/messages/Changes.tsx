@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
 import type { Change } from "../api";
 import { useExplorer } from "../explorer";
-import { counted, dateAndClock } from "../format";
+import { clock, counted, dateAndClock, localIso } from "../format";
 import { Failure, Notice } from "../parts/Notice";
 import { VirtualList } from "../parts/VirtualList";
 import { useQuery } from "../query";
@@ -25,11 +25,12 @@ export function Changes() {
   if (!changes.data) return <Notice title="Comparing…" />;
   const { count, rows } = changes.data;
   if (count === 0) return <Notice title="Nothing has changed">Move the cursor away from the mark.</Notice>;
+  const isOneDay = after !== null && localIso(before).startsWith(localIso(after).slice(0, 10));
+  const shown = isOneDay ? clock : dateAndClock;
   return (
     <>
       <p class="summary">
-        {counted(count, "field")} changed from {dateAndClock(before)} to{" "}
-        {after === null ? "the end" : dateAndClock(after)}.
+        {counted(count, "field")} changed from {shown(before)} to {after === null ? "the end" : shown(after)}.
         {count > rows.length &&
           ` These are the first ${rows.length.toLocaleString("en")}; a topic filter narrows them.`}
       </p>

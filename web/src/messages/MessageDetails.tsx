@@ -71,11 +71,9 @@ function Properties({ details }: { details: Details }) {
 }
 
 export function MessageDetails({ message, onChart }: { message?: MessageKey; onChart: () => void }) {
-  const { ask, view, revisions } = useExplorer();
+  const { ask, revisions } = useExplorer();
   const [tab, setTab] = useState<(typeof TABS)[number]>("Fields");
-  // Following the newest message is a refresh, and choosing one is a new question.
-  const key = message ? [view.message?.seq, view.node, view.cursor] : null;
-  const query = useQuery(key, `${revisions.fixed}:${message?.seq}`, (signal) => {
+  const query = useQuery(message ? [message.seq] : null, revisions.fixed, (signal) => {
     const { topic, time, seq } = message as MessageKey;
     return ask("details", { topic, time, seq }, signal);
   });

@@ -1,4 +1,4 @@
-import { useLayoutEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Message } from "../api";
 import { selectionKey, useExplorer } from "../explorer";
 import { clock, compact, counted, dateAndClock } from "../format";
@@ -40,11 +40,20 @@ export function Messages({ limit, setLimit, onChart }: Props) {
     if (!view.message) setNewestAtPause(rows[0]?.time ?? null);
     update({ message: { topic, time, seq } });
   };
+  // Among all topics the newest changes too fast to be read. An outdated list has no say.
+  const newest = useRef<Message | undefined>(undefined);
+  if (view.node === null || !listed.isLoading) newest.current = view.node === null ? undefined : rows[0];
   const prefix = view.node === null ? "" : `${view.node}/`;
   const isOneTopic = view.node !== null && !view.isBranch;
 
   function list() {
-    if (listed.error) return <Failure error={listed.error} />;
+    if (listed.error)
+      return (
+        <>
+          <Failure error={listed.error} />
+          {view.where && <p class="summary">A condition looks like: celsius &gt; 80 and state = 'RUN'</p>}
+        </>
+      );
     if (rows.length === 0) {
       if (listed.isLoading) return <Notice title="Loading messages…" />;
       const advice = view.where
@@ -111,11 +120,7 @@ export function Messages({ limit, setLimit, onChart }: Props) {
         </div>
         {tab === "Messages" ? list() : <Changes />}
       </section>
-      <MessageDetails
-        // Among all topics the newest changes too fast to be read.
-        message={view.message ?? (view.node === null ? undefined : rows[0])}
-        onChart={onChart}
-      />
+      <MessageDetails message={view.message ?? newest.current} onChart={onChart} />
     </div>
   );
 }

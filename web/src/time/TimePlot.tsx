@@ -22,7 +22,7 @@ interface Props {
 
 /** The same in every plot, so that their time axes line up. `plots.css` has them too. */
 const [LEFT, RIGHT, TOP] = [68, 24, 8];
-const [LABELS_HEIGHT, NO_LABELS_HEIGHT] = [34, 8];
+const [LABELS_HEIGHT, NO_LABELS_HEIGHT] = [37, 8];
 const LEAST_DRAG = 5;
 
 /** A value between two breaks has no line to show it. */
@@ -31,6 +31,13 @@ function lonePoints(plot: uPlot): number[] {
   return values.flatMap((value, at) =>
     value != null && values[at - 1] == null && values[at + 1] == null ? [at] : [],
   );
+}
+
+/** The multiples of `step` on the local clock. All three are milliseconds. */
+function roundTimes(least: number, most: number, step: number): number[] {
+  const offset = new Date(least).getTimezoneOffset() * 60_000;
+  const first = Math.ceil((least - offset) / step) * step + offset;
+  return Array.from({ length: Math.floor((most - first) / step) + 1 }, (_, at) => first + at * step);
 }
 
 function optionsOf(props: Props, element: HTMLElement, latest: () => Props): uPlot.Options {
@@ -43,7 +50,10 @@ function optionsOf(props: Props, element: HTMLElement, latest: () => Props): uPl
     ticks: { show: false },
   };
   const { states = [], isFilled } = props;
-  const valueRange: uPlot.Range.Function = (_, least, most) => {
+  const valueRange: uPlot.Range.Function = () => {
+    // With the point before the range, whose value holds at its start.
+    const known = latest().values.filter((value) => value !== null);
+    const [least, most] = known.length > 0 ? [Math.min(...known), Math.max(...known)] : [0, 1];
     if (states.length > 0) return [-0.4, states.length - 0.6];
     return isFilled ? [0, most * 1.1 || 1] : uPlot.rangeNum(least, most, 0.1, true);
   };
@@ -62,7 +72,8 @@ function optionsOf(props: Props, element: HTMLElement, latest: () => Props): uPl
       {
         ...axis,
         space: 96,
-        gap: 3,
+        splits: (_plot, _axis, least, most, step) => roundTimes(least, most, step),
+        gap: 6,
         lineGap: 1.25,
         size: props.hasTimeLabels ? LABELS_HEIGHT : NO_LABELS_HEIGHT,
         values: (_plot, splits, _axis, _space, step) => {

@@ -8,6 +8,9 @@ interface Props {
   row: TreeRow;
   last?: LastValue;
   moment: number;
+  perSecond: number;
+  /** How many topics at or below this row the search has found. */
+  foundCount?: number;
   /** How many topics at or below this row are silent. */
   silentCount: number;
   usualInterval?: number | null;
@@ -33,6 +36,8 @@ export function TopicRow({
   row: { node, label, depth },
   last,
   moment,
+  perSecond,
+  foundCount,
   silentCount,
   usualInterval,
   toggle,
@@ -40,6 +45,7 @@ export function TopicRow({
   const isBranch = node.children.length > 0;
   // Which message of a branch was the last at an earlier moment is not known.
   const lastTime = node.last <= moment ? node.last : last?.time;
+  const found = foundCount && foundCount < node.topicCount ? `${foundCount.toLocaleString("en")} of ` : "";
   const age = lastTime === undefined ? undefined : moment - lastTime;
   return (
     <>
@@ -59,9 +65,14 @@ export function TopicRow({
           </span>
         )}
         {node.first > moment ? <i class="faint">not yet seen</i> : last && <Value text={last.value} />}
-        {isBranch && <span class="faint">{counted(node.topicCount, "topic")}</span>}
+        {isBranch && (
+          <span class="faint">
+            {found}
+            {counted(node.topicCount, "topic")}
+          </span>
+        )}
       </span>
-      <span class="number">{node.perSecond ? rate(node.perSecond) : ""}</span>
+      <span class="number">{perSecond ? rate(perSecond) : ""}</span>
       <span class="number" title={lastTime === undefined ? "" : dateAndClock(lastTime)}>
         {age === undefined ? "" : age < SECOND ? "<1 s" : duration(age)}
       </span>

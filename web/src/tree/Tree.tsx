@@ -1,4 +1,4 @@
-import { useMemo, useRef, useState } from "preact/hooks";
+import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { useExplorer } from "../explorer";
 import { counted } from "../format";
 import { Failure, Notice } from "../parts/Notice";
@@ -45,9 +45,9 @@ export function Tree({ topics }: { topics: Query<Topics> }) {
   const { info, view, update, recording } = explorer;
   const { data } = topics;
   const [[first, end], setInSight] = useState([0, 0]);
-  // Finding the silent topics reads the most, so the values come first.
-  const hasValues = useRef(false);
-  const silent = useSilent(explorer, hasValues.current || view.onlySilent);
+  // Finding all silent topics reads the most, so it waits until the values at the cursor are shown.
+  const [valuesAt, setValuesAt] = useState<number | null>();
+  const silent = useSilent(explorer, null, valuesAt !== view.cursor && !view.onlySilent);
   const silentCounts = useMemo(
     () => countUpwards([...(silent.data?.keys() ?? [])].map((topic) => data?.byTopic.get(topic))),
     [silent.data, data],
@@ -70,7 +70,10 @@ export function Tree({ topics }: { topics: Query<Topics> }) {
     explorer,
     rows.slice(first, end).map((row) => row.node),
   );
-  hasValues.current ||= end > 0 && !values.isLoading;
+  const silentInSight = useSilent(explorer, values.topics, values.isLoading);
+  useEffect(() => {
+    if (end > 0 && !values.isLoading) setValuesAt(view.cursor);
+  });
 
   const chosen = useMemo(() => rows.findIndex((row) => row.node.path === view.node), [rows, view.node]);
   const choose = ({ node }: TreeRow) =>
@@ -111,7 +114,7 @@ export function Tree({ topics }: { topics: Query<Topics> }) {
   const total = data?.root.topicCount ?? 0;
   const silentTotal = (data && silentCounts.get(data.root)) ?? 0;
   return (
-    <section class="tree" aria-label="Topic tree">
+    <section class="tree" aria-label="Topic tree" data-counting={silent.isLoading}>
       <div class="bar">
         <input
           type="search"
@@ -167,8 +170,14 @@ export function Tree({ topics }: { topics: Query<Topics> }) {
               row={row}
               last={values.lastOf(row.node.path)}
               moment={view.cursor ?? recording?.until ?? 0}
-              silentCount={silentCounts.get(row.node) ?? 0}
-              usualInterval={silent.data?.get(row.node.path)}
+              perSecond={row.node.perSecond(data?.root.last ?? 0)}
+              foundCount={matches?.get(row.node)}
+              silentCount={
+                row.node.children.length > 0
+                  ? (silentCounts.get(row.node) ?? 0)
+                  : Number(silentInSight.data?.has(row.node.path) ?? 0)
+              }
+              usualInterval={silentInSight.data?.get(row.node.path)}
               toggle={() => branches.toggle(row)}
             />
           )}

@@ -10,11 +10,13 @@ export interface TreeRow {
   parent?: TreeRow;
 }
 
-const ORDERS: Record<Sort, ((one: TopicNode, other: TopicNode) => number) | undefined> = {
+type Order = (one: TopicNode, other: TopicNode) => number;
+
+const ordersUntil = (end: number): Record<Sort, Order | undefined> => ({
   name: undefined,
-  rate: (one, other) => other.perSecond - one.perSecond,
+  rate: (one, other) => other.perSecond(end) - one.perSecond(end),
   age: (one, other) => other.last - one.last,
-};
+});
 
 const ROWS_AT_FIRST = 80;
 
@@ -52,7 +54,7 @@ export function flatten(
   isOpen: (node: TopicNode, depth: number) => boolean,
 ): TreeRow[] {
   const rows: TreeRow[] = [];
-  const order = ORDERS[sort];
+  const order = ordersUntil(root.last)[sort];
   function addChildren(branch: TopicNode, depth: number, parent?: TreeRow) {
     const children = shown
       ? branch.sortedChildren.filter((child) => shown.has(child))

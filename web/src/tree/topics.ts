@@ -9,7 +9,7 @@ export class TopicNode {
   own?: { count: number; first: number; last: number };
   /** These four cover all that is below it, too. */
   topicCount = 0;
-  perSecond = 0;
+  count = 0;
   first = Infinity;
   last = -Infinity;
   private byName?: Map<string, TopicNode>;
@@ -46,6 +46,11 @@ export class TopicNode {
     return own && own.last > own.first ? (own.last - own.first) / (own.count - 1) : Infinity;
   }
 
+  /** From its first message to `end`. Each topic's first is left out, as it may be an old retained one. */
+  perSecond(end: number): number {
+    return ((this.count - this.topicCount) * SECOND) / Math.max(SECOND, end - this.first);
+  }
+
   child(name: string): TopicNode {
     this.byName ??= new Map();
     let child = this.byName.get(name);
@@ -60,13 +65,13 @@ export class TopicNode {
 
   addUp(): void {
     this.topicCount = this.own ? 1 : 0;
-    this.perSecond = SECOND / this.interval;
+    this.count = this.own?.count ?? 0;
     this.first = this.own?.first ?? Infinity;
     this.last = this.own?.last ?? -Infinity;
     for (const child of this.inOrder) {
       child.addUp();
       this.topicCount += child.topicCount;
-      this.perSecond += child.perSecond;
+      this.count += child.count;
       this.first = Math.min(this.first, child.first);
       this.last = Math.max(this.last, child.last);
     }

@@ -28,17 +28,15 @@ export function useLastValues({ ask, view, revisions }: Explorer, inSight: Topic
     const metrics = isSparkplugData(topic) ? held.data?.[topic] : undefined;
     return last && metrics ? { ...last, value: metrics.map((pair) => pair.join(": ")).join(", ") } : last;
   }
-  return { lastOf, isLoading: state.isLoading || held.isLoading, error: state.error };
+  return { topics, lastOf, isLoading: state.isLoading || held.isLoading, error: state.error };
 }
 
-/** The topics that are overdue at the cursor, with their usual interval. */
-export function useSilent({ ask, info, view, selection, recording, revisions }: Explorer, mayStart: boolean) {
+/** The topics that are overdue at the cursor, with their usual interval: among `topics`, or with null among all. */
+export function useSilent(explorer: Explorer, topics: string[] | null, isHeld: boolean) {
+  const { ask, info, view, selection, recording, revisions } = explorer;
   const { filter } = selection;
   const at = view.cursor ?? (info.is_recording ? null : (recording?.until ?? null));
-  const key = recording && mayStart ? [filter, view.cursor] : null;
-  return useQuery(
-    key,
-    revisions.cursor,
-    async (signal) => new Map(await ask("silent", { filter, at }, signal)),
-  );
+  const key = recording && topics?.length !== 0 ? [filter, topics, view.cursor] : null;
+  const load = async (signal: AbortSignal) => new Map(await ask("silent", { filter, topics, at }, signal));
+  return useQuery(key, revisions.cursor, load, isHeld);
 }
