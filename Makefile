@@ -12,7 +12,7 @@ endif
 export VIRTUAL_ENV := $(abspath .venv)
 export MATURIN_NO_MISSING_BUILD_BACKEND_WARNING := 1
 
-.PHONY: setup demo test lint soak spark test-brokers test-duckdb test-dist bench
+.PHONY: setup demo test lint docs soak spark test-brokers test-duckdb test-dist bench
 .NOTPARALLEL:
 
 # Without Node.js, all but the explorer works.
@@ -21,9 +21,9 @@ setup: .venv/built $(if $(shell command -v npm),$(BUNDLE))
 demo: setup
 	$(BIN)/mqttstash demo
 
-test: lint
+test: lint docs
 	cargo test --workspace --release --locked
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 $(PYTEST_ARGS)
 
 lint: .venv/built .venv/group-lint .venv/group-test $(BUNDLE)
 	cd web && npm run --silent lint
@@ -34,6 +34,9 @@ lint: .venv/built .venv/group-lint .venv/group-test $(BUNDLE)
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest mqttstash --mypy-config-file pyproject.toml
+
+docs: .venv/built .venv/group-docs
+	$(BIN)/sphinx-build -q -E --fail-on-warning docs target/manual
 
 # The fault tests at full length.
 soak: .venv/built .venv/group-test
@@ -56,7 +59,7 @@ test-duckdb: .venv/built .venv/group-test $(BUNDLE)
 	$(BIN)/pytest
 
 # The wheel, the sdist and a git install, each in a clean environment.
-test-dist: .venv/group-build
+test-dist: .venv/group-build $(BUNDLE)
 	sh tests/distributions.sh
 
 bench: .venv/built .venv/group-test .venv/group-bench $(BUNDLE)

@@ -52,7 +52,7 @@ def peak_megabytes():
 
 class Report:
     def __init__(self, runs):
-        self.runs, self.rows = runs, []
+        self.runs, self.rows, self.misses = runs, [], []
 
     def medians(self, *contenders):
         """Takes turns, so that a slow moment of the machine hits all alike."""
@@ -60,8 +60,9 @@ class Report:
         return [statistics.median(results) for results in zip(*rounds, strict=True)]
 
     def line(self, work, ours, peer="", ratio="", target="", met=None):
-        verdict = {None: "", True: "met", False: "**missed**"}[met]
-        print(f"| {work} | {ours} | {peer} | {ratio} | {target} | {verdict} |", flush=True)
+        print(f"| {work} | {ours} | {peer} | {ratio} |", flush=True)
+        if met is False:
+            self.misses.append(f"Missed {target}: {work}, {ours}. {peer}")
 
     def rates(self, work, ours, peer_name, peer, at_least=None):
         self.rows.append((work, ours, peer_name, peer))

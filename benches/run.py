@@ -61,8 +61,9 @@ if __name__ == "__main__":
     parser.add_argument("--chart", help="draw the recording rates into this file")
     arguments = parser.parse_args()
     report = Report(arguments.runs)
-    print("| Work | mqttstash | Peer | Ratio | Target | |\n|---|---|---|---|---|---|")
+    print("| Work | mqttstash | Peer | Ratio |\n|---|---|---|---|")
     for part in arguments.parts or PARTS:
         PARTS[part](report)
+    print("", *report.misses, sep="\n")
     if arguments.chart:
         draw(report.rows, arguments.chart)

@@ -32,6 +32,11 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.13"
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 20
+      - run: npm ci --omit=dev --ignore-scripts && npm run build
+        working-directory: web
       - uses: PyO3/maturin-action@v1
         with:
           args: --release --out dist

@@ -170,7 +170,10 @@ pub fn read(mut input: impl BufRead, dialect: Dialect, importer: &mut Importer) 
             // Files that were joined repeat their header.
             Some(header) if record == header.names || record.iter().all(|cell| cell.trim().is_empty()) => {}
             Some(_) if !has_header && record.get(3) == Some("") => {
-                return Err(at_line(error!(InvalidInput, "it has no retain flag, so it is no row of mqtt-recorder")));
+                return Err(at_line(error!(
+                    InvalidInput,
+                    "it has no retain flag, so it is no row of mqtt-recorder"
+                )));
             }
             Some(header) => importer.add(&header.row(&record).map_err(at_line)?, "line", line)?,
         }

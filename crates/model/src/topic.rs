@@ -113,7 +113,7 @@ pub fn unshared(filter: &str) -> &str {
     filter.strip_prefix("$share/").and_then(|rest| rest.split_once('/')).map_or(filter, |(_, filter)| filter)
 }
 
-fn has_wildcard(filter: &str) -> bool {
+pub fn has_wildcard(filter: &str) -> bool {
     memchr::memchr2(b'+', b'#', filter.as_bytes()).is_some()
 }
 

@@ -40,32 +40,35 @@ def _show(title: str, rows: ms.Messages, *names: str) -> None:
     print(f"\n{title}\n{text_table(names, [[row[name] for name in names] for row in rows])}")
 
 
+def _store_history(store: ms.Store) -> Plant:
+    """Puts the plant's last hours into the stash `plant`."""
+    plant = Plant(time.time() - HISTORY_SECONDS)
+    store.stash("plant", description="Two hours of a simulated plant").append(
+        {
+            "time": datetime.fromtimestamp(plant.start + second + place / 1000, UTC),
+            "topic": topic,
+            "payload": payload,
+        }
+        for second in range(0, HISTORY_SECONDS, STEP_SECONDS)
+        for place, (topic, payload) in enumerate(plant.step(second))
+    )
+    return plant
+
+
 def _explore(arguments: Namespace) -> None:
-    """Stores the plant's last hours, and records it live from there."""
+    """Records the plant live, from where its history ends."""
     explore.check_installation()
-    start = time.time() - HISTORY_SECONDS
-    plant = Plant(start)
     with (
         tempfile.TemporaryDirectory() as folder,
         ms.Store(arguments.store or Path(folder, "plant.duckdb")) as store,
         ms.Broker() as broker,
         ms.Client(broker.url) as devices,
     ):
-        store.stash("plant", description="A simulated plant").append(
-            [
-                {
-                    "time": datetime.fromtimestamp(start + second + place / 1000, UTC),
-                    "topic": topic,
-                    "payload": payload,
-                }
-                for second in range(0, HISTORY_SECONDS, STEP_SECONDS)
-                for place, (topic, payload) in enumerate(plant.step(second))
-            ]
-        )
+        plant = _store_history(store)
 
         async def keep_running() -> None:
             for second in itertools.count(HISTORY_SECONDS, STEP_SECONDS):
-                await asyncio.sleep(start + second - time.time())
+                await asyncio.sleep(plant.start + second - time.time())
                 for topic, payload in plant.step(second):
                     await devices.publish_async(topic, payload)
 
@@ -120,3 +123,5 @@ def run(arguments: Namespace) -> None:
             print("\nReplaying line 2 into a second broker, ten times as fast")
             print(sensors.replay(bench.url, "plant/line2/#", speed=10, remap={"plant/": "test/"}))
         _show("The last values there", store["replayed"].read(latest=True), "topic", "payload", "source_ip")
+        if arguments.store:
+            _store_history(store)

@@ -1,4 +1,4 @@
-"""A simulated plant for `demo --explore`, whose cooling pump fails. Its pumps speak Sparkplug B."""
+"""A simulated plant for the demo, whose cooling pump fails. Its pumps speak Sparkplug B."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _metric(name: str, value: float | bool, is_birth: bool) -> bytes:
 
 class Plant:
     def __init__(self, start: float) -> None:
-        self._start, self._chance = start, random.Random(1)
+        self.start, self._chance = start, random.Random(1)
         self._celsius = {1: 220.0, 2: 235.0}
         self._last: dict[tuple[str, str], object] = {}
         self._sparkplug_seq = 0
@@ -58,7 +58,7 @@ class Plant:
 
     def _sparkplug(self, second: int, metrics: list[bytes]) -> bytes:
         seq, self._sparkplug_seq = self._sparkplug_seq, (self._sparkplug_seq + 1) % 256
-        millis = int((self._start + second) * 1000)
+        millis = int((self.start + second) * 1000)
         return _number(1, millis) + b"".join(_nested(2, metric) for metric in metrics) + _number(3, seq)
 
     def _pump(self, second: int, number: int, is_running: bool, wear: float) -> Iterator[Sent]:

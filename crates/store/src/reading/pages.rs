@@ -1,7 +1,7 @@
 //! Streams are read in pages of bounded size: a query left open would hold up the writer's checkpoints.
 
 use columns::Table;
-use duck::Memory;
+use duck::{CHUNK_ROWS, Memory};
 use model::cancel::Cancel;
 use model::error::{Kind, Result};
 
@@ -43,6 +43,10 @@ impl Pager<'_> {
                 Read::Messages { stash: self.stash.into(), criteria: wanted, extent: Extent::Whole },
                 self.cancel,
             )?
+        } else if rest.newest_first && self.fits_a_page(rest.limit) {
+            // One query, where a rare topic would take one for each range of `seq`.
+            rest.through = rest.after.or(Some(0));
+            self.read(wanted, None, Memory::Keep)?
         } else if rest.newest_first {
             let rows = fitting.unwrap_or((PAGE_BYTES * 4096 / sizes.widest.max(1)).clamp(2048, 1 << 16));
             wanted.after = Some(rest.after.unwrap_or(0).max(rest.through.unwrap_or(0) - rows as i64));
@@ -60,6 +64,13 @@ impl Pager<'_> {
         };
         rest.limit = rest.limit.map(|limit| limit - table.len());
         Ok(table)
+    }
+
+    fn fits_a_page(&self, limit: Option<usize>) -> bool {
+        let sizes = self.catalog.sizes;
+        limit.is_some_and(|limit| limit <= CHUNK_ROWS)
+            && sizes.widest_large == 0
+            && sizes.widest <= PAGE_BYTES / 2
     }
 
     pub fn read(&self, criteria: Criteria, bytes: Option<usize>, memory: Memory) -> Result<Table> {

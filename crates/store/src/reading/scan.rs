@@ -7,6 +7,7 @@ use columns::OnBatch;
 use duck::{CHUNK_ROWS, Memory};
 use model::cancel::Cancel;
 use model::error::{Result, bail, quoted};
+use model::topic::has_wildcard;
 use process::parallel::map_in_order;
 
 use super::Source;
@@ -75,7 +76,7 @@ impl Source {
         mut criteria: Criteria,
         cancel: &Cancel,
         work: impl Fn(Vec<RecordBatch>) -> Result<T> + Sync,
-        consume: impl FnMut(T) -> Result<bool>,
+        mut consume: impl FnMut(T) -> Result<bool>,
     ) -> Result<()> {
         let is_plain = criteria.limit.is_none() && !criteria.latest && !criteria.newest_first;
         if let Self::Stash(store, stash) = self
@@ -85,16 +86,31 @@ impl Source {
             && catalog.sizes.widest_large == 0
             && catalog.sizes.widest <= PAGE_BYTES / 2
         {
-            let ranges = self.split(
-                &criteria,
-                TASK_ROWS.min(PAGE_BYTES / catalog.sizes.widest.max(1) * CHUNK_ROWS),
-                cancel,
-            )?;
             let (constants, pager) = (
                 ConstantColumns::leave_out(catalog, stash, &mut criteria),
                 Pager { store, stash, catalog, cancel },
             );
             let watch = RetentionWatch { pager: &pager, gone_at_start: OnceLock::new() };
+            // Named topics often have so few messages that finding them costs as much as reading them.
+            if criteria
+                .topics
+                .as_ref()
+                .is_some_and(|filters| !filters.iter().any(|filter| has_wildcard(filter)))
+                && let page = pager.read(
+                    Criteria { limit: Some(CHUNK_ROWS), ..criteria.clone() },
+                    None,
+                    Memory::Keep,
+                )?
+                && page.len() < CHUNK_ROWS
+            {
+                return if page.is_empty() {
+                    Ok(())
+                } else {
+                    consume(work(constants.restore(page)?.batches)?).map(drop)
+                };
+            }
+            let task_rows = TASK_ROWS.min(PAGE_BYTES / catalog.sizes.widest.max(1) * CHUNK_ROWS);
+            let ranges = self.split(&criteria, task_rows, cancel)?;
             let memory = if ranges.len() > 1 { Memory::Lower } else { Memory::Keep };
             let read_and_work = |(first, last): (i64, i64)| {
                 let range = Criteria { after: Some(first - 1), through: Some(last), ..criteria.clone() };
