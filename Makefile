@@ -33,7 +33,7 @@ lint: .venv/built .venv/group-lint .venv/group-test $(BUNDLE)
 	$(BIN)/ruff check
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest mqttstash --mypy-config-file pyproject.toml
+	$(BIN)/python -m mypy.stubtest mqttstash._native --mypy-config-file pyproject.toml
 
 docs: .venv/built .venv/group-docs
 	$(BIN)/sphinx-build -q -E --fail-on-warning docs target/manual

@@ -4,6 +4,7 @@ import os
 import signal
 import stat
 import sys
+import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -240,3 +241,27 @@ def test_a_frozen_reader_does_not_stall_the_owner(spawn, file_store, path):
 def test_the_socket_admits_only_the_user_or_the_group(spawn, path, arguments, mode):
     spawn(python(OWNER, path, *arguments)).said("owning")
     assert stat.S_IMODE(Path(f"{path}.live").stat().st_mode) == mode
+
+
+GROUP_MEMBER = """
+    import os
+    # Python's own files may lie where another user cannot read them, so all is loaded first.
+    ms.Store().stash("warm").read()["payload"]
+    os.setuid(65534)
+    store = ms.Store(sys.argv[1])
+    print(store["all"].read()["payload"])
+    for write in (lambda: store["all"].append("a", "x"), lambda: store["all"].delete(all=True), store.compact):
+        try:
+            write()
+        except ms.Error:
+            print("refused")
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32" or os.geteuid() != 0, reason="needs to become another user")
+def test_a_member_of_the_group_only_reads(spawn, cleanup):
+    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+    folder.chmod(0o750)
+    path = folder / "plant.duckdb"
+    spawn(python(OWNER, path, "group")).said("owning")
+    assert output(python(GROUP_MEMBER, path)).split() == ["[b'started']", "refused", "refused", "refused"]

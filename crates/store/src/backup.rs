@@ -30,7 +30,7 @@ impl Store {
         let _claim = Claim::take(&target, false, cancel)?;
         let folder = beside(&target, ".partial");
         let copy = folder.join("store");
-        let mut back_up = |cancel: &Cancel| {
+        let back_up = |cancel: &Cancel| {
             let began = clock::now();
             let is_live = self.access.with_files_at_rest(cancel, &mut |is_live| {
                 fs::remove_dir_all(&folder).ok();
@@ -47,7 +47,7 @@ impl Store {
             };
             publish().map(|written| written.len()).map_err(|cause| Error::file(&target, cause))
         };
-        let outcome = self.while_open(cancel, &mut back_up);
+        let outcome = self.while_open(cancel, back_up);
         fs::remove_dir_all(&folder).ok();
         outcome
     }

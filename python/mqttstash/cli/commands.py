@@ -205,9 +205,8 @@ def import_file(arguments: Namespace) -> None:
     print_status(f"imported {display.plural(report.messages, 'message')} into stash {name!r}{why}")
     if report.truncated:
         lines = display.cell(", ".join(map(str, report.truncated)), 200)
-        print_status(
-            f"{'kept, although' if arguments.on_truncated == 'keep' else 'left out, because'} they were cut short: lines {lines}"
-        )
+        fate = "kept, although" if arguments.on_truncated == "keep" else "left out, because"
+        print_status(f"{fate} they were cut short: lines {lines}")
 
 
 def export(arguments: Namespace) -> None:

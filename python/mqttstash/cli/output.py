@@ -33,7 +33,8 @@ _COMMAND_TERMS = [
     (r"unpack=\['a', 'b'\]", "--field a --field b"),
     (r"fields\(\) says", "`mqttstash fields` says"),
     (
-        r"(?<= )(payload_encoding|time_format|payload_starts|line_format|on_truncated|tz|after|qos|every|agg)=(?=['\d])",
+        r"(?<= )(payload_encoding|time_format|payload_starts|line_format|"
+        r"on_truncated|tz|after|qos|every|agg)=(?=['\d])",
         None,
     ),
 ]

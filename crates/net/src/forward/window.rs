@@ -217,7 +217,11 @@ mod tests {
             let bad: &[i64] = [&[][..], &[1], &[7, 8, 9, 300]][seed as usize % 3];
             let (mut arrived, mark) = run(seed, [0.0, 0.02, 0.2, 0.3][seed as usize % 4], bad);
             let mut newest = 0;
-            arrived.retain(|seq| std::mem::replace(&mut newest, *seq.max(&newest.clone())) < *seq);
+            arrived.retain(|seq| {
+                let is_new = *seq > newest;
+                newest = newest.max(*seq);
+                is_new
+            });
             assert_eq!(arrived, Vec::from_iter((1..=300).filter(|seq| !bad.contains(seq))), "seed {seed}");
             assert_eq!(
                 (mark.forwarded, mark.refused),
