@@ -133,6 +133,8 @@ def test_kill(server, other, spawn, tmp_path, root):
                 assert recorder.poll() is None, recorder.lines
                 recorder.end()
             recorders = start_recorders()
+            for recorder in recorders:
+                assert ("session resumed" in recorder.said("connected to")) == server.keeps_backlog
         # A broker without a backlog owes only what follows the last start.
         first = 0 if server.keeps_backlog else numbers.count + 1
         numbers.limit = numbers.count + 10

@@ -290,5 +290,6 @@ def test_the_demo_has_an_incident_in_json_and_sparkplug(explore):
     expect(screen.topic("plant/line2/oven")).to_contain_text("alarm")
     pump.click()
     screen.button("vibration").click()
+    expect(screen.page.locator("figure[aria-busy=false]")).to_be_visible()
     screen.plot(0).hover()
     expect(screen.page.get_by_role("figure")).to_contain_text(re.compile(r"\d at 20"))

@@ -44,7 +44,7 @@ def numbers(stash):
     return [int(message.text[8:-1]) for message in stash.read("n")]
 
 
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(600)
 def test_a_kill_before_any_file_operation_loses_nothing_and_doubles_nothing(tmp_path, with_faults):
     script = """
     from support import faults

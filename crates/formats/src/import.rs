@@ -137,8 +137,10 @@ impl Importer<'_> {
         (&mut file).take(START).read_to_end(&mut start)?;
         detect::refuse_other_kinds(&start)?;
         if lines::without_bom(&start).trim_ascii().is_empty() {
-            // That is how JSON Lines holds no messages. Anything else is more likely a capture that failed.
-            if self.options.format.or(Format::of_suffix(path).ok()) != Some(Format::Jsonl) {
+            // That is how JSON Lines, or a pipe, holds no messages. Otherwise it is likely a capture that failed.
+            if file.metadata()?.is_file()
+                && self.options.format.or(Format::of_suffix(path).ok()) != Some(Format::Jsonl)
+            {
                 bail!(InvalidInput, "the file is empty");
             }
             return Ok(());

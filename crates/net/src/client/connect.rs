@@ -87,12 +87,16 @@ impl Dialer {
     ) -> Result<Transport> {
         let attempts = async {
             let (mut attempt, mut earlier) = (versions.first_attempt(), None);
+            let mut has_session = true;
             loop {
                 let stream = timeout(self.timeout, self.open()).await.map_err(|_| self.silence())??;
                 before_connect();
                 let sent_at = Instant::now();
                 attempt = match self.greet(stream, packet, attempt).await {
-                    Ok(connection) => {
+                    Ok(mut connection) => {
+                        // Our own earlier attempt may have created the session that this one finds.
+                        has_session &= connection.encoder.connack.session_present;
+                        connection.encoder.connack.session_present = has_session;
                         let Some(next) = versions.accepted(attempt.protocol, sent_at.elapsed()) else {
                             return Ok(connection);
                         };

@@ -269,7 +269,7 @@ impl Client {
         let state = self.shared.state.lock();
         state.has_failed
             || state.session.refusal(|_| true).is_some()
-            || (state.session.is_subscribed() && state.session.is_connected())
+            || (state.session.is_subscribed() && state.session.is_caught_up(Instant::now()))
     }
 
     /// Why it does not record all that its rules ask for.
