@@ -27,7 +27,7 @@ def rows(count, first=0):
         '{{"temp":' || hash(range) % 9000 / 100 || ',"unit":"degC","status":"ok"}}' AS payload FROM range({first}, {first + count})""")  # fmt: skip
 
 
-def _paced_publisher(pipe, port, qos, rate):
+def paced_publisher(pipe, port, qos, rate, seconds=SECONDS):
     """Sends what is due each millisecond, and completes the exchanges."""
     packets = traffic.publish_packets(traffic.BLOCK, qos, version=4)
     with socket.create_connection(("127.0.0.1", port)) as connection:
@@ -41,9 +41,9 @@ def _paced_publisher(pipe, port, qos, rate):
         pipe.send("connected")
         pipe.recv()
         started, sent = time.monotonic(), 0
-        while sent < rate * SECONDS:
+        while sent < rate * seconds:
             time.sleep(0.001)
-            due = min(rate * SECONDS, int((time.monotonic() - started) * rate), sent + rate // 200)
+            due = min(rate * seconds, int((time.monotonic() - started) * rate), sent + rate // 200)
             connection.sendall(b"".join(packets[number % traffic.BLOCK] for number in range(sent, due)))
             sent = due
         pipe.send("sent")
@@ -112,7 +112,7 @@ def _is_lossless(is_ours, qos, rate, beside_import):
         NewerMosquitto() as broker,
         folder() as place,
         ms.Store(place / "a.duckdb") as store,
-        process(_paced_publisher, broker.port, qos, rate) as publisher,
+        process(paced_publisher, broker.port, qos, rate) as publisher,
         contextlib.ExitStack() as stack,
     ):
         if is_ours:

@@ -9,14 +9,16 @@ from pathlib import Path
 
 import mqttstash as ms
 import traffic
+from acknowledging import paced_publisher
 from harness import apart, folder, process
 from reading import START
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.browser import Screen, chromium
+from support.mosquitto import Mosquitto, find_program
 
 MESSAGES, TOPICS = 10_000_000, 100_000
-LIVE_RATE, LIVE_SECONDS = 20_000, 120
+LIVE_RATE, LIVE_SECONDS = 20_000, 180
 
 # Runs `act` in the page, and gives the milliseconds until `selector` has finished loading and has been painted.
 TIMED = """async ([act, selector]) => {
@@ -130,12 +132,14 @@ def stored(report):
 def live(report):
     count = LIVE_RATE * LIVE_SECONDS
     with (
-        process(traffic.source, count, 0, {}, LIVE_RATE) as pipe,
-        explorer(f"mqtt://127.0.0.1:{pipe.recv()}", "-t", "plant/#") as (server, screen),
+        Mosquitto(find_program("mosquitto"), ["max_queued_messages 1000"], {}) as broker,
+        process(paced_publisher, broker.port, 1, LIVE_RATE, LIVE_SECONDS) as pipe,
+        explorer(broker.url) as (server, screen),
     ):
         page, heaps, frames, resident = screen.page, [], [], []
         page.goto(server.address)
         idle = page.evaluate(FRAMES, 2)
+        pipe.recv()
         pipe.send("go")
         chart_one_topic(screen, 123)
         page.get_by_role("searchbox").fill("reading")
@@ -145,7 +149,8 @@ def live(report):
             devtools.send("HeapProfiler.collectGarbage")
             heaps.append(devtools.send("Runtime.getHeapUsage")["usedSize"] / 1e6)
             resident.append(int(Path(f"/proc/{server.pid}/statm").read_text().split()[1]) * 4096 / 1e6)
-        page.wait_for_timeout(20_000)
+        pipe.recv()
+        page.wait_for_timeout(5000)
         question = {"method": "info", "arguments": {"stash": None}}
         recorded = page.request.post(server.address.replace("/?", "/ask?"), data=question).json()["result"][
             "revision"
