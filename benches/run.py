@@ -1,4 +1,4 @@
-"""`make bench`: prints the table of `docs/performance.md`. Nothing else should run meanwhile."""
+"""`make bench`: prints the figures of `docs/performance.md`. Nothing else should run meanwhile."""
 
 import argparse
 
@@ -57,7 +57,7 @@ def draw(rows, path):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"by default all of {', '.join(PARTS)}")
-    parser.add_argument("--runs", type=int, default=5, help="how many runs each median is taken of")
+    parser.add_argument("--runs", type=int, default=3, help="how many runs each median is taken of")
     parser.add_argument("--chart", help="draw the recording rates into this file")
     arguments = parser.parse_args()
     report = Report(arguments.runs)

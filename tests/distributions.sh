@@ -8,7 +8,8 @@ trap 'rm -rf "$work"' EXIT
 # Shared, so that the dependencies are compiled once.
 export CARGO_TARGET_DIR="$root/target"
 export XDG_STATE_HOME="$work/state"
-unset VIRTUAL_ENV PYO3_PYTHON
+# As for users, the wheel carries its own OpenSSL.
+unset VIRTUAL_ENV PYO3_PYTHON OPENSSL_NO_VENDOR
 
 .venv/bin/maturin build --release --out "$work/dist"
 .venv/bin/maturin sdist --out "$work/dist"
