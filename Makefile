@@ -16,7 +16,8 @@ export MATURIN_NO_MISSING_BUILD_BACKEND_WARNING := 1
 .NOTPARALLEL:
 
 # Without Node.js, all but the explorer works.
-setup: .venv/built $(if $(shell command -v npm),$(BUNDLE))
+setup: .venv/built
+	@$(MAKE) --silent $(BUNDLE) || echo "Built without the explorer, which needs Node.js 20."
 
 demo: setup
 	$(BIN)/mqttstash demo
@@ -65,10 +66,11 @@ test-dist: .venv/group-build $(BUNDLE)
 bench: .venv/built .venv/group-test .venv/group-bench $(BUNDLE)
 	$(BIN)/python benches/run.py $(BENCH_ARGS)
 
-web/node_modules/.package-lock.json: web/package-lock.json
+web/node_modules/installed: web/package-lock.json
 	cd web && npm ci --ignore-scripts
+	touch $@
 
-$(BUNDLE): web/node_modules/.package-lock.json web/build.js $(shell find web/src -type f)
+$(BUNDLE): web/node_modules/installed web/build.js $(shell find web/src -type f)
 	cd web && npm run --silent build
 
 $(BIN)/pip:

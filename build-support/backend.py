@@ -17,12 +17,13 @@ def _bundle() -> None:
     is_sdist = Path("PKG-INFO").exists()
     if is_sdist and Path("python/mqttstash/explorer/static/page.js").exists():
         return
-    if (npm := shutil.which("npm")) is None:
-        print("warning: without Node.js and npm, mqttstash is built without its explorer", file=sys.stderr)
-        return
-    if not Path("web/node_modules").exists():
-        subprocess.run([npm, "ci", "--omit=dev", "--ignore-scripts"], cwd="web", check=True)
-    subprocess.run([npm, "run", "build"], cwd="web", check=True)
+    npm = shutil.which("npm") or "npm"
+    try:
+        if not Path("web/node_modules").exists():
+            subprocess.run([npm, "ci", "--omit=dev", "--ignore-scripts"], cwd="web", check=True)
+        subprocess.run([npm, "run", "build"], cwd="web", check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        print(f"warning: building without the explorer, which needs Node.js 20: {error}", file=sys.stderr)
 
 
 def build_wheel(*args: Any, **kwargs: Any) -> str:
