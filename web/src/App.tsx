@@ -13,8 +13,7 @@ export function App({ host }: { host: Host }) {
   useEffect(() => {
     if (host.isWholePage && info) document.title = `${info.title} · mqttstash`;
   }, [host, info]);
-  const trouble =
-    error ?? (info?.trouble && `Not connected to ${info.broker}: ${info.trouble}. Trying again.`);
+  const trouble = error ?? (info?.trouble && `Not recording: ${info.trouble}. Trying again.`);
   return (
     <div class="app" data-theme={theme} data-framed={!host.isWholePage}>
       {trouble && (

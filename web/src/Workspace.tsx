@@ -31,9 +31,11 @@ export function Workspace({ host, info: reported, epoch, isAnswering, theme, vie
   const filter = view.filter || null;
   const [fixed, live] = [`${epoch}`, `${epoch}:${info.revision}`];
   const topics = useTopics(ask, filter, epoch, live);
+  // While its broker is away, the explorer's own recording goes on, as a gap.
+  const followsClock = info.is_recording || (info.broker !== null && isAnswering);
   const root = topics.data?.root;
   const recording = root?.topicCount
-    ? { since: root.first, until: Math.max(root.last, info.is_recording ? info.now : root.last) }
+    ? { since: root.first, until: Math.max(root.last, followsClock ? info.now : root.last) }
     : undefined;
   const range = recording && shownRange(view, recording);
   const revisionAt = (time: number | null) =>
