@@ -14,7 +14,7 @@ unset VIRTUAL_ENV PYO3_PYTHON OPENSSL_NO_VENDOR
 .venv/bin/maturin build --release --out "$work/dist"
 .venv/bin/maturin sdist --out "$work/dist"
 cd "$work"
-for source in "file://$(echo "$work"/dist/*.whl)" "file://$(echo "$work"/dist/*.tar.gz)" "git+file://$root"; do
+for source in "file://$(echo "$work"/dist/*.whl)" "file://$(echo "$work"/dist/*.tar.gz)" "git+file://localhost$root"; do
     "$root/.venv/bin/python" -m venv --clear environment
     environment/bin/pip install -q "mqttstash[explore] @ $source"
     environment/bin/mqttstash demo > printed
