@@ -125,13 +125,28 @@ impl Tls {
     }
 }
 
-/// OpenSSL takes a host name from the CN of a certificate that has no other names, but not an IP address.
-fn names_address_in_cn(context: &X509StoreContextRef, address: &str) -> bool {
-    let plain = context.current_cert().filter(|certificate| certificate.subject_alt_names().is_none());
-    let mut names =
-        plain.into_iter().flat_map(|certificate| certificate.subject_name().entries_by_nid(Nid::COMMONNAME));
-    context.error().as_raw() == codes::X509_V_ERR_IP_ADDRESS_MISMATCH
-        && names.any(|name| name.data().as_slice() == address.as_bytes())
+/// Takes the host from the CN of a certificate that has no other names. OpenSSL 3 does so only for a host name, and
+/// OpenSSL 4 not at all.
+fn names_host_in_cn(context: &X509StoreContextRef, host: &str) -> bool {
+    let Some(certificate) = context.current_cert() else { return false };
+    let others = certificate.subject_alt_names();
+    let wildcard = match context.error().as_raw() {
+        codes::X509_V_ERR_IP_ADDRESS_MISMATCH if others.is_none() => None,
+        codes::X509_V_ERR_HOSTNAME_MISMATCH
+            if others.iter().flatten().all(|name| name.dnsname().is_none()) =>
+        {
+            host.split_once('.')
+                .filter(|(_, domain)| domain.contains('.'))
+                .map(|(_, domain)| format!("*.{domain}"))
+        }
+        _ => return false,
+    };
+    certificate.subject_name().entries_by_nid(Nid::COMMONNAME).any(|name| {
+        [Some(host), wildcard.as_deref()]
+            .into_iter()
+            .flatten()
+            .any(|wanted| name.data().as_slice().eq_ignore_ascii_case(wanted.as_bytes()))
+    })
 }
 
 fn explain(refusal: X509VerifyResult, host: &str) -> String {
@@ -163,7 +178,7 @@ impl Connector {
         let (mode, name) =
             (if self.verifies { SslVerifyMode::PEER } else { SslVerifyMode::NONE }, host.to_owned());
         ssl.set_verify_callback(mode, move |is_valid, context| {
-            let is_excused = !is_valid && names_address_in_cn(context, &name);
+            let is_excused = !is_valid && names_host_in_cn(context, &name);
             if is_excused {
                 context.set_error(X509VerifyResult::OK);
             }
