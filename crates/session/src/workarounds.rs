@@ -87,6 +87,60 @@ impl MosquittoRepublishes {
     }
 }
 
+/// Mosquitto, cut off while it resends its PUBRELs, sends the rest as PUBLISH again on the next connection.
+///
+/// A repeated PUBREL proves that our PUBCOMP was lost, and so were the later ones on that connection. The broker
+/// cannot have given their ids to new messages.
+#[derive(Default)]
+pub struct MosquittoForgetsPubrels {
+    /// The last PUBREL of each id.
+    releases: HashMap<u16, Release>,
+    /// For an earlier connection, the number of the first release whose PUBCOMP is known to be lost.
+    lost_from: HashMap<u64, u64>,
+    connection: u64,
+    count: u64,
+}
+
+struct Release {
+    connection: u64,
+    number: u64,
+    checksum: u32,
+}
+
+impl MosquittoForgetsPubrels {
+    pub fn connecting(&mut self) {
+        self.connection += 1;
+    }
+
+    pub fn note_new_message(&mut self, id: u16) {
+        self.releases.remove(&id);
+        // Whatever is sent again comes before the first new message.
+        self.lost_from.clear();
+    }
+
+    pub fn note_release(&mut self, id: u16, checksum: u32) {
+        self.count += 1;
+        self.releases.insert(id, Release { connection: self.connection, number: self.count, checksum });
+    }
+
+    pub fn note_repeated_release(&mut self, id: u16) {
+        let Some(&Release { connection, number, checksum }) = self.releases.get(&id) else { return };
+        if connection < self.connection {
+            let first = self.lost_from.entry(connection).or_insert(number);
+            *first = number.min(*first);
+        }
+        self.note_release(id, checksum);
+    }
+
+    pub fn is_republished(&self, id: u16, checksum: u32, dup: bool) -> bool {
+        self.releases.get(&id).is_some_and(|release| {
+            let is_lost =
+                self.lost_from.get(&release.connection).is_some_and(|first| release.number > *first);
+            dup && is_lost && release.checksum == checksum
+        })
+    }
+}
+
 /// Aedes sends some PUBRELs under the wrong id, so the right one is never released. If we kept it, an equal
 /// message that later got that id would pass for a resend. PUBRELs come in order, which shows what was skipped.
 #[derive(Default)]
