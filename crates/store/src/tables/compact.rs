@@ -46,9 +46,15 @@ fn copy_tables(store: &Path, new: &Path, memory: usize, cancel: &Cancel) -> Resu
     let connection = database.connect()?;
     attach(&connection, store, "old", "READ_ONLY")?;
     attach(&connection, new, "new", &format!("STORAGE_VERSION '{STORAGE_VERSION}'"))?;
-    ["USE new", "COPY FROM DATABASE old TO new", "CHECKPOINT new"]
-        .iter()
-        .try_for_each(|sql| connection.execute_until(&Query::new(*sql, []), cancel).map(drop))
+    // In two steps, because DuckDB 1.5 takes a whole copy for several statements.
+    [
+        "USE new",
+        "COPY FROM DATABASE old TO new (SCHEMA)",
+        "COPY FROM DATABASE old TO new (DATA)",
+        "CHECKPOINT new",
+    ]
+    .iter()
+    .try_for_each(|sql| connection.execute_until(&Query::new(*sql, []), cancel).map(drop))
 }
 
 /// Also proves that the new file opens.
