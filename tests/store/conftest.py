@@ -16,3 +16,13 @@ def with_faults(tmp_path_factory):
     library = tmp_path_factory.mktemp("faults") / "faults.so"
     output(["cc", "-shared", "-fPIC", "-o", library, TESTS / "support" / "faults.c"])
     return {"LD_PRELOAD": str(library), "PYTHONPATH": str(TESTS), "PYTHONUNBUFFERED": "1"}
+
+
+@pytest.fixture
+def imported(stash, tmp_path):
+    def imported(content, **options):
+        (tmp_path / "file").write_bytes(content if isinstance(content, bytes) else content.encode())
+        stash.import_file(tmp_path / "file", **options)
+        return stash.read()
+
+    return imported

@@ -146,16 +146,6 @@ def test_the_recorder_sample(stash, sample):
     )
 
 
-@pytest.fixture
-def imported(stash, tmp_path):
-    def imported(content, **options):
-        (tmp_path / "file").write_bytes(content if isinstance(content, bytes) else content.encode())
-        stash.import_file(tmp_path / "file", **options)
-        return stash.read()
-
-    return imported
-
-
 @pytest.mark.parametrize(
     ("content", "options"),
     [

@@ -23,16 +23,6 @@ CONNECTION = {
 PLAIN = {"time": STAMP, "topic": "yard/t", "payload": 4.5}
 
 
-@pytest.fixture
-def imported(stash, tmp_path):
-    def imported(content, **options):
-        (tmp_path / "log").write_bytes(content if isinstance(content, bytes) else content.encode())
-        stash.import_file(tmp_path / "log", **options)
-        return stash.read()
-
-    return imported
-
-
 @pytest.mark.parametrize(
     ("content", "options"),
     [

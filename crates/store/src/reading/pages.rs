@@ -22,6 +22,11 @@ pub fn may_overflow_a_batch(catalog: &Catalog) -> bool {
     catalog.sizes.widest + catalog.sizes.widest_large > BATCH_BYTES
 }
 
+/// Whether any 2,048 rows fit a page with room to spare.
+pub fn has_narrow_rows(catalog: &Catalog) -> bool {
+    catalog.sizes.widest_large == 0 && catalog.sizes.widest <= PAGE_BYTES / 2
+}
+
 pub struct Pager<'a> {
     pub store: &'a Store,
     pub stash: &'a str,
@@ -43,7 +48,10 @@ impl Pager<'_> {
                 Read::Messages { stash: self.stash.into(), criteria: wanted, extent: Extent::Whole },
                 self.cancel,
             )?
-        } else if rest.newest_first && self.fits_a_page(rest.limit) {
+        } else if rest.newest_first
+            && rest.limit.is_some_and(|limit| limit <= CHUNK_ROWS)
+            && has_narrow_rows(self.catalog)
+        {
             // One query, where a rare topic would take one for each range of `seq`.
             rest.through = rest.after.or(Some(0));
             self.read(wanted, None, Memory::Keep)?
@@ -64,13 +72,6 @@ impl Pager<'_> {
         };
         rest.limit = rest.limit.map(|limit| limit - table.len());
         Ok(table)
-    }
-
-    fn fits_a_page(&self, limit: Option<usize>) -> bool {
-        let sizes = self.catalog.sizes;
-        limit.is_some_and(|limit| limit <= CHUNK_ROWS)
-            && sizes.widest_large == 0
-            && sizes.widest <= PAGE_BYTES / 2
     }
 
     pub fn read(&self, criteria: Criteria, bytes: Option<usize>, memory: Memory) -> Result<Table> {

@@ -83,8 +83,7 @@ impl Source {
             && is_plain
             && criteria.span() > SHARED_TASK_ROWS as i64
             && let catalog = &store.catalog_as_it_is(cancel)?
-            && catalog.sizes.widest_large == 0
-            && catalog.sizes.widest <= PAGE_BYTES / 2
+            && pages::has_narrow_rows(catalog)
         {
             let (constants, pager) = (
                 ConstantColumns::leave_out(catalog, stash, &mut criteria),
