@@ -1,18 +1,14 @@
 //! Writing what is new. A part is announced in the store, written, and then marked as done:
 //! after a kill the same rows go to the same file names, so none is missing or doubled.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow_array::cast::AsArray;
-use arrow_array::types::TimestampMicrosecondType;
-use arrow_array::{BooleanArray, RecordBatch};
 use parking_lot::Mutex;
 
-use crate::archive::{BIRTHS_SUFFIX, StashNotes, date_folder, stash_folder};
+use crate::archive::{BIRTHS_SUFFIX, StashNotes, stash_folder};
+use crate::archive_files::{new_file, write_part};
 use crate::catalog::ArchiveMark;
 use crate::change::Change;
 use crate::locks::claim::{Claim, beside};
@@ -20,18 +16,14 @@ use crate::reading::Source;
 use crate::selection::Criteria;
 use crate::store::Store;
 use crate::tables::Read;
-use columns::SCHEMA;
 use formats::ParquetWriter;
 use model::cancel::{Cancel, POLL};
-use model::clock::DAY;
 use model::error::{Error, Result};
-use process::files::{self, Replacement};
+use process::files;
 use process::fork::PerProcess;
 
 /// The most `seq` numbers in one part, which is what a kill can cost in repeated work.
 const PART: i64 = 2_000_000;
-/// Each open file buffers rows, so a part that spans more dates is read several times.
-const OPEN_DATES: usize = 8;
 
 static ARCHIVING: PerProcess<Mutex<()>> = PerProcess::new(Mutex::default);
 
@@ -122,45 +114,6 @@ fn archive_id(folder: &Path) -> std::io::Result<String> {
     fs::read_to_string(marker)
 }
 
-fn write_part(source: &Source, part: Criteria, folder: &Path, name: &str, cancel: &Cancel) -> Result<usize> {
-    let (mut written, mut first_day) = (0, i64::MIN);
-    // The folder's name holds the stash.
-    let columns: Vec<_> = (1..SCHEMA.fields().len()).collect();
-    loop {
-        let mut files: BTreeMap<i64, (Replacement, ParquetWriter)> = BTreeMap::new();
-        let mut postponed = i64::MAX;
-        let since = Some(first_day).filter(|day| *day > i64::MIN).map(|day| day * DAY);
-        source.scan(Criteria { since, ..part.clone() }, cancel, &mut |batch| {
-            for (day, rows) in by_day(&batch.project(&columns)?)? {
-                if day >= postponed {
-                    continue;
-                }
-                let (_, writer) = match files.entry(day) {
-                    Entry::Occupied(open) => open.into_mut(),
-                    Entry::Vacant(place) => {
-                        let file = new_file(&folder.join(date_folder(day * DAY)), name)?;
-                        let writer = ParquetWriter::new(file.file()?, rows.schema())?;
-                        place.insert((file, writer))
-                    }
-                };
-                writer.write(&rows)?;
-                if files.len() > OPEN_DATES {
-                    postponed = files.pop_last().map_or(postponed, |(day, _)| day);
-                }
-            }
-            Ok(true)
-        })?;
-        for (file, writer) in files.into_values() {
-            written += writer.finish()?;
-            file.commit()?;
-        }
-        match postponed {
-            i64::MAX => return Ok(written),
-            day => first_day = day,
-        }
-    }
-}
-
 /// Those after `archived`, which the messages to come may need.
 fn write_deleted_births(
     store: &Store,
@@ -183,29 +136,4 @@ fn write_deleted_births(
     births.batches.iter().try_for_each(|batch| writer.write(batch))?;
     writer.finish()?;
     file.commit()
-}
-
-fn new_file(folder: &Path, name: &str) -> Result<Replacement> {
-    let prepare = || {
-        fs::create_dir_all(folder)?;
-        folder.ancestors().take(2).try_for_each(files::sync_folder_of)?;
-        for entry in fs::read_dir(folder)?.flatten() {
-            if entry.file_name().to_string_lossy().starts_with(&format!(".{name}")) {
-                fs::remove_file(entry.path())?;
-            }
-        }
-        Ok(())
-    };
-    prepare().map_err(|cause| Error::file(folder, cause))?;
-    Replacement::new(&folder.join(name), name)
-}
-
-fn by_day(batch: &RecordBatch) -> Result<Vec<(i64, RecordBatch)>> {
-    let times = batch["time"].as_primitive::<TimestampMicrosecondType>().values();
-    let days: std::collections::BTreeSet<_> = times.iter().map(|time| time.div_euclid(DAY)).collect();
-    let rows_of = |day| {
-        let wanted: BooleanArray = times.iter().map(|time| Some(time.div_euclid(DAY) == day)).collect();
-        Ok((day, arrow_select::filter::filter_record_batch(batch, &wanted)?))
-    };
-    days.into_iter().map(rows_of).collect()
 }

@@ -1,6 +1,6 @@
 //! What a store knows of its stashes. Kept as JSON, so the field names are part of the file format.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use decode::{DecodeRule, Decoders};
 use serde::{Deserialize, Serialize};
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::forward_mark::{ForwardMark, ForwardStep};
 use crate::journal::{JournalId, JournalPosition};
 use crate::locks::identity::FileIdentity;
+use crate::part::Part;
 use crate::retention_clock::RetentionClock;
 use crate::vacuum::Vacuum;
 use model::error::{Result, bail, error, quoted};
@@ -50,26 +51,6 @@ pub struct JournalMark {
     pub id: JournalId,
     pub moved: JournalPosition,
     pub complete_until: i64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Part {
-    pub table: String,
-    pub groups: BTreeSet<ColumnGroup>,
-    /// False for the table of format 1, and for those of a file that is only read.
-    pub takes_rows: bool,
-}
-
-/// Columns that a table has only if its messages need them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum ColumnGroup {
-    Delivery,
-    Direction,
-    Verdict,
-    Publisher,
-    Properties,
-    UserProperties,
-    LargePayload,
 }
 
 /// In bytes.

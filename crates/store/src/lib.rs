@@ -6,6 +6,7 @@
 
 mod event;
 mod locks;
+mod part;
 mod retention_clock;
 mod selection;
 mod space;
@@ -32,6 +33,8 @@ mod store;
 mod archive;
 
 mod reading;
+
+mod archive_files;
 
 mod archiving;
 mod backup;

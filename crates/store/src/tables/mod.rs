@@ -13,6 +13,7 @@ pub mod retention;
 mod schema;
 pub mod select;
 pub mod snapshots;
+mod spared;
 mod summary;
 pub mod totals;
 pub mod unreleased;

@@ -14,7 +14,7 @@ use columns::SCHEMA;
 use duck::{Connection, sql_type};
 use model::error::Result;
 
-use crate::catalog::{ColumnGroup, Part};
+use crate::part::{ColumnGroup, Part};
 
 /// DuckDB decompresses 2,048 payloads to get at one. Those above this size are kept uncompressed, and read singly.
 pub const LARGE_PAYLOAD: usize = 256 << 10;

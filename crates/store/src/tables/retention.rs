@@ -6,13 +6,12 @@ use duck::{Param, Query};
 use model::cancel::Cancel;
 use model::clock;
 use model::error::Result;
-use model::message::Verdict;
 
 use super::parts::SIZED;
+use super::spared::spare_latest;
 use super::{MOST_DELETED, Transaction, totals};
 use crate::catalog::StashInfo;
 use crate::event::{Event, EventKind};
-use crate::selection::Criteria;
 
 const BYTES: &str = "strlen(topic) + payload_bytes";
 /// More rows than this take more memory to delete than a recorder has.
@@ -56,26 +55,6 @@ pub fn apply(transaction: &mut Transaction) -> Result<bool> {
         }
     }
     Ok(false)
-}
-
-/// A further condition, which leaves out each topic's newest accepted message.
-fn spare_latest(transaction: &mut Transaction, name: &str, stash: &StashInfo) -> Result<String> {
-    let table = format!("_spared_{}", name.bytes().map(|byte| format!("{byte:02x}")).collect::<String>());
-    let known = transaction.cache.spared.insert(name.to_owned(), stash.last_seq);
-    if known != Some(stash.last_seq) {
-        // Only the messages since the last pass are read.
-        let criteria = Criteria { verdict: Some(Verdict::Accept), after: known, ..Criteria::default() };
-        let (connection, mut query) = (transaction.connection, Query::default());
-        let coverage = totals::coverage(connection, name, &criteria)?.unwrap_or_default();
-        let totals = totals::select(&criteria, name, coverage, &mut query);
-        let earlier = known.map_or(String::new(), |_| format!("UNION ALL FROM {table}"));
-        let sql = format!(
-            "CREATE OR REPLACE TEMP TABLE {table} AS SELECT topic, max(last_seq) AS last_seq
-            FROM (SELECT topic, last_seq FROM ({totals}) {earlier}) GROUP BY topic"
-        );
-        connection.execute(&sql, query.params)?;
-    }
-    Ok(format!(" AND seq NOT IN (SELECT last_seq FROM {table})"))
 }
 
 /// The size of the rows that meet `condition`, and their first and last `seq`.

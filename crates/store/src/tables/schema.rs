@@ -6,8 +6,8 @@ use duck::Connection;
 use model::error::{Result, bail};
 
 use super::{parts, totals};
-use crate::catalog::Part;
 use crate::locks::no_store;
+use crate::part::Part;
 
 pub const FORMAT: i64 = 2;
 
