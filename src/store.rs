@@ -173,8 +173,11 @@ impl PyStore {
         })
     }
 
-    fn follow(&self, stash: String, selection: &PySelection, cursor: Option<String>) -> Result<PyFollower> {
-        Ok(PyFollower(Handle::new(Follower::new(self.get()?, stash, &selection.0, cursor)?.into())))
+    fn follow(&self, stash: String, selection: &PySelection, cursor: Option<String>) -> Result<Call> {
+        let selection = selection.0.clone();
+        self.call(move |store, _| {
+            Ok(PyFollower(Handle::new(Follower::new(store.clone(), stash, &selection, cursor)?.into())))
+        })
     }
 
     fn drop_cursor(&self, stash: String, name: String) -> Result<Call> {

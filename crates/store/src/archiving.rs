@@ -42,6 +42,7 @@ pub fn archive(
         }
     };
     store.writing(cancel)?;
+    let store = &store.bound_to(stash, cancel)?;
     // Processes, too, take turns.
     let _claim = store.path().map(|path| Claim::wait_for(&beside(path, ".archiving"), cancel)).transpose()?;
     let info = store.catalog(cancel)?.stash(stash)?.clone();

@@ -153,6 +153,10 @@ pub struct StashSettings {
     pub decode: Option<Vec<DecodeRule>>,
 }
 
+pub fn random_id() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
 impl StashInfo {
     pub fn has_retention(&self) -> bool {
         self.max_age.or(self.max_messages).or(self.max_bytes).is_some()
@@ -194,7 +198,7 @@ impl Catalog {
     pub fn define(&mut self, name: &str, settings: &StashSettings) -> Result<bool> {
         check_stash_name(name)?;
         let before = self.stashes.get(name).cloned();
-        let new = || StashInfo { id: uuid::Uuid::new_v4().simple().to_string(), ..StashInfo::default() };
+        let new = || StashInfo { id: random_id(), ..StashInfo::default() };
         let mut stash = before.clone().unwrap_or_else(new);
         stash.description =
             settings.description.clone().or(stash.description).filter(|text| !text.is_empty());

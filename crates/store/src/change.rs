@@ -9,7 +9,7 @@ use model::cancel::Cancel;
 use model::error::{Error, Result, bail, quoted};
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{ArchiveMark, StashSettings};
+use crate::catalog::{ArchiveMark, StashSettings, random_id};
 use crate::locks::claim::live_folder;
 use crate::owner::Owner;
 use crate::selection::Criteria;
@@ -120,6 +120,11 @@ fn drop_stash(owner: &Owner, name: &str, cancel: &Cancel) -> Result<i64> {
         Ok(())
     };
     check_unused()?;
+    // Its readers must fail from the first deletion on.
+    write(owner, cancel, |transaction| {
+        transaction.edit().stash_mut(name)?.id = random_id();
+        Ok(0)
+    })?;
     delete_in_steps(owner, name, &Criteria::default(), cancel)?;
     write(owner, cancel, |transaction| {
         check_unused()?;

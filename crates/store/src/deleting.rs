@@ -30,9 +30,12 @@ impl Store {
         }
         self.check_writable()?;
         // Decoding takes long, so it is done before the writer is taken.
-        let seqs = Pinned::new(Source::Stash(self.clone(), stash.into()), selection, cancel)?.seqs(cancel)?;
-        let delete =
-            |seqs: &[i64]| self.change(Change::DeleteSeqs { stash: stash.into(), seqs: seqs.into() }, cancel);
+        let store = self.bound_to(stash, cancel)?;
+        let seqs =
+            Pinned::new(Source::Stash(store.clone(), stash.into()), selection, cancel)?.seqs(cancel)?;
+        let delete = |seqs: &[i64]| {
+            store.change(Change::DeleteSeqs { stash: stash.into(), seqs: seqs.into() }, cancel)
+        };
         seqs.chunks(MOST_DELETED as usize).map(delete).sum()
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use columns::Table;
 use model::cancel::Cancel;
 use model::clock;
-use model::error::{Result, bail};
+use model::error::{Result, bail, quoted};
 use process::log::{Level, log};
 
 use crate::catalog::{Catalog, StashInfo, StashSettings};
@@ -25,7 +25,25 @@ pub struct Store {
     closed: Cancel,
     /// Each stash's end when this handle was opened, by the stash's id.
     ends: BTreeMap<String, i64>,
-    pub(crate) births: BirthCache,
+    pub(crate) births: Arc<BirthCache>,
+    binding: Option<Binding>,
+}
+
+/// A position or a range of `seq` means nothing in a later stash of the same name.
+struct Binding {
+    stash: String,
+    stash_id: String,
+    /// The user's handle, which closes the store when it is dropped.
+    _origin: Arc<Store>,
+}
+
+impl Binding {
+    fn check(&self, catalog: &Catalog) -> Result<()> {
+        if catalog.stashes.get(&self.stash).is_none_or(|stash| stash.id != self.stash_id) {
+            bail!(NotFound, "the stash {} was dropped while it was being read", quoted(&self.stash));
+        }
+        Ok(())
+    }
 }
 
 impl Store {
@@ -52,7 +70,8 @@ impl Store {
             admit_group,
             closed: Cancel::default(),
             ends: BTreeMap::new(),
-            births: BirthCache::default(),
+            births: Arc::default(),
+            binding: None,
         };
         let catalog = if waits { store.catalog(cancel)? } else { store.catalog_as_it_is(cancel)? };
         if let Some((path, since)) = store.path().zip(catalog.incomplete_since) {
@@ -66,6 +85,23 @@ impl Store {
         }
         store.ends = catalog.stashes.values().map(|stash| (stash.id.clone(), stash.last_seq)).collect();
         Ok(store)
+    }
+
+    /// A handle whose calls fail once the stash that has this name now is dropped.
+    pub(crate) fn bound_to(self: &Arc<Self>, stash: &str, cancel: &Cancel) -> Result<Arc<Self>> {
+        let stash_id = self.catalog_as_it_is(cancel)?.stash(stash)?.id.clone();
+        Ok(Arc::new(Self {
+            access: self.access.clone(),
+            closed: self.closed.clone(),
+            ends: self.ends.clone(),
+            births: self.births.clone(),
+            binding: Some(Binding { stash: stash.into(), stash_id, _origin: self.clone() }),
+            ..**self
+        }))
+    }
+
+    fn check_binding(&self, cancel: &Cancel) -> Result<()> {
+        self.binding.iter().try_for_each(|_| self.catalog_as_it_is(cancel).map(drop))
     }
 
     pub fn path(&self) -> Option<&Path> {
@@ -102,7 +138,13 @@ impl Store {
     }
 
     pub(crate) fn ask(&self, request: &Request, cancel: &Cancel) -> Result<Reply> {
-        self.while_open(cancel, |cancel| self.access.ask(request, cancel))
+        let reply = self.while_open(cancel, |cancel| self.access.ask(request, cancel))?;
+        match &reply {
+            Reply::Catalog(catalog) => self.binding.iter().try_for_each(|binding| binding.check(catalog))?,
+            // After reading, so that no drop slips in between.
+            _ => self.check_binding(cancel)?,
+        }
+        Ok(reply)
     }
 
     pub(crate) fn read(&self, read: Read, cancel: &Cancel) -> Result<Table> {
@@ -118,6 +160,7 @@ impl Store {
 
     /// Moves a named cursor, or with `None` forgets it. Readers may.
     pub fn move_cursor(&self, stash: &str, name: &str, seq: Option<i64>, cancel: &Cancel) -> Result<()> {
+        self.check_binding(cancel)?;
         let request = Request::MoveCursor { stash: stash.to_owned(), name: name.to_owned(), seq };
         self.ask(&request, cancel).map(drop)
     }
@@ -158,6 +201,7 @@ impl Store {
 
     pub(crate) fn change(&self, change: Change, cancel: &Cancel) -> Result<i64> {
         self.check_writable()?;
+        self.check_binding(cancel)?;
         self.while_open(cancel, |cancel| self.access.change(change, self.admit_group, cancel))
     }
 
@@ -178,6 +222,8 @@ impl Store {
 
 impl Drop for Store {
     fn drop(&mut self) {
-        self.close().ok();
+        if self.binding.is_none() {
+            self.close().ok();
+        }
     }
 }

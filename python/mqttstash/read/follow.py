@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Self
 
+from mqttstash import _native
 from mqttstash._base import values
-from mqttstash._base.calls import Operation, run, run_async
+from mqttstash._base.calls import Operation, run, run_async, wait
 from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash._base.protocols import StashLike
 from mqttstash.read.message import Message
@@ -22,7 +23,9 @@ class Follow:
     ) -> None:
         self._reader, self._cursor = reader, values.optional_text("cursor", cursor)
         self._timeout = values.seconds("timeout", timeout)
-        self._core = stash.store._core.follow(stash.name, reader._for_core(), self._cursor)
+        self._core: _native.Follower = wait(
+            stash.store._core.follow(stash.name, reader._for_core(), self._cursor)
+        )
         self._page: Iterator[Message] = iter(())
         self._upcoming: Message | None = None
         self._last_yielded: int | None = None

@@ -19,6 +19,8 @@ use crate::tables::{Extent, Read};
 
 /// How often an idle follower moves its cursor past messages that do not match, before retention deletes them.
 const IDLE_SAVE: Duration = Duration::from_secs(5);
+/// A wait may miss that its stash is dropped and made anew. The next request finds out.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Follower {
     store: Arc<Store>,
@@ -59,7 +61,7 @@ impl Follower {
         let (extra_columns, decode) =
             (ExtraColumns::new(&selection.unpack, filter.clone()), selection.decode.clone());
         Ok(Self {
-            store,
+            store: store.bound_to(&stash, &Cancel::default())?,
             stash,
             criteria,
             filter,
@@ -217,8 +219,8 @@ impl Follower {
             (&*self.store.clone(), &self.stash.clone(), rest.is_only_a_scope());
         loop {
             let (after, timeout_left) = (rest.after.unwrap_or(0), timeout.saturating_sub(start.elapsed()));
-            let request =
-                Request::AwaitSeq { stash: stash.clone(), after, timeout: timeout_left, from_journal };
+            let wait = timeout_left.min(LONGEST_WAIT);
+            let request = Request::AwaitSeq { stash: stash.clone(), after, timeout: wait, from_journal };
             let page = match store.ask(&request, cancel)? {
                 Reply::Table(journaled) => {
                     rest.after = journaled.batches.last().and_then(columns::last_seq);

@@ -58,9 +58,10 @@ pub struct Pinned {
 
 impl Pinned {
     /// Fails if the selection names a field by mistake.
-    pub fn new(source: Source, selection: &Selection, cancel: &Cancel) -> Result<Self> {
+    pub fn new(mut source: Source, selection: &Selection, cancel: &Cancel) -> Result<Self> {
         let (mut criteria, filter) = (selection.criteria()?, selection.value_filter()?);
-        if let Source::Stash(store, stash) = &source {
+        if let Source::Stash(store, stash) = &mut source {
+            *store = store.bound_to(stash, cancel)?;
             criteria.through = criteria.through.or(Some(store.catalog(cancel)?.stash(stash)?.last_seq));
         }
         let pinned = Self {

@@ -59,6 +59,7 @@ impl Trigger {
         cooldown: i64,
         cancel: &Cancel,
     ) -> Result<Self> {
+        let store = store.bound_to(&stash, cancel)?;
         let (filter, after) = (selection.value_filter()?, store.catalog(cancel)?.stash(&stash)?.last_seq);
         let selection = Selection { condition: None, after: Some(after), ..selection.clone() };
         Ok(Self {
@@ -108,6 +109,8 @@ impl Trigger {
     fn take(&mut self, page: Page) -> Result<()> {
         let (now, mut truths) =
             (clock::now(), self.filter.truths(&page, &mut Skipped::default()).into_iter());
+        // Live messages must fire also after the clock was set back.
+        self.started_at = self.started_at.min(now - SECOND);
         for batch in &page.batches {
             let [topics, deliveries] = ["topic", "delivery"].map(|name| batch[name].as_string::<i32>());
             let times = batch["time"].as_primitive::<TimestampMicrosecondType>().values();
