@@ -1,4 +1,6 @@
 import contextlib
+import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,9 +8,10 @@ import pytest
 import mqttstash as ms
 from support.foreign import Paho
 from support.mosquitto import Mosquitto, find_program
-from support.processes import Process
+from support.processes import Process, output
 
-SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+TESTS = Path(__file__).parent
+SHARED_DATA = TESTS.parents[1] / "shared" / "data"
 
 
 def pytest_addoption(parser):
@@ -63,6 +66,17 @@ def paho(cleanup):
 @pytest.fixture
 def spawn(cleanup):
     return lambda *arguments, **options: cleanup.enter_context(Process(*arguments, **options))
+
+
+@pytest.fixture(scope="session")
+def with_faults(tmp_path_factory):
+    """The environment of a process that may use `support.faults`."""
+    if sys.platform != "linux":
+        pytest.skip("preloads a library as Linux does")
+    library = tmp_path_factory.mktemp("faults") / "faults.so"
+    output(["cc", "-shared", "-fPIC", "-o", library, TESTS / "support" / "faults.c"])
+    search_path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
+    return {"LD_PRELOAD": str(library), "PYTHONPATH": search_path, "PYTHONUNBUFFERED": "1"}
 
 
 @pytest.fixture(params=["5", "3.1.1"])

@@ -1,21 +1,12 @@
-import sys
-from pathlib import Path
-
 import pytest
 
-from support.processes import output
-
-TESTS = Path(__file__).parents[1]
+from support.recorder import Recorder
 
 
-@pytest.fixture(scope="session")
-def with_faults(tmp_path_factory):
-    """The environment of a process that may use `support.faults`."""
-    if sys.platform != "linux":
-        pytest.skip("preloads a library as Linux does")
-    library = tmp_path_factory.mktemp("faults") / "faults.so"
-    output(["cc", "-shared", "-fPIC", "-o", library, TESTS / "support" / "faults.c"])
-    return {"LD_PRELOAD": str(library), "PYTHONPATH": str(TESTS), "PYTHONUNBUFFERED": "1"}
+@pytest.fixture
+def recorder(spawn, with_faults, start_mosquitto, paho, path):
+    broker = start_mosquitto("max_queued_messages 1000", "sys_interval 1")
+    return Recorder(spawn, with_faults, broker, paho(broker), path)
 
 
 @pytest.fixture

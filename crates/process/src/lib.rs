@@ -6,3 +6,4 @@ pub mod lock;
 pub mod log;
 pub mod parallel;
 pub mod runtime;
+pub mod uptime;

@@ -9,7 +9,7 @@ use model::clock;
 use model::error::{Error, Result, bail};
 use process::files::{real_path, sync_folder_of};
 
-use crate::event::{Event, EventKind};
+use crate::event::{BACKUP_ENDS, Event, EventKind};
 use crate::locks::claim::{self, Claim, beside};
 use crate::moving::recover;
 use crate::space::sparing_space;
@@ -105,7 +105,7 @@ fn close_copy(copy: &Path, live_until: Option<i64>, cancel: &Cancel) -> Result<(
                 time,
                 connection: Some(name.clone()),
                 kind: EventKind::Disconnected,
-                detail: "the backup ends here".into(),
+                detail: BACKUP_ENDS.into(),
                 count: None,
             };
             let events: Vec<_> = catalog.alive.keys().map(ended).collect();

@@ -7,7 +7,11 @@ words!(EventKind, "kind of event":
     Connected = "connected", Resumed = "resumed", Disconnected = "disconnected", Killed = "killed",
     SessionLost = "session_lost", Downgraded = "downgraded", Refused = "refused", Malformed = "malformed",
     Dropped = "dropped", BrokerDropped = "broker_dropped", Retention = "retention", Incomplete = "incomplete",
-    JournalDamaged = "journal_damaged", JournalIntact = "journal_intact");
+    JournalDamaged = "journal_damaged", JournalIntact = "journal_intact",
+    ClockStepped = "clock_stepped", Restored = "restored");
+
+/// The detail of the `disconnected` that ends each connection in the backup of a live store.
+pub const BACKUP_ENDS: &str = "the backup ends here";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Event {

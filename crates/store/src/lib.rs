@@ -5,6 +5,9 @@
 #![forbid(unsafe_code)]
 
 mod event;
+
+mod clock_steps;
+mod gaps;
 mod locks;
 mod part;
 mod retention_clock;
@@ -49,10 +52,11 @@ pub use duck::Param;
 pub use event::{Event, EventKind};
 pub use forward_mark::ForwardMark;
 pub use forwarding::ForwardClaim;
+pub use gaps::Gap;
 pub use journal::Snapshot;
 pub use locks::identity::FileIdentity;
 pub use owner::{Commit, Owner, OwnerState, Queue, ServiceCommand, ServiceRequest, StoreStatus};
-pub use reading::{Follower, Found, Gap, MessageSet, NeededBirth, Pinned, SeriesOptions, Source, Trigger};
+pub use reading::{Follower, Found, MessageSet, NeededBirth, Pinned, SeriesOptions, Source, Trigger};
 pub use selection::{Filter, FilterValue, Selection, VerdictChoice};
 pub use store::Store;
 pub use tables::Notes;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use model::message::Record;
 
+use crate::clock_steps::StepWatch;
 use crate::event::Event;
 use crate::forward_mark::ForwardMark;
 use crate::journal::{NewEntry, Snapshot, UnreleasedChanges};
@@ -19,6 +20,7 @@ pub struct Queue {
     /// Commits begun so far.
     taken: Commit,
     entry: NewEntry,
+    clock: StepWatch,
     /// Someone waits for this group, so it must not wait for more.
     pub urgent: bool,
     /// Set during `Owner::enqueue` by a caller that then calls `Owner::commit_or_hand_over`.
@@ -33,6 +35,7 @@ impl Queue {
 
     /// Asks for all that is queued to be committed now.
     pub fn hurry(&mut self) -> Commit {
+        self.note_clock_step();
         self.urgent = true;
         self.next_commit()
     }
@@ -43,7 +46,15 @@ impl Queue {
 
     /// Begins the next group.
     pub(super) fn take(&mut self) -> NewEntry {
-        std::mem::replace(self, Self { taken: self.next_commit(), ..Self::default() }).entry
+        (self.taken, self.urgent, self.is_committed_by_caller) = (self.next_commit(), false, false);
+        self.note_clock_step();
+        std::mem::take(&mut self.entry)
+    }
+
+    fn note_clock_step(&mut self) {
+        if let Some(step) = self.clock.look() {
+            self.entry.event(step);
+        }
     }
 
     pub fn is_full(&self) -> bool {
@@ -75,6 +86,8 @@ impl Queue {
     }
 
     pub fn event(&mut self, event: Event) {
+        self.note_clock_step();
+        self.clock.count(&event);
         self.entry.event(event);
     }
 }

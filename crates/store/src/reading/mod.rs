@@ -16,7 +16,6 @@ mod sql;
 mod trigger;
 
 pub use follow::Follower;
-pub use gaps::Gap;
 pub use message_set::MessageSet;
 pub use pinned::{Found, Pinned};
 pub use priming::NeededBirth;

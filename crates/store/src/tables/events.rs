@@ -16,7 +16,7 @@ const MOST_ROWS: i64 = 100_000;
 
 pub(super) fn query(connection: Option<&str>) -> Query {
     let sql = "SELECT epoch_us(time), connection, event, detail, count FROM events
-        WHERE connection = coalesce($1, connection)";
+        WHERE connection = coalesce($1, connection) OR event IN ('clock_stepped', 'restored')";
     Query::new(sql, [connection.into()])
 }
 
