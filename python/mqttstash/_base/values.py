@@ -148,10 +148,22 @@ def instant(name: str, value: object, tz: object) -> int | None:
     return None if written is None else _native.instant(written, zone(tz))
 
 
-def path(name: str, value: object) -> Path:
+def local_path(name: str, value: object) -> Path:
+    """Takes what looks like a URL for a path too."""
     if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in str(value):
         raise InvalidInput(f"{name} must be a path, not {short_repr(value)}")
     return Path(value).expanduser()
+
+
+def path(name: str, value: object) -> Path:
+    local = local_path(name, value)
+    # A Path has already lost the second slash. One letter is a drive.
+    if url := re.match(r"([A-Za-z][\w+.:-]+):/", local.as_posix() + "/" * str(value).endswith("/")):
+        refusal = f"{name} must be a local path, not a URL like {url[1]}://…"
+        if local.exists():
+            refusal += f". What was written there lies in {local.absolute()}; move it, and use its new path"
+        raise InvalidInput(refusal)
+    return local
 
 
 def parameters(values: Iterable[object]) -> list[SqlValue]:

@@ -7,9 +7,12 @@ import os
 import sys
 from collections.abc import Sequence
 
+from mqttstash._base import values
 from mqttstash.cli import output
 from mqttstash.cli.arguments import parser
 from mqttstash.errors import Error
+
+_PATH_ARGUMENTS = ("store", "config", "archive", "folder", "file", "target")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,6 +23,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO if arguments.command in ("record", "serve") else logging.WARNING)
     try:
+        for name in _PATH_ARGUMENTS:
+            if given := getattr(arguments, name, None):
+                values.path(f"the {name}", given)
         status = int(arguments.run(arguments) or 0)
         sys.stdout.flush()
         return status

@@ -91,7 +91,7 @@ def parse_decode(rules: Iterable[str], folder: Path = Path()) -> Decode:
         if not colon:
             decode.setdefault(topics, decoder)
         elif "." in source:
-            decode.setdefault(topics, Protobuf(folder / source, names))
+            decode.setdefault(topics, Protobuf(folder / values.path("a decoder's schema", source), names))
         else:
             decode.setdefault(topics, Struct(source, [name.strip() for name in names.split(",")]))
     return decode
