@@ -100,7 +100,7 @@ def test_the_first_write_migrates_it(tmp_path):
         # Retention still waits for the archive.
         assert store.stash("sensors", max_messages=1).read()["seq"] == [4, 5, 6]
     with duckdb.connect(path) as plain:
-        assert plain.sql("SELECT format FROM mqttstash").fetchall() == [(2,)]
+        assert plain.sql("SELECT format FROM mqttstash").fetchall() == [(3,)]
         assert plain.sql("SELECT count(*), count(user_properties) FROM messages").fetchall() == [(3, 2)]
 
 
@@ -121,7 +121,7 @@ def test_the_migration_survives_a_kill_before_any_file_operation(tmp_path, with_
             assert store["sensors"].read()["seq"] == [1, 2, 3, 4, 5, 6]
         if done.returncode != -signal.SIGKILL:
             break
-    assert (done.returncode, formats) == (0, {1, 2})
+    assert (done.returncode, formats) == (0, {1, 3})
 
 
 def test_a_migration_without_space_leaves_the_store_whole(tmp_path, with_faults):

@@ -46,7 +46,7 @@ def foreign_database(path):
 def newer_store(path):
     ms.Store(path).close()
     with duckdb.connect(path) as plain:
-        plain.sql("UPDATE mqttstash SET format = 3")
+        plain.sql("UPDATE mqttstash SET format = 4")
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def newer_store(path):
         (lambda path: path.write_text("topic,payload\n" * 1000), "not a DuckDB file"),
         (Path.touch, "not a DuckDB file"),
         (foreign_database, "another program"),
-        (newer_store, "format version 3"),
+        (newer_store, "format version 4"),
     ],
 )
 def test_what_is_no_store_of_ours_is_refused_untouched(path, make, cause):

@@ -87,7 +87,8 @@ def test_topics_and_latest_agree_with_a_scan(store, seed):
             ),
         ]:
             scanned = store.sql(f"""SELECT topic, count(*), sum(octet_length(payload))::BIGINT, min(time), max(time),
-                arg_max(payload, seq), max(seq) AS last FROM messages WHERE {where} GROUP BY topic ORDER BY topic""")  # fmt: skip
+                arg_max(payload, (time, seq)), arg_max(seq, (time, seq)) AS last
+                FROM messages WHERE {where} GROUP BY topic ORDER BY topic""")  # fmt: skip
             assert [list(row.values())[:6] for row in stash.topics(**selection)] == [
                 list(row.values())[:-1] for row in scanned
             ]

@@ -1,12 +1,13 @@
-//! The 22 columns of a message.
+//! The 22 columns of a message, and two that users never see.
 
 use std::sync::{Arc, LazyLock};
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::Int64Type;
-use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow_array::types::{Int64Type, TimestampMicrosecondType, UInt32Type};
+use arrow_array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray};
 use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use model::error::Result;
+use model::newest::Stamp;
 
 pub const TOPIC: usize = 3;
 pub const PAYLOAD: usize = 4;
@@ -44,6 +45,12 @@ pub static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
         ("user_properties", DataType::List(Arc::new(Field::new("l", Struct(pair_fields()), true)))),
     ];
     Arc::new(Schema::new(columns.map(|(name, kind)| Field::new(name, kind, true)).to_vec()))
+});
+
+/// What `model::newest` needs beside `seq` and `time`. A read gives them only on request, and never as null.
+pub static HIDDEN: LazyLock<Fields> = LazyLock::new(|| {
+    let columns = [("live", DataType::Boolean), ("recorder", DataType::UInt32)];
+    columns.map(|(name, kind)| Field::new(name, kind, true)).into_iter().collect()
 });
 
 /// The columns from `time` on.
@@ -87,6 +94,36 @@ fn bytes_between(column: &ArrayRef, start: usize, end: usize) -> usize {
 pub fn numbered(stashes: StringArray, seqs: Vec<i64>, rows: &RecordBatch) -> Result<RecordBatch> {
     let first: [ArrayRef; 2] = [Arc::new(stashes), Arc::new(Int64Array::from(seqs))];
     Ok(RecordBatch::try_new(SCHEMA.clone(), [&first, rows.columns()].concat())?)
+}
+
+/// Adds the column `live` to rows that are about to be appended.
+pub fn with_live(rows: &RecordBatch, live: Vec<bool>) -> Result<RecordBatch> {
+    let schema = Schema::new([&rows.schema_ref().fields()[..], &HIDDEN[..1]].concat());
+    let live: ArrayRef = Arc::new(BooleanArray::from(live));
+    Ok(RecordBatch::try_new(Arc::new(schema), [rows.columns(), &[live]].concat())?)
+}
+
+/// Undoes `with_live`. Rows without that column are all live.
+pub fn split_live(rows: &RecordBatch) -> (RecordBatch, BooleanArray) {
+    let mut rows = rows.clone();
+    let live = match rows.schema_ref().index_of("live") {
+        Ok(index) => rows.remove_column(index).as_boolean().clone(),
+        Err(_) => BooleanArray::from(vec![true; rows.num_rows()]),
+    };
+    (rows, live)
+}
+
+/// Of a batch that has `seq`, `time` and the hidden columns.
+pub fn stamps(batch: &RecordBatch) -> impl Iterator<Item = Stamp> {
+    let (seqs, times) = (seqs(batch), batch["time"].as_primitive::<TimestampMicrosecondType>().values());
+    let (live, recorders) =
+        (batch["live"].as_boolean(), batch["recorder"].as_primitive::<UInt32Type>().values());
+    (0..batch.num_rows()).map(move |row| Stamp {
+        recorder: recorders[row],
+        seq: seqs[row],
+        time: times[row],
+        live: live.value(row),
+    })
 }
 
 pub fn seqs(batch: &RecordBatch) -> &[i64] {

@@ -54,7 +54,7 @@ pub struct ImportReport {
     pub truncated: Vec<usize>,
 }
 
-/// Takes each batch, which has the message columns from `time` on.
+/// Takes each batch, which has the message columns from `time` on, and `live`.
 type Append<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 
 pub struct Importer<'a> {
@@ -64,6 +64,8 @@ pub struct Importer<'a> {
     now: i64,
     known: foldhash::HashMap<String, Option<Column>>,
     rows: Builder,
+    /// For each of `rows`, whether it brought no time of its own.
+    live: Vec<bool>,
     report: ImportReport,
     timed: Option<bool>,
     /// As in `line` and 7.
@@ -111,6 +113,7 @@ pub fn read(input: Input, options: &ImportOptions, append: Append) -> Result<Imp
         now: clock::now(),
         known: Default::default(),
         rows: Builder::default(),
+        live: Vec::new(),
         report: ImportReport::default(),
         timed: None,
         last_row: ("line", 0),
@@ -291,13 +294,14 @@ impl Importer<'_> {
             self.base64 = (!is_declared && BASE64_STANDARD.decode(payload).is_ok()).then_some(example);
         }
         self.rows.push(row.text(Column::Connection)?.as_deref().unwrap_or(&self.options.connection), &record);
+        self.live.push(!timed);
         Ok(())
     }
 
     fn flush(&mut self) -> Result<()> {
         let rows = std::mem::take(&mut self.rows).finish()?;
         self.report.messages += rows.num_rows() as u64;
-        (self.append)(rows)
+        (self.append)(columns::with_live(&rows, std::mem::take(&mut self.live))?)
     }
 }
 

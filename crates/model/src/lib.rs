@@ -6,6 +6,7 @@ pub mod cancel;
 pub mod clock;
 pub mod error;
 pub mod message;
+pub mod newest;
 pub mod pattern;
 pub mod rules;
 pub mod topic;

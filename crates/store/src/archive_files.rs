@@ -1,7 +1,7 @@
 //! Writing a range of a stash as an archive's Parquet files.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
@@ -15,12 +15,15 @@ use model::clock::DAY;
 use model::error::{Error, Result};
 use process::files::{self, Replacement};
 
-use crate::archive::date_folder;
+use crate::archive::{date_folder, name_for_live};
 use crate::reading::Source;
 use crate::selection::Criteria;
 
-/// Each open file buffers rows, so a part that spans more dates is read several times.
-const OPEN_DATES: usize = 8;
+/// Each open file buffers rows, so a part that takes more files is read several times.
+const OPEN_FILES: usize = 8;
+
+/// A day since 1970, and whether the messages are live. A part has a file for each.
+type FileKey = (i64, bool);
 
 pub fn write_part(
     source: &Source,
@@ -29,29 +32,32 @@ pub fn write_part(
     name: &str,
     cancel: &Cancel,
 ) -> Result<usize> {
-    let (mut written, mut first_day) = (0, i64::MIN);
-    // The folder's name holds the stash.
+    let (mut written, mut first) = (0, None::<FileKey>);
+    // The folder's name holds the stash, and the file's name holds `live`.
     let columns: Vec<_> = (1..SCHEMA.fields().len()).collect();
+    let part = Criteria { hidden: vec!["live".into()], ..part };
     loop {
-        let mut files: BTreeMap<i64, (Replacement, ParquetWriter)> = BTreeMap::new();
-        let mut postponed = i64::MAX;
-        let since = Some(first_day).filter(|day| *day > i64::MIN).map(|day| day * DAY);
+        let mut files: BTreeMap<FileKey, (Replacement, ParquetWriter)> = BTreeMap::new();
+        let mut postponed = None;
+        let since = first.map(|(day, _)| day * DAY);
         source.scan(Criteria { since, ..part.clone() }, cancel, &mut |batch| {
-            for (day, rows) in by_day(&batch.project(&columns)?)? {
-                if day >= postponed {
+            for (key @ (day, live), rows) in by_file(&batch)? {
+                if Some(key) < first || postponed.is_some_and(|postponed| key >= postponed) {
                     continue;
                 }
-                let (_, writer) = match files.entry(day) {
+                let rows = rows.project(&columns)?;
+                let (_, writer) = match files.entry(key) {
                     Entry::Occupied(open) => open.into_mut(),
                     Entry::Vacant(place) => {
-                        let file = new_file(&folder.join(date_folder(day * DAY)), name)?;
+                        let name = if live { name_for_live(name) } else { name.into() };
+                        let file = new_file(&folder.join(date_folder(day * DAY)), &name)?;
                         let writer = ParquetWriter::new(file.file()?, rows.schema())?;
                         place.insert((file, writer))
                     }
                 };
                 writer.write(&rows)?;
-                if files.len() > OPEN_DATES {
-                    postponed = files.pop_last().map_or(postponed, |(day, _)| day);
+                if files.len() > OPEN_FILES {
+                    postponed = files.pop_last().map(|(key, _)| key);
                 }
             }
             Ok(true)
@@ -60,10 +66,10 @@ pub fn write_part(
             written += writer.finish()?;
             file.commit()?;
         }
-        match postponed {
-            i64::MAX => return Ok(written),
-            day => first_day = day,
+        if postponed.is_none() {
+            return Ok(written);
         }
+        first = postponed;
     }
 }
 
@@ -82,12 +88,12 @@ pub fn new_file(folder: &Path, name: &str) -> Result<Replacement> {
     Replacement::new(&folder.join(name), name)
 }
 
-fn by_day(batch: &RecordBatch) -> Result<Vec<(i64, RecordBatch)>> {
+fn by_file(batch: &RecordBatch) -> Result<Vec<(FileKey, RecordBatch)>> {
     let times = batch["time"].as_primitive::<TimestampMicrosecondType>().values();
-    let days: std::collections::BTreeSet<_> = times.iter().map(|time| time.div_euclid(DAY)).collect();
-    let rows_of = |day| {
-        let wanted: BooleanArray = times.iter().map(|time| Some(time.div_euclid(DAY) == day)).collect();
-        Ok((day, arrow_select::filter::filter_record_batch(batch, &wanted)?))
+    let keys = || times.iter().map(|time| time.div_euclid(DAY)).zip(batch["live"].as_boolean().values());
+    let rows_of = |key| {
+        let wanted: BooleanArray = keys().map(|other| Some(other == key)).collect();
+        Ok((key, arrow_select::filter::filter_record_batch(batch, &wanted)?))
     };
-    days.into_iter().map(rows_of).collect()
+    keys().collect::<BTreeSet<_>>().into_iter().map(rows_of).collect()
 }

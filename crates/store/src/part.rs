@@ -8,8 +8,11 @@ use serde::{Deserialize, Serialize};
 pub struct Part {
     pub table: String,
     pub groups: BTreeSet<ColumnGroup>,
-    /// False for the table of format 1, and for those of a file that is only read.
+    /// False for the tables of earlier formats, and for those of a file that is only read.
     pub takes_rows: bool,
+    /// False for the tables of formats 1 and 2, which do not show which messages are live.
+    #[serde(default)]
+    pub tells_live: bool,
 }
 
 /// Columns that a table has only if its messages need them.
@@ -22,4 +25,12 @@ pub enum ColumnGroup {
     Properties,
     UserProperties,
     LargePayload,
+    /// `live`. Without it, all rows are.
+    Live,
+}
+
+impl Part {
+    pub fn is_all_live(&self) -> bool {
+        self.tells_live && !self.groups.contains(&ColumnGroup::Live)
+    }
 }

@@ -1,26 +1,27 @@
 //! An archive's decoders, and its Sparkplug births.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use columns::{Table, gather};
 use decode::sparkplug::Births;
 use decode::{DecodeRule, Decoders, DecodersByStash};
-use duck::Query;
 use model::cancel::Cancel;
 use model::error::Result;
 use values::Page;
 
-use super::reader::{Part, list, select_from};
+use super::files::{self, File};
+use super::reader::list;
 use super::{Archive, BIRTHS_SUFFIX, StashNotes, stash_folder};
 use crate::selection::Criteria;
-use crate::tables::births;
+use crate::tables::{births, select};
 
 /// Those of one stash.
 #[derive(Clone, Default)]
 pub(super) struct KnownBirths {
     filters: Vec<String>,
-    files: BTreeSet<Part>,
+    paths: BTreeSet<PathBuf>,
     births: Arc<Births>,
 }
 
@@ -36,35 +37,36 @@ impl Archive {
         names.map(of_stash).collect::<Result<_>>().map(DecodersByStash)
     }
 
-    fn files_with_births(&self, stash: &str) -> Result<BTreeSet<Part>> {
+    fn files_with_births(&self, stash: &str) -> Result<Vec<File>> {
         let folder = self.folder.join(stash_folder(stash));
         let deleted = list(&folder, |name| name.starts_with('_') && name.ends_with(BIRTHS_SUFFIX))?;
-        let deleted = deleted.into_iter().map(|name| (stash.to_owned(), folder.join(name)));
-        Ok(self.parts(Some(stash), &Criteria::default())?.into_iter().flatten().chain(deleted).collect())
+        let deleted = deleted.into_iter().map(|name| (stash.to_owned(), String::new(), folder.join(name)));
+        let deleted = self.recorders.lock().describe(deleted.collect());
+        Ok([self.files(Some(stash), &Criteria::default())?, deleted].concat())
     }
 
-    fn read_files(&self, files: Vec<Part>, criteria: &Criteria, cancel: &Cancel) -> Result<Table> {
-        let mut query = Query::default();
-        query.sql = select_from(&files, criteria, &mut query);
+    fn read_files(&self, files: &[File], criteria: &Criteria, cancel: &Cancel) -> Result<Table> {
+        let query = files::query(files, |rows, query| select::messages(criteria, rows, query));
         gather(|on_batch| self.read(&query, cancel, on_batch))
     }
 
     /// Also those that were deleted before they could be archived.
     pub(crate) fn read_births(&self, stash: &str, criteria: &Criteria, cancel: &Cancel) -> Result<Table> {
-        self.read_files(self.files_with_births(stash)?.into_iter().collect(), criteria, cancel)
+        self.read_files(&self.files_with_births(stash)?, criteria, cancel)
     }
 
     pub(crate) fn births(&self, stash: &str, decoders: &Decoders, cancel: &Cancel) -> Result<Arc<Births>> {
-        let (filters, files) = (decoders.sparkplug_filters(), self.files_with_births(stash)?);
+        let (filters, mut files) = (decoders.sparkplug_filters(), self.files_with_births(stash)?);
         let known = self.known_births.lock().get(stash).filter(|known| known.filters == filters).cloned();
-        let KnownBirths { files: read, mut births, .. } = known.unwrap_or_default();
-        if !files.is_subset(&read) {
+        let KnownBirths { mut paths, mut births, .. } = known.unwrap_or_default();
+        files.retain(|file| paths.insert(file.path.clone()));
+        if !files.is_empty() {
             let criteria = births::criteria(decoders).with_columns(&Page::COLUMNS);
-            let new = self.read_files(files.difference(&read).cloned().collect(), &criteria, cancel)?;
+            let new = self.read_files(&files, &criteria, cancel)?;
             births::add_all(Arc::make_mut(&mut births), new.batches);
             self.known_births
                 .lock()
-                .insert(stash.into(), KnownBirths { filters, files, births: births.clone() });
+                .insert(stash.into(), KnownBirths { filters, paths, births: births.clone() });
         }
         Ok(births)
     }

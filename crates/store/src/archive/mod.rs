@@ -1,9 +1,11 @@
 //! Archives: Hive-partitioned Parquet, `stash=…/date=…/`, that many recorders fill together.
 
 mod decoders;
+mod files;
 mod reader;
 mod stash_notes;
 
+pub use files::name_for_live;
 pub use reader::Archive;
 pub use stash_notes::StashNotes;
 

@@ -9,10 +9,10 @@ use percent_encoding::percent_decode_str;
 
 use super::date_folder;
 use super::decoders::KnownBirths;
+use super::files::{self, File, Recorders};
 use crate::selection::Criteria;
-use crate::tables::Summary;
-use crate::tables::select::{self, Rows};
-use columns::{OnBatch, SCHEMA, Table, gather};
+use crate::tables::{Summary, select};
+use columns::{OnBatch, Table, gather};
 use duck::{Database, Query};
 use model::cancel::Cancel;
 use model::error::{Error, Result, bail, quoted};
@@ -21,11 +21,9 @@ pub struct Archive {
     database: Arc<Database>,
     pub(crate) folder: PathBuf,
     pub(super) known_births: Mutex<BTreeMap<String, KnownBirths>>,
+    pub(super) recorders: Mutex<Recorders>,
     _spill: tempfile::TempDir,
 }
-
-/// A Parquet file and its stash.
-pub(super) type Part = (String, PathBuf);
 
 /// The entries of `folder` whose names pass, sorted.
 pub(super) fn list(folder: &Path, passes: impl Fn(&str) -> bool) -> Result<Vec<String>> {
@@ -48,6 +46,7 @@ impl Archive {
             database,
             folder: process::files::real_path(folder)?,
             known_births: Mutex::default(),
+            recorders: Mutex::default(),
             _spill: spill,
         })
     }
@@ -60,8 +59,8 @@ impl Archive {
         Ok(list(&self.folder, |name| name.starts_with("stash="))?.into_iter().map(named).collect())
     }
 
-    /// The files that the time range can touch, by date.
-    pub(super) fn parts(&self, stash: Option<&str>, criteria: &Criteria) -> Result<Vec<Vec<Part>>> {
+    /// The files that the time range can touch, in the order of their parts.
+    pub(super) fn files(&self, stash: Option<&str>, criteria: &Criteria) -> Result<Vec<File>> {
         let stashes = self.stashes()?;
         if let Some(stash) = stash.filter(|stash| !stashes.contains_key(*stash)) {
             let known: Vec<_> = stashes.keys().map(|name| quoted(name)).collect();
@@ -73,28 +72,25 @@ impl Archive {
             first.as_deref().is_none_or(|first| date >= first)
                 && last.as_deref().is_none_or(|last| date <= last)
         };
-        let (mut dates, mut recorders) = (BTreeMap::<String, Vec<Part>>::new(), BTreeSet::new());
+        let mut found = Vec::new();
         for (name, folder) in stashes.iter().filter(|(name, _)| stash.is_none_or(|stash| stash == *name)) {
             let folder = self.folder.join(folder);
             for date in list(&folder, |date| date.starts_with("date=") && in_range(date))? {
                 for file in list(&folder.join(&date), |file| {
                     file.ends_with(".parquet") && !file.starts_with(['.', '_'])
                 })? {
-                    recorders.insert(file.split('-').next().map(str::to_owned));
-                    dates
-                        .entry(date.clone())
-                        .or_default()
-                        .push((name.clone(), folder.join(&date).join(file)));
+                    found.push((name.clone(), date.clone(), folder.join(&date).join(file)));
                 }
             }
         }
-        if criteria.after.is_some() && recorders.len() > 1 {
+        let files = self.recorders.lock().describe(found);
+        if criteria.after.is_some() && files.iter().any(|file| file.recorder != files[0].recorder) {
             bail!(
                 InvalidInput,
                 "this archive mixes stashes or stores, each with its own seq; use since instead of after"
             );
         }
-        Ok(dates.into_values().collect())
+        Ok(files)
     }
 
     pub(crate) fn summarize(
@@ -104,9 +100,8 @@ impl Archive {
         summary: &Summary,
         cancel: &Cancel,
     ) -> Result<Table> {
-        let mut query = Query::default();
-        let selected = select_from(&self.parts(stash, criteria)?.concat(), criteria, &mut query);
-        query.sql = summary.sql(&selected);
+        let query =
+            files::query(&self.files(stash, criteria)?, |rows, query| summary.sql(criteria, rows, query));
         gather(|on_batch| self.read(&query, cancel, on_batch))
     }
 
@@ -121,19 +116,19 @@ impl Archive {
         cancel: &Cancel,
         on_batch: OnBatch,
     ) -> Result<()> {
-        let mut dates = self.parts(stash, criteria)?;
-        if criteria.latest {
-            dates = vec![dates.concat()];
-        } else if criteria.newest_first {
+        let mut files = self.files(stash, criteria)?;
+        files.sort_by(|one, other| one.date.cmp(&other.date));
+        let mut dates: Vec<_> =
+            files.chunk_by(|one, next| criteria.latest || one.date == next.date).collect();
+        if criteria.newest_first {
             dates.reverse();
         }
         let (mut rest, mut wanted) = (criteria.clone(), true);
-        for parts in dates {
+        for files in dates {
             if !wanted || rest.limit == Some(0) {
                 break;
             }
-            let mut query = Query::default();
-            query.sql = select_from(&parts, &rest, &mut query);
+            let query = files::query(files, |rows, query| select::messages(&rest, rows, query));
             self.read(&query, cancel, &mut |batch| {
                 rest.limit = rest.limit.map(|limit| limit - batch.num_rows());
                 wanted = batch.num_rows() == 0 || on_batch(batch)?;
@@ -142,24 +137,4 @@ impl Archive {
         }
         Ok(())
     }
-}
-
-pub(super) fn select_from(parts: &[Part], criteria: &Criteria, query: &mut Query) -> String {
-    let mut by_stash: BTreeMap<&str, Vec<String>> = BTreeMap::new();
-    for (stash, path) in parts {
-        // DuckDB reads each path as a glob.
-        let literal = path.to_string_lossy().replace('[', "[[]").replace('*', "[*]").replace('?', "[?]");
-        by_stash.entry(stash).or_default().push(query.bind(literal.as_str()));
-    }
-    let columns: Vec<_> = SCHEMA.fields()[1..].iter().map(|field| field.name().as_str()).collect();
-    // Gives the names and types even where there is no file.
-    let mut tables = vec![crate::tables::parts::no_messages()];
-    for (stash, files) in by_stash {
-        let (stash, columns, files) = (query.bind(stash), columns.join(", "), files.join(", "));
-        tables.push(format!(
-            "SELECT {stash}::VARCHAR, {columns} FROM read_parquet([{files}], hive_partitioning = false)"
-        ));
-    }
-    let rows = format!("({})", tables.join(" UNION ALL "));
-    select::select(criteria, &select::columns(criteria), Rows::Archive(&rows), query)
 }

@@ -64,6 +64,8 @@ pub struct Criteria {
     pub newest_first: bool,
     /// The names of the columns to leave out.
     pub without: Vec<String>,
+    /// The names of those of `columns::HIDDEN` to add.
+    pub hidden: Vec<String>,
 }
 
 impl Selection {
@@ -139,15 +141,22 @@ impl Criteria {
     /// The columns that it gives.
     pub fn schema(&self) -> SchemaRef {
         let fields = columns::SCHEMA.fields().iter().filter(|field| !self.leaves_out(field.name()));
-        SchemaRef::new(Schema::new(fields.cloned().collect::<Fields>()))
+        let hidden = columns::HIDDEN.iter().filter(|field| self.hidden.contains(field.name()));
+        SchemaRef::new(Schema::new(fields.chain(hidden).cloned().collect::<Fields>()))
     }
 
-    /// The same, with only `seq` and these columns.
+    /// The same, with only `seq` and these columns, among which may be `live` and `recorder`.
     pub fn with_columns(self, columns: &[&str]) -> Self {
         let names = columns::SCHEMA.fields().iter().map(|field| field.name());
         Self {
             without: names
                 .filter(|name| *name != "seq" && !columns.contains(&name.as_str()))
+                .cloned()
+                .collect(),
+            hidden: columns::HIDDEN
+                .iter()
+                .map(|field| field.name())
+                .filter(|name| columns.contains(&name.as_str()))
                 .cloned()
                 .collect(),
             ..self

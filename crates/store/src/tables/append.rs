@@ -40,7 +40,8 @@ impl RunWidths {
 }
 
 impl Transaction<'_> {
-    /// `rows` has the columns of `messages` from `time` on. `runs` says how many rows in turn go to which stash.
+    /// `rows` has the columns of `messages` from `time` on, and `live` unless all are.
+    /// `runs` says how many rows in turn go to which stash.
     pub fn append<'n>(
         &mut self,
         runs: impl Iterator<Item = (&'n str, usize)>,
@@ -49,6 +50,8 @@ impl Transaction<'_> {
         if rows.num_rows() == 0 {
             return Ok(());
         }
+        let (rows, live) = columns::split_live(rows);
+        let rows = &rows;
         let mut names = StringBuilder::with_capacity(rows.num_rows(), rows.num_rows() * 8);
         let (mut seqs, mut sizes) = (Vec::with_capacity(rows.num_rows()), columns::content_sizes(rows));
         for (name, count) in runs {
@@ -67,6 +70,6 @@ impl Transaction<'_> {
         catalog.vacuum.appended(rows.num_rows(), added.widest + added.widest_large);
         engine.fit_memory(catalog.sizes)?;
         engine.allow_merges(catalog.vacuum.merges())?;
-        parts::append(connection, &mut catalog.parts, &columns::numbered(names.finish(), seqs, rows)?)
+        parts::append(connection, &mut catalog.parts, &columns::numbered(names.finish(), seqs, rows)?, live)
     }
 }

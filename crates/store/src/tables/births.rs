@@ -48,14 +48,10 @@ pub(super) fn select(
     query: &mut Query,
 ) -> Result<String> {
     let deleted = find_table(connection)?.map_or_else(parts::no_messages, |table| format!("FROM {table}"));
-    let view =
-        if only_deleted { format!("({deleted})") } else { format!("({deleted} UNION ALL FROM messages)") };
-    Ok(select::select(
-        criteria,
-        &select::columns(criteria),
-        Rows::Stash { name: stash, view: &view, coverage: None },
-        query,
-    ))
+    let stored = if only_deleted { "" } else { "UNION ALL FROM messages" };
+    // Births take their place by time.
+    let view = format!("(SELECT *, false AS live FROM ({deleted} {stored}))");
+    Ok(select::messages(criteria, Rows::Stash { name: stash, view: &view, coverage: None }, query))
 }
 
 /// Copies the births among the rows that are about to be deleted.

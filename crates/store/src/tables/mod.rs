@@ -7,6 +7,7 @@ mod delete;
 pub mod engine;
 pub mod events;
 mod memory;
+mod newest;
 pub mod parts;
 mod read;
 pub mod retention;

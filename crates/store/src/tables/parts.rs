@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BinaryArray, Int64Array, RecordBatch};
+use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, RecordBatch};
 use arrow_buffer::NullBuffer;
 use columns::SCHEMA;
 use duck::{Connection, sql_type};
@@ -20,6 +20,7 @@ use crate::part::{ColumnGroup, Part};
 pub const LARGE_PAYLOAD: usize = 256 << 10;
 
 /// `messages`, and also `payload_bytes`, and `large_bytes` for a large payload. Neither reads a large payload.
+/// It also has `live`, which is null for the rows of earlier formats.
 pub const SIZED: &str = "_sized_messages";
 
 /// The group of a column that not every table has, and its value in those that lack it. `None` is null.
@@ -73,7 +74,12 @@ pub fn of_format_1(connection: &Connection, table: &str) -> Result<Part> {
     let is_used =
         |column| !statistics.rows().next().and_then(|row| row.text(column)).is_some_and(says_all_null);
     let used = optional_columns().enumerate().filter(|(column, _)| is_used(*column));
-    Ok(Part { table: table.into(), groups: used.map(|(_, (_, group))| group).collect(), takes_rows: false })
+    Ok(Part {
+        table: table.into(),
+        groups: used.map(|(_, (_, group))| group).collect(),
+        takes_rows: false,
+        tells_live: false,
+    })
 }
 
 /// DuckDB 1 writes `Has No Null: false`, and DuckDB 2 `'has_no_null': false`.
@@ -104,12 +110,20 @@ fn select(part: &Part, with_sizes: bool) -> String {
         (true, false) => ", octet_length(part.payload) AS payload_bytes, NULL::BIGINT AS large_bytes",
         (true, true) => ", coalesce(large_bytes, octet_length(part.payload)) AS payload_bytes, large_bytes",
     };
-    format!("SELECT {}{sizes} FROM {} AS part", columns.collect::<Vec<_>>().join(", "), part.table)
+    let live = match (with_sizes, part.tells_live) {
+        (false, _) => "",
+        (true, false) => ", NULL::BOOLEAN AS live",
+        (true, true) if part.is_all_live() => ", true AS live",
+        (true, true) => ", live",
+    };
+    format!("SELECT {}{sizes}{live} FROM {} AS part", columns.collect::<Vec<_>>().join(", "), part.table)
 }
 
 pub fn define_views(connection: &Connection, parts: &[Part]) -> Result<()> {
-    let no_sized =
-        format!("SELECT *, 0::BIGINT AS payload_bytes, 0::BIGINT AS large_bytes FROM ({})", no_messages());
+    let no_sized = format!(
+        "SELECT *, 0::BIGINT AS payload_bytes, 0::BIGINT AS large_bytes, true AS live FROM ({})",
+        no_messages()
+    );
     for (view, with_sizes, empty) in [("messages", false, no_messages()), (SIZED, true, no_sized)] {
         let selects: Vec<_> = parts.iter().map(|part| select(part, with_sizes)).collect();
         let rows = if parts.is_empty() { empty } else { selects.join(" UNION ALL ") };
@@ -120,20 +134,29 @@ pub fn define_views(connection: &Connection, parts: &[Part]) -> Result<()> {
 
 fn create(connection: &Connection, groups: BTreeSet<ColumnGroup>) -> Result<Part> {
     let table = format!("_messages_{:.8}", uuid::Uuid::new_v4().simple().to_string());
-    let part = Part { table, groups, takes_rows: true };
+    let part = Part { table, groups, takes_rows: true, tells_live: true };
     let fields = SCHEMA.fields().iter().filter(|field| has(&part, field.name()));
     let mut columns: Vec<_> =
         fields.map(|field| format!("{} {}", field.name(), sql_type(field.data_type()))).collect();
     if part.groups.contains(&ColumnGroup::LargePayload) {
         columns.push("large_payload BLOB USING COMPRESSION uncompressed, large_bytes BIGINT".into());
     }
+    if !part.is_all_live() {
+        columns.push("live BOOLEAN".into());
+    }
     connection.execute(&format!("CREATE TABLE {} ({})", part.table, columns.join(", ")), [])?;
     Ok(part)
 }
 
 /// `rows` has all 22 columns.
-pub fn append(connection: &Connection, parts: &mut Vec<Part>, rows: &RecordBatch) -> Result<()> {
-    let (needed, last) = (needed_groups(rows), parts.last().filter(|last| last.takes_rows));
+pub fn append(
+    connection: &Connection,
+    parts: &mut Vec<Part>,
+    rows: &RecordBatch,
+    live: BooleanArray,
+) -> Result<()> {
+    let (mut needed, last) = (needed_groups(rows), parts.last().filter(|last| last.takes_rows));
+    needed.extend((live.false_count() > 0).then_some(ColumnGroup::Live));
     if !last.is_some_and(|last| last.groups.is_superset(&needed)) {
         // Columns are only ever added, which keeps the tables few.
         let groups = last.iter().flat_map(|last| last.groups.clone()).chain(needed).collect();
@@ -154,6 +177,9 @@ pub fn append(connection: &Connection, parts: &mut Vec<Part>, rows: &RecordBatch
         columns[columns::PAYLOAD].1 = only(false);
         columns.push(("large_payload", only(true)));
         columns.push(("large_bytes", Arc::new(sizes().collect::<Int64Array>())));
+    }
+    if !part.is_all_live() {
+        columns.push(("live", Arc::new(live)));
     }
     connection.append(&part.table, &RecordBatch::try_from_iter(columns)?)
 }

@@ -7,9 +7,9 @@ use model::error::Result;
 use serde::{Deserialize, Serialize};
 
 use super::parts::SIZED;
-use super::select;
+use super::select::{self, Rows};
 use super::totals::{self, Coverage};
-use super::{Summary, births, events, summary};
+use super::{Summary, births, events};
 use crate::catalog::StashInfo;
 use crate::selection::Criteria;
 
@@ -113,11 +113,8 @@ impl Read {
                     "SELECT seq, large_bytes FROM {SIZED} WHERE {scope} AND large_bytes > 0 {order} LIMIT {limit}"
                 )
             }
-            Self::Summary { stash, criteria, summary: Summary::Topics } => {
-                summary::topics_of_stash(criteria, stash, coverage, &mut query)
-            }
             Self::Summary { stash, criteria, summary } => {
-                summary.sql(&select::from_stash(criteria, stash, coverage, &mut query))
+                summary.sql(criteria, Rows::of_stash(stash, coverage), &mut query)
             }
             Self::Messages { stash, criteria, extent } => {
                 query.recurring = coverage.is_none();

@@ -1,15 +1,16 @@
-//! The tables of a store, its format version, and the step from format 1. `docs/file-formats.md` describes them.
+//! The tables of a store, its format version, and the steps from earlier ones. `docs/file-formats.md` describes them.
 
 use std::path::Path;
 
 use duck::Connection;
 use model::error::{Result, bail};
 
-use super::{parts, totals};
+use super::{Transaction, parts, totals};
+use crate::catalog::TotalsMark;
 use crate::locks::no_store;
 use crate::part::Part;
 
-pub const FORMAT: i64 = 2;
+pub const FORMAT: i64 = 3;
 
 const TABLES: [&str; 4] = [
     "CREATE TABLE mqttstash (format BIGINT, store_id VARCHAR)",
@@ -45,14 +46,22 @@ pub fn identify(connection: &Connection, path: &Path) -> Result<(i64, String)> {
     }
 }
 
-/// No row is copied: the old table becomes the first of those behind the view.
-pub fn migrate_from_1(connection: &Connection) -> Result<Vec<Part>> {
-    let parts =
-        vec![Part { table: "_messages_format_1".into(), ..parts::of_format_1(connection, "messages")? }];
-    connection.execute("ALTER TABLE messages RENAME TO _messages_format_1", [])?;
+/// No row is copied: the old tables become the first of those behind the view, and new rows go to a new one.
+pub fn migrate(transaction: &mut Transaction, format: i64) -> Result<()> {
+    let (connection, catalog) = (transaction.connection, transaction.edit());
+    if format == 1 {
+        catalog.parts =
+            vec![Part { table: "_messages_format_1".into(), ..parts::of_format_1(connection, "messages")? }];
+        catalog.new_events = i64::from(i32::MAX);
+        connection.execute("ALTER TABLE messages RENAME TO _messages_format_1", [])?;
+    }
+    catalog.parts.iter_mut().for_each(|part| part.takes_rows = false);
+    // The totals of format 2 do not know each topic's newest message. The owner works them out again.
+    catalog.stashes.values_mut().for_each(|stash| stash.totals = TotalsMark::at(stash.trimmed));
+    connection.execute("DROP TABLE IF EXISTS _topic_totals", [])?;
     connection.execute(totals::CREATE, [])?;
     connection.execute("UPDATE mqttstash SET format = $1", [FORMAT.into()])?;
-    parts::define_views(connection, &parts).map(|()| parts)
+    parts::define_views(connection, &catalog.parts)
 }
 
 /// In an overlay, copies the small tables of the file, which is attached as `stored`.
@@ -62,12 +71,13 @@ pub fn copy_into_overlay(connection: &Connection) -> Result<()> {
     })
 }
 
-/// In an overlay, shows the file's messages as format 2 does. Returns its tables under the names that they have there.
+/// In an overlay, shows the file's messages as the current format does. Returns its tables under the names that they have there.
 pub fn show_in_overlay(connection: &Connection, format: i64, stored: &[Part]) -> Result<Vec<Part>> {
     let attached =
         |part: &Part| Part { table: format!("stored.{}", part.table), takes_rows: false, ..part.clone() };
     let (parts, totals) = match format {
         1 => (vec![parts::of_format_1(connection, "stored.messages")?], totals::CREATE),
+        2 => (stored.iter().map(attached).collect(), totals::CREATE),
         _ => {
             (stored.iter().map(attached).collect(), "CREATE VIEW _topic_totals AS FROM stored._topic_totals")
         }

@@ -1,8 +1,9 @@
 //! Criteria as SQL. Users' values are only ever parameters.
 
-use columns::SCHEMA;
 use duck::{Param, Query};
 
+use super::newest;
+use super::parts::SIZED;
 use super::totals::{self, Coverage};
 use crate::selection::{BytesField, BytesTest, Condition, Criteria};
 
@@ -100,54 +101,108 @@ fn filters(criteria: &Criteria, query: &mut Query) -> String {
         .collect()
 }
 
-/// The rows that a selection is made from.
+/// The rows that a selection is made from. They have at least the message columns and `live`.
+#[derive(Clone, Copy)]
 pub enum Rows<'a> {
-    /// They lie in `seq` order already. `view` has at least the message columns.
+    /// They lie in `seq` order already.
     Stash { name: &'a str, view: &'a str, coverage: Option<Coverage> },
-    /// The SQL for an archive's messages, which mix recorders and so go by time.
-    Archive(&'a str),
+    /// The SQL for an archive's messages, which are read in the order of time. They also have `recorder`, and
+    /// `arrival`, which is unique and in the order of each recorder's `seq`.
+    Archive { sql: &'a str, has_one_recorder: bool },
 }
 
-/// `columns` of the selected rows.
-pub fn select(criteria: &Criteria, columns: &str, rows: Rows, query: &mut Query) -> String {
-    let (from, within) = match rows {
-        Rows::Stash { name, view, .. } => (view, format!("stash = {}", query.bind(name))),
-        Rows::Archive(from) => (from, "true".into()),
-    };
-    let selected = match (criteria.latest, &rows) {
-        (false, _) => format!("{from} WHERE {}", scope(criteria, &within, query)),
-        (true, Rows::Stash { name, coverage, .. }) => {
-            let last_seqs = match *coverage {
-                Some(coverage) => {
-                    format!("SELECT max(last_seq) FROM ({})", totals::select(criteria, name, coverage, query))
-                }
-                None => format!("SELECT max(seq) FROM {from} WHERE {}", scope(criteria, &within, query)),
-            };
-            format!("{from} WHERE {within} AND seq IN ({last_seqs} GROUP BY topic)")
+impl<'a> Rows<'a> {
+    pub fn of_stash(name: &'a str, coverage: Option<Coverage>) -> Self {
+        Self::Stash { name, view: SIZED, coverage }
+    }
+
+    /// What follows FROM, and the condition that all its rows must meet.
+    pub fn source(self, query: &mut Query) -> (&'a str, String) {
+        match self {
+            Self::Stash { name, view, .. } => (view, format!("stash = {}", query.bind(name))),
+            Self::Archive { sql, .. } => (sql, "true".into()),
         }
-        (true, Rows::Archive(_)) => format!(
-            "(FROM {from} WHERE {}
-              QUALIFY row_number() OVER (PARTITION BY topic ORDER BY time DESC, seq DESC) = 1) WHERE true",
-            scope(criteria, &within, query)
-        ),
+    }
+
+    /// The column that tells one message from all others, in the order in which they were stored.
+    pub fn number(self) -> &'static str {
+        match self {
+            Self::Stash { .. } => "seq",
+            Self::Archive { .. } => "arrival",
+        }
+    }
+
+    /// The columns that `criteria` ask for.
+    pub fn columns(self, criteria: &Criteria) -> String {
+        let schema = criteria.schema();
+        let columns = schema.fields().iter().map(|field| match (field.name().as_str(), self) {
+            ("live", _) => "live IS TRUE AS live",
+            ("recorder", Self::Stash { .. }) => "0::UINTEGER AS recorder",
+            (name, _) => name,
+        });
+        columns.collect::<Vec<_>>().join(", ")
+    }
+
+    /// For each topic of the selected rows: `topic`, the `number` of its newest as `newest_seq`, and `others`.
+    pub fn newest_by_topic(self, criteria: &Criteria, others: &[(&str, &str)], query: &mut Query) -> String {
+        let of_message = totals::of_message(self.number());
+        let rows = match self {
+            Self::Stash { name, coverage: Some(coverage), .. } if criteria.is_only_a_scope() => {
+                totals::select(criteria, name, coverage, query)
+            }
+            Self::Stash { .. } => unordered(criteria, &of_message, self, query),
+            Self::Archive { .. } => {
+                let rows = unordered(criteria, &format!("recorder, {of_message}"), self, query);
+                let of_recorders = newest::of_each(&rows, "topic, recorder", others);
+                let (by_time, others) = (newest::BY_TIME, newest::aggregates(others));
+                return format!("SELECT topic, {by_time}{others} FROM ({of_recorders}) GROUP BY topic");
+            }
+        };
+        newest::of_each(&rows, "topic", others)
+    }
+}
+
+/// As `select`, but sorted only if a limit needs that.
+fn unordered(criteria: &Criteria, columns: &str, rows: Rows, query: &mut Query) -> String {
+    match criteria.limit {
+        Some(_) => select(criteria, columns, rows, query),
+        None => format!("SELECT {columns} FROM {}", selected(criteria, rows, query)),
+    }
+}
+
+/// What follows FROM for the selected rows, up to the end of WHERE. It leaves out order and limit.
+pub fn selected(criteria: &Criteria, rows: Rows, query: &mut Query) -> String {
+    let (from, within) = rows.source(query);
+    let chosen = if criteria.latest {
+        let (include, exclude) = (Vec::new(), Vec::new());
+        let scope = Criteria { latest: false, limit: None, include, exclude, ..criteria.clone() };
+        let newest = rows.newest_by_topic(&scope, &[], query);
+        format!("{within} AND {} IN (SELECT newest_seq FROM ({newest}))", rows.number())
+    } else {
+        scope(criteria, &within, query)
     };
+    format!("{from} WHERE {chosen}{}", filters(criteria, query))
+}
+
+/// `columns` of the selected rows. Here `newest_first` only reverses the order, which is right if all are live.
+pub fn select(criteria: &Criteria, columns: &str, rows: Rows, query: &mut Query) -> String {
     let order = match (rows, criteria.newest_first) {
         (Rows::Stash { .. }, false) if !criteria.latest => "",
         (Rows::Stash { .. }, false) => "ORDER BY seq",
         (Rows::Stash { .. }, true) => "ORDER BY seq DESC",
-        (Rows::Archive(_), false) => "ORDER BY time, seq",
-        (Rows::Archive(_), true) => "ORDER BY time DESC, seq DESC",
+        (Rows::Archive { has_one_recorder: true, .. }, false) if criteria.latest => "ORDER BY seq",
+        (Rows::Archive { .. }, false) => "ORDER BY time, seq",
+        (Rows::Archive { .. }, true) => "ORDER BY time DESC, seq DESC",
     };
     let limit = criteria.limit.map_or(String::new(), |limit| format!("LIMIT {limit}"));
-    format!("SELECT {columns} FROM {selected}{} {order} {limit}", filters(criteria, query))
+    format!("SELECT {columns} FROM {} {order} {limit}", selected(criteria, rows, query))
 }
 
-/// The message columns that `criteria` do not leave out.
-pub fn columns(criteria: &Criteria) -> String {
-    let names = SCHEMA.fields().iter().map(|field| field.name().as_str());
-    names.filter(|name| !criteria.leaves_out(name)).collect::<Vec<_>>().join(", ")
+/// The selected rows, with the columns that `criteria` ask for.
+pub fn messages(criteria: &Criteria, rows: Rows, query: &mut Query) -> String {
+    select(criteria, &rows.columns(criteria), rows, query)
 }
 
 pub fn from_stash(criteria: &Criteria, name: &str, coverage: Option<Coverage>, query: &mut Query) -> String {
-    select(criteria, &columns(criteria), Rows::Stash { name, view: "messages", coverage }, query)
+    messages(criteria, Rows::of_stash(name, coverage), query)
 }

@@ -3,15 +3,15 @@
 use duck::Query;
 use serde::{Deserialize, Serialize};
 
-use super::parts::SIZED;
 use super::select::{self, Rows};
-use super::totals::{self, Coverage};
+use super::totals;
 use crate::selection::Criteria;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Summary {
     Count,
-    /// Each topic's last message, with `count`, `bytes`, `first_time` and `last_time`.
+    /// Each topic's newest message with its hidden columns, and the topic's `count`, `bytes`, and its least and
+    /// greatest time as `first_time` and `last_time`.
     Topics,
     /// For each run of 4,096 `seq`s that has messages, in order: the first `seq`, the last, and the count.
     Runs,
@@ -23,46 +23,29 @@ pub enum Summary {
 }
 
 impl Summary {
-    /// `selected` is the SQL for the messages.
-    pub(crate) fn sql(&self, selected: &str) -> String {
+    pub(crate) fn sql(&self, criteria: &Criteria, rows: Rows, query: &mut Query) -> String {
         let summary = match self {
+            Self::Topics => return topics(criteria, rows, query),
             Self::Count => "SELECT count(*) FROM selected",
-            Self::Topics => {
-                "SELECT topic, count(*) AS count, sum(octet_length(payload))::BIGINT AS bytes,
-                    min(time) AS first_time, max(time) AS last_time,
-                    unnest(arg_max(struct_pack(stash, seq, time, payload, content_type), (time, seq)))
-                FROM selected GROUP BY topic"
-            }
             Self::Runs => "SELECT min(seq), max(seq), count(*) FROM selected GROUP BY seq >> 12 ORDER BY 1",
             Self::Arrivals { start, width } => &format!(
                 "SELECT floor((epoch_us(time) - ({start})) / {width})::BIGINT, connection, count(*)
                 FROM selected GROUP BY ALL"
             ),
         };
-        format!("WITH selected AS NOT MATERIALIZED ({selected}) {summary}")
+        format!("WITH selected AS NOT MATERIALIZED ({}) {summary}", select::messages(criteria, rows, query))
     }
 }
 
-/// `Summary::Topics` in the order of `seq`, which reads no payload but each topic's last.
-pub fn topics_of_stash(
-    criteria: &Criteria,
-    name: &str,
-    coverage: Option<Coverage>,
-    query: &mut Query,
-) -> String {
-    let totals = match coverage.filter(|_| criteria.is_only_a_scope()) {
-        Some(coverage) => totals::select(criteria, name, coverage, query),
-        None => {
-            select::select(criteria, totals::OF_MESSAGE, Rows::Stash { name, view: SIZED, coverage }, query)
-        }
-    };
+/// On a stash, it reads no payload but each topic's newest.
+fn topics(criteria: &Criteria, rows: Rows, query: &mut Query) -> String {
+    let of_newest =
+        Criteria::default().with_columns(&["stash", "time", "payload", "content_type", "live", "recorder"]);
+    let (columns, number, (from, within)) = (rows.columns(&of_newest), rows.number(), rows.source(query));
     format!(
-        "SELECT topic, count, bytes, first_time, last_time, seq, time, payload, content_type
-        FROM (SELECT seq, time, payload, content_type FROM messages WHERE stash = {}) JOIN (
-            SELECT topic, sum(messages)::BIGINT AS count, sum(bytes)::BIGINT AS bytes,
-                min(first_time) AS first_time, max(last_time) AS last_time, max(last_seq) AS seq
-            FROM ({totals}) GROUP BY topic
-        ) USING (seq)",
-        query.bind(name)
+        "SELECT topic, messages::BIGINT AS count, bytes::BIGINT AS bytes, first_time, last_time, newest.*
+        FROM (SELECT {columns}, {number} AS newest_seq FROM {from} WHERE {within}) AS newest
+        JOIN ({}) USING (newest_seq)",
+        rows.newest_by_topic(criteria, &totals::SUMS, query)
     )
 }

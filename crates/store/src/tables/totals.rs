@@ -6,13 +6,14 @@ use duck::{Connection, Param, Query};
 use model::error::Result;
 
 use super::parts::SIZED;
-use super::{Transaction, select};
+use super::{Transaction, newest, select};
 use crate::catalog::TotalsMark;
 use crate::selection::Criteria;
 
 pub const CREATE: &str = "CREATE TABLE _topic_totals (
     stash VARCHAR, block_after BIGINT, block_through BIGINT, topic VARCHAR, connection VARCHAR, verdict VARCHAR,
-    messages BIGINT, bytes BIGINT, first_time TIMESTAMPTZ, last_time TIMESTAMPTZ, last_seq BIGINT)";
+    messages BIGINT, bytes BIGINT, first_time TIMESTAMPTZ, last_time TIMESTAMPTZ, last_seq BIGINT,
+    live BOOLEAN, newest_time TIMESTAMPTZ, newest_seq BIGINT)";
 
 /// Retention voids a block as soon as it touches it, so this many rows may have to be scanned.
 const BLOCK_ROWS: i64 = 2_000_000;
@@ -23,10 +24,35 @@ const STEP_BYTES: usize = 64 << 20;
 /// Where topics hardly repeat, totals would be as large as the messages.
 const MOST_TOPICS: i64 = 120_000;
 
-/// A message as a row of totals.
-pub const OF_MESSAGE: &str = "topic, connection, verdict, 1::BIGINT AS messages, payload_bytes AS bytes,
-    time AS first_time, time AS last_time, seq AS last_seq";
-const COLUMNS: &str = "topic, connection, verdict, messages, bytes, first_time, last_time, last_seq";
+/// How the columns add up. `last_time` and `last_seq` are the greatest, whichever message is the newest.
+pub const SUMS: [(&str, &str); 5] =
+    [("sum", "messages"), ("sum", "bytes"), ("min", "first_time"), ("max", "last_time"), ("max", "last_seq")];
+const KEYS: &str = "topic, connection, verdict";
+pub const VALUES: &str = "messages, bytes, first_time, last_time, last_seq, live, newest_time, newest_seq";
+
+/// A message as a row of totals. `seq` names the column that numbers the messages.
+pub fn of_message(seq: &str) -> String {
+    format!(
+        "{KEYS}, 1::BIGINT AS messages, payload_bytes AS bytes, time AS first_time, time AS last_time,
+        {seq} AS last_seq, live, time AS newest_time, {seq} AS newest_seq"
+    )
+}
+
+/// Adds up rows of totals by `keys`, which include the topic.
+///
+/// Whichever connection and verdict a reader selects, it must find the newest of the messages after their last live
+/// one. So those with their own time stay apart where the last live message of any of the topic's groups lies between.
+pub fn add_up(rows: &str, keys: &str) -> String {
+    let (sums, of_live, by_time) = (newest::aggregates(&SUMS), newest::OF_LIVE, newest::BY_TIME);
+    format!(
+        "WITH of_live AS MATERIALIZED (SELECT {keys}{sums}, live, {of_live} FROM ({rows}) WHERE live GROUP BY {keys}, live)
+        FROM of_live UNION ALL SELECT {keys}{sums}, live, {by_time}
+        FROM (SELECT *, len([bound FOR bound IN bounds IF bound < last_seq]) AS stretch FROM ({rows})
+            LEFT JOIN (SELECT topic, list(last_seq) AS bounds FROM of_live GROUP BY topic) USING (topic)
+            WHERE live IS NOT TRUE)
+        GROUP BY {keys}, live, stretch"
+    )
+}
 
 /// The range of `seq` that whole blocks cover.
 #[derive(Clone, Copy, Default)]
@@ -61,10 +87,11 @@ pub fn select(
     let within = format!("stash = {}", query.bind(stash));
     let rows = select::scope(criteria, &within, query);
     let blocks = select::scope(&Criteria { after: None, through: None, ..criteria.clone() }, &within, query);
+    let of_message = of_message("seq");
     format!(
-        "SELECT {COLUMNS} FROM _topic_totals WHERE {blocks} AND block_after >= {after} AND block_through <= {through}
-        UNION ALL SELECT {OF_MESSAGE} FROM {SIZED} WHERE {rows} AND seq <= {after}
-        UNION ALL SELECT {OF_MESSAGE} FROM {SIZED} WHERE {rows} AND seq > {through}"
+        "SELECT {KEYS}, {VALUES} FROM _topic_totals WHERE {blocks} AND block_after >= {after} AND block_through <= {through}
+        UNION ALL SELECT {of_message} FROM {SIZED} WHERE {rows} AND seq <= {after}
+        UNION ALL SELECT {of_message} FROM {SIZED} WHERE {rows} AND seq > {through}"
     )
 }
 
@@ -84,13 +111,12 @@ pub fn step(transaction: &mut Transaction) -> Result<()> {
     let (connection, mark) = (transaction.connection, &mut transaction.edit().stash_mut(&stash)?.totals);
     let params: [Param; 4] =
         [stash.as_str().into(), mark.block_after.into(), mark.through.into(), through.into()];
-    let sql = format!(
-        "INSERT INTO _topic_totals SELECT $1, $2, $4, topic, connection, verdict,
-            sum(messages), sum(bytes), min(first_time), max(last_time), max(last_seq)
-        FROM (SELECT {COLUMNS} FROM _topic_totals WHERE stash = $1 AND block_after = $2
-            UNION ALL SELECT {OF_MESSAGE} FROM {SIZED} WHERE stash = $1 AND seq > $3 AND seq <= $4)
-        GROUP BY topic, connection, verdict"
+    let rows = format!(
+        "SELECT {KEYS}, {VALUES} FROM _topic_totals WHERE stash = $1 AND block_after = $2
+        UNION ALL SELECT {} FROM {SIZED} WHERE stash = $1 AND seq > $3 AND seq <= $4",
+        of_message("seq")
     );
+    let sql = format!("INSERT INTO _topic_totals SELECT $1, $2, $4, * FROM ({})", add_up(&rows, KEYS));
     let topics = connection.execute(&sql, params.clone())?.integer().unwrap_or(0);
     let (kept, dropped) =
         if topics > MOST_TOPICS { (mark.through, through) } else { (through, mark.through) };

@@ -31,7 +31,7 @@ pub struct Writer {
     connection: Connection,
     pub catalog: Arc<Catalog>,
     pub notes: Notes,
-    /// The file is still in format 1, as it is opened only to read.
+    /// The file is still in an earlier format, as it is opened only to read.
     pub is_format_1: bool,
     serial: i64,
     note_bytes: usize,
@@ -65,7 +65,7 @@ pub struct Transaction<'a> {
 }
 
 impl Writer {
-    /// A file of format 1 that is open for writing is migrated.
+    /// A file of an earlier format that is open for writing is migrated.
     pub fn load(engine: &Engine) -> Result<Self> {
         let connection = engine.connect()?;
         let (format, store_id) =
@@ -91,23 +91,19 @@ impl Writer {
             connection,
             catalog: Arc::new(catalog),
             notes,
-            is_format_1: format == 1 && engine.mode != OpenMode::Write,
+            is_format_1: format < schema::FORMAT && engine.mode != OpenMode::Write,
             serial,
             note_bytes,
             cache: Cache::default(),
             observed_at: None,
             has_changes_since_checkpoint: false,
         };
-        if format == 1 && engine.mode == OpenMode::Write {
+        if format < schema::FORMAT && engine.mode == OpenMode::Write {
             // Format 1 did not count properties into a row's size, so its rows may need more memory than it says.
             // Until the first transaction, DuckDB has no limit of ours.
             writer.connection.execute("CHECKPOINT", [])?;
             engine.raise_memory()?;
-            writer.transact(engine, |transaction| {
-                transaction.edit().parts = schema::migrate_from_1(transaction.connection)?;
-                transaction.edit().new_events = i64::from(i32::MAX);
-                Ok(())
-            })?;
+            writer.transact(engine, |transaction| schema::migrate(transaction, format))?;
         }
         engine.fit_memory(writer.catalog.sizes)?;
         Ok(writer)
