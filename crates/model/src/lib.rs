@@ -4,6 +4,7 @@
 
 pub mod cancel;
 pub mod clock;
+pub mod confirmation;
 pub mod error;
 pub mod message;
 pub mod newest;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::archive::{BIRTHS_SUFFIX, StashNotes, stash_folder};
+use crate::archive::{BIRTHS_SUFFIX, StashNotes, save_confirmations, stash_folder};
 use crate::archive_files::{new_file, write_part};
 use crate::catalog::ArchiveMark;
 use crate::change::Change;
@@ -66,6 +66,7 @@ pub fn archive(
             gaps: source.recording_gaps(cancel)?,
         };
         notes.save(folder, &info.id)?;
+        save_confirmations(folder, stash, &info.id, store.confirmation_logs(stash, None, cancel)?)?;
         write_deleted_births(store, stash, &info.id, mark.through, folder, cancel)?;
     }
     while write && mark.through < info.last_seq {

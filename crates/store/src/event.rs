@@ -10,6 +10,9 @@ words!(EventKind, "kind of event":
     JournalDamaged = "journal_damaged", JournalIntact = "journal_intact",
     ClockStepped = "clock_stepped", Restored = "restored");
 
+pub const BEGIN_A_GAP: [EventKind; 4] =
+    [EventKind::Disconnected, EventKind::Killed, EventKind::Incomplete, EventKind::JournalDamaged];
+
 /// The detail of the `disconnected` that ends each connection in the backup of a live store.
 pub const BACKUP_ENDS: &str = "the backup ends here";
 

@@ -46,12 +46,21 @@ struct Timeline {
     undated: Vec<(usize, i64)>,
     /// The latest time of any event so far.
     latest: i64,
+    /// The time of each event that began a gap or found it open, with the gap's place among all.
+    beginnings: Vec<(i64, usize)>,
 }
 
 impl Timeline {
     fn new(connection: &str) -> Self {
         let open = Some(Gap::open(Some(connection), None, NOT_YET));
-        Self { ended: Vec::new(), open, is_open_gap_lost: false, undated: Vec::new(), latest: i64::MIN }
+        Self {
+            ended: Vec::new(),
+            open,
+            is_open_gap_lost: false,
+            undated: Vec::new(),
+            latest: i64::MIN,
+            beginnings: Vec::new(),
+        }
     }
 
     fn take(&mut self, event: &Event, corrected: i64) {
@@ -74,6 +83,7 @@ impl Timeline {
         let start = if was_behind { time } else { time.min(event.time) };
         self.was_recording_at(start);
         self.open.get_or_insert_with(|| Gap::open(event.connection.as_deref(), Some(start), cause));
+        self.beginnings.push((event.time, self.ended.len()));
         self.is_open_gap_lost |= event.kind == EventKind::Incomplete || cause == BACKUP_ENDS;
         self.latest = self.latest.max(start);
     }
@@ -122,6 +132,26 @@ impl Timeline {
 
 /// `alive` says when each open connection was last known to be recording.
 pub fn find(events: &[Event], alive: &BTreeMap<String, i64>, now: i64) -> Vec<Gap> {
+    timelines(events, alive, now).into_values().flat_map(|timeline| timeline.ended).collect()
+}
+
+/// By connection, and then by the time of the event that began the gap.
+pub type GapStarts<'a> = BTreeMap<&'a str, BTreeMap<i64, i64>>;
+
+/// The starts of the gaps that `find` gives.
+pub fn starts<'a>(events: &'a [Event], alive: &BTreeMap<String, i64>, now: i64) -> GapStarts<'a> {
+    let starts = |Timeline { beginnings, ended, .. }| {
+        beginnings.into_iter().filter_map(|(time, gap)| Some((time, ended.get(gap)?.start?))).collect()
+    };
+    timelines(events, alive, now).into_iter().map(|(name, timeline)| (name, starts(timeline))).collect()
+}
+
+/// Each has all its gaps in `ended`, even one that lasts.
+fn timelines<'a>(
+    events: &'a [Event],
+    alive: &BTreeMap<String, i64>,
+    now: i64,
+) -> BTreeMap<&'a str, Timeline> {
     let mut timelines = BTreeMap::new();
     for (event, time) in events.iter().zip(corrected_times(events)) {
         match event.connection.as_deref() {
@@ -132,10 +162,10 @@ pub fn find(events: &[Event], alive: &BTreeMap<String, i64>, now: i64) -> Vec<Ga
             None => {}
         }
     }
-    let finish = |(name, mut timeline): (&str, Timeline)| {
-        alive.get(name).into_iter().for_each(|time| timeline.was_recording_at(*time));
+    for (name, timeline) in &mut timelines {
+        alive.get(*name).into_iter().for_each(|time| timeline.was_recording_at(*time));
         let open = timeline.take_open_gap(now);
-        timeline.ended.into_iter().chain(open)
-    };
-    timelines.into_iter().flat_map(finish).collect()
+        timeline.ended.extend(open);
+    }
+    timelines
 }

@@ -37,14 +37,19 @@ pub(super) struct File {
 pub(super) struct Recorders(BTreeMap<(String, String), u32>);
 
 impl Recorders {
+    /// `id` is as in the names of its files.
+    pub fn number(&mut self, stash: &str, id: &str) -> u32 {
+        let next = self.0.len() as u32;
+        *self.0.entry((stash.into(), id.into())).or_insert(next)
+    }
+
     /// Takes each file's stash, date and path, and gives the files in the order of their parts.
     pub fn describe(&mut self, found: Vec<(String, String, PathBuf)>) -> Vec<File> {
         let describe = |(stash, date, path): (String, String, PathBuf)| {
             let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
             let part = name.trim_end_matches(LIVE_SUFFIX).trim_end_matches(".parquet").to_owned();
             let mut pieces = part.trim_start_matches('_').split('-');
-            let (id, next) = (pieces.next().unwrap_or_default(), self.0.len() as u32);
-            let recorder = *self.0.entry((stash.clone(), id.into())).or_insert(next);
+            let recorder = self.number(&stash, pieces.next().unwrap_or_default());
             let first_seq = pieces.next().and_then(|seq| seq.parse().ok()).unwrap_or(0);
             let file =
                 File { stash, path, date, live: name.ends_with(LIVE_SUFFIX), recorder, part: 0, first_seq };

@@ -1,10 +1,12 @@
 //! Archives: Hive-partitioned Parquet, `stash=…/date=…/`, that many recorders fill together.
 
+mod confirmations;
 mod decoders;
 mod files;
 mod reader;
 mod stash_notes;
 
+pub use confirmations::save_confirmations;
 pub use files::name_for_live;
 pub use reader::Archive;
 pub use stash_notes::StashNotes;

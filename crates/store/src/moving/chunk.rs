@@ -10,7 +10,7 @@ use process::log::{Level, log};
 
 use super::{BATCH_BYTES, BATCH_ROWS, concerned};
 use crate::catalog::{Catalog, JournalMark, Misdated, StashSettings};
-use crate::event::{Event, EventKind};
+use crate::event::{BEGIN_A_GAP, Event, EventKind};
 use crate::forward_mark::{ForwardMark, ForwardStep};
 use crate::journal::{Entry, EntryRow, Frame, JournalPosition, UnreleasedChanges};
 use crate::retention_clock::TOLERANCE;
@@ -69,11 +69,12 @@ impl<NextFrom: FnMut(u64) -> Result<Option<Frame>>> Chunks<NextFrom> {
                 },
             };
             (chunk.time, chunk.earliest) = (frame.time, chunk.earliest.into_iter().chain([frame.time]).min());
+            let frame_events = entry.facts.events.clone();
             while !chunk.is_full()
                 && self.rows_left > 0
                 && let Some(row) = entry.next_row()?
             {
-                chunk.push(row);
+                chunk.push(row, &frame_events);
                 self.rows_left -= 1;
             }
             if chunk.end.rows < frame.end().rows {
@@ -112,8 +113,17 @@ impl Chunk {
         self.rows.len() >= CHUNK_ROWS || self.rows.bytes >= CHUNK_BYTES
     }
 
-    fn push(&mut self, row: EntryRow) {
-        self.snapshots.extend(row.snapshot.map(|snapshot| SnapshotRow { row: self.rows.len(), snapshot }));
+    fn push(&mut self, row: EntryRow, frame_events: &[Event]) {
+        if let Some(snapshot) = row.snapshot {
+            // A frame keeps no order between its rows and its events.
+            let earlier = frame_events.iter().filter(|event| event.time < row.rest.time);
+            let gap_event = self.events.iter().chain(earlier).rfind(|event| {
+                BEGIN_A_GAP.contains(&event.kind)
+                    && event.connection.as_deref() == Some(&*row.route.connection)
+            });
+            let gap_event = gap_event.map(|event| event.time);
+            self.snapshots.push(SnapshotRow { row: self.rows.len(), snapshot, gap_event });
+        }
         self.rows.push_with(&row.route.connection, row.topic, row.payload, row.rest);
         match self.runs.last_mut() {
             Some((last, count)) if *last == row.route.stash => *count += 1,

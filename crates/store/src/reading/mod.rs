@@ -1,5 +1,6 @@
 //! Reading messages: whole, as a stream, summed up, or as they come.
 
+mod confirmations;
 mod constant_columns;
 mod decoders;
 mod follow;

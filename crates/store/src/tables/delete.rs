@@ -7,7 +7,7 @@ use duck::Query;
 use model::cancel::Cancel;
 use model::error::Result;
 
-use super::{Transaction, births, select, totals};
+use super::{Transaction, births, confirmations, select, totals};
 use crate::selection::Criteria;
 
 /// The most rows for one transaction. DuckDB keeps about 12 bytes of each in memory until it commits.
@@ -22,6 +22,7 @@ impl Transaction<'_> {
     /// Deletes the rows that meet `condition`, which may name `stash`, `seq` and `time`. Says how many.
     pub(super) fn delete(&mut self, stash: &str, condition: &Query, cancel: &Cancel) -> Result<i64> {
         births::keep(self.connection, stash, condition, cancel)?;
+        confirmations::delete(self.connection, condition)?;
         self.cache.has_deleted = true;
         let from_part = |table: &str| {
             let query =

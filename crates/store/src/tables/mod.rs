@@ -3,6 +3,7 @@
 mod append;
 pub mod births;
 pub mod compact;
+pub mod confirmations;
 mod delete;
 pub mod engine;
 pub mod events;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::parts::SIZED;
 use super::select::{self, Rows};
 use super::totals::{self, Coverage};
-use super::{Summary, births, events};
+use super::{Summary, births, confirmations, events};
 use crate::catalog::StashInfo;
 use crate::selection::Criteria;
 
@@ -43,6 +43,10 @@ pub enum Read {
         stash: String,
         criteria: Criteria,
         only_deleted: bool,
+    },
+    Confirmations {
+        stash: String,
+        topics: Option<Vec<String>>,
     },
     Events {
         connection: Option<String>,
@@ -99,6 +103,7 @@ impl Read {
             Self::Births { stash, criteria, only_deleted } => {
                 births::select(connection, stash, criteria, *only_deleted, &mut query)?
             }
+            Self::Confirmations { stash, topics } => confirmations::select(stash, topics.clone(), &mut query),
             Self::Events { connection } => return Ok(events::query(connection.as_deref())),
             Self::Overview(stashes) => {
                 return Ok(Query::new(OVERVIEW, [serde_json::to_string(stashes)?.as_str().into()]));

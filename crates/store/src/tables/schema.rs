@@ -5,7 +5,7 @@ use std::path::Path;
 use duck::Connection;
 use model::error::{Result, bail};
 
-use super::{Transaction, parts, totals};
+use super::{Transaction, confirmations, parts, totals};
 use crate::catalog::TotalsMark;
 use crate::locks::no_store;
 use crate::part::Part;
@@ -21,7 +21,7 @@ const TABLES: [&str; 4] = [
 
 pub fn create(connection: &Connection) -> Result<()> {
     connection.execute("BEGIN", [])?;
-    for table in TABLES {
+    for table in TABLES.iter().chain(&confirmations::CREATE) {
         connection.execute(table, [])?;
     }
     parts::define_views(connection, &[])?;
@@ -59,7 +59,9 @@ pub fn migrate(transaction: &mut Transaction, format: i64) -> Result<()> {
     // The totals of format 2 do not know each topic's newest message. The owner works them out again.
     catalog.stashes.values_mut().for_each(|stash| stash.totals = TotalsMark::at(stash.trimmed));
     connection.execute("DROP TABLE IF EXISTS _topic_totals", [])?;
-    connection.execute(totals::CREATE, [])?;
+    for table in [totals::CREATE].iter().chain(&confirmations::CREATE) {
+        connection.execute(table, [])?;
+    }
     connection.execute("UPDATE mqttstash SET format = $1", [FORMAT.into()])?;
     parts::define_views(connection, &catalog.parts)
 }
@@ -83,5 +85,9 @@ pub fn show_in_overlay(connection: &Connection, format: i64, stored: &[Part]) ->
         }
     };
     connection.execute(totals, [])?;
+    for (table, create) in confirmations::TABLES.iter().zip(confirmations::CREATE) {
+        let copy = format!("CREATE TABLE {table} AS FROM stored.{table}");
+        connection.execute(if format < 3 { create } else { &copy }, [])?;
+    }
     parts::define_views(connection, &parts).map(|()| parts)
 }

@@ -1,10 +1,15 @@
 //! Leaves out the retained messages that a broker repeats, unchanged, at each subscription.
 
 use arrow_array::cast::AsArray;
+use arrow_array::types::TimestampMicrosecondType;
 use arrow_array::{BooleanArray, RecordBatch};
+use columns::Table;
+use duck::Connection;
 use foldhash::{HashMap, HashMapExt};
 
-use super::Transaction;
+use super::confirmations::{self, Repeat};
+use super::parts::SIZED;
+use super::{Transaction, newest, totals};
 use crate::journal::Snapshot;
 use model::error::{Error, Result};
 
@@ -14,13 +19,22 @@ pub type Repeats = HashMap<u64, u64>;
 pub struct SnapshotRow {
     pub row: usize,
     pub snapshot: Snapshot,
+    /// The time of the event that began the gap before it, if `events` does not have that yet.
+    pub gap_event: Option<i64>,
 }
 
-/// The payload of the last row, and of the last one with the retain flag.
+#[derive(Clone, Copy)]
+struct Stored<'a> {
+    seq: i64,
+    time: i64,
+    payload: &'a [u8],
+}
+
+/// The newest message of a stash, connection and topic, and the newest with the retain flag.
 #[derive(Default)]
-struct Last<'a> {
-    any: Option<&'a [u8]>,
-    flagged: Option<&'a [u8]>,
+struct Newest<'a> {
+    any: Option<Stored<'a>>,
+    flagged: Option<Stored<'a>>,
 }
 
 pub fn append_changed<'n>(
@@ -33,46 +47,74 @@ pub fn append_changed<'n>(
     let stashes: Vec<&str> = runs.flat_map(|(stash, count)| std::iter::repeat_n(stash, count)).collect();
     let (topics, payloads) = (rows["topic"].as_string::<i32>(), rows["payload"].as_binary::<i32>());
     let (connections, flags) = (rows["connection"].as_string::<i32>(), rows["retain"].as_boolean());
-    let key = |row| (stashes[row], connections.value(row), topics.value(row));
+    let times = rows["time"].as_primitive::<TimestampMicrosecondType>();
     let asked: Vec<_> = snapshots.iter().map(|snapshot| topics.value(snapshot.row)).collect();
-    let sql = "WITH last AS (
-            SELECT stash, max(seq) AS any_seq, max(seq) FILTER (retain) AS flagged_seq FROM messages
-            WHERE topic IN (SELECT unnest(from_json($1, '[\"VARCHAR\"]'))) GROUP BY stash, connection, topic)
-        SELECT stash, connection, topic, payload, retain::BIGINT FROM messages
-        WHERE (stash, seq) IN (SELECT (stash, unnest([any_seq, flagged_seq])) FROM last)
-            AND seq IN (SELECT unnest([any_seq, flagged_seq]) FROM last)
-        ORDER BY seq";
-    let stored = transaction.connection.execute(sql, [serde_json::to_string(&asked)?.as_str().into()])?;
-    let mut known: HashMap<_, Last> = HashMap::new();
-    for row in stored.rows() {
-        let text = |column| row.text(column).unwrap_or_default();
-        known.entry((text(0), text(1), text(2))).or_default().see(row.bytes(3), row.integer(4) == Some(1));
-    }
-    let mut snapshots = snapshots.iter().peekable();
-    let mut counted = None;
+    let stored = read_newest(transaction.connection, &asked)?;
+    let mut known = by_topic(&stored);
+    let mut last_seqs: HashMap<_, _> =
+        transaction.catalog().stashes.iter().map(|(name, stash)| (name.as_str(), stash.last_seq)).collect();
+    let (mut snapshots, mut counted, mut confirmed) = (snapshots.iter().peekable(), None, Vec::new());
     let keep = (0..rows.num_rows()).map(|row| {
-        let (last, payload) = (known.entry(key(row)).or_default(), Some(payloads.value(row)));
-        if let Some(SnapshotRow { snapshot, .. }) = snapshots.next_if(|snapshot| snapshot.row == row)
-            && payload == if snapshot.flags_kept { last.flagged } else { last.any }
+        let (stash, connection, topic) = (stashes[row], connections.value(row), topics.value(row));
+        let (newest, payload) = (known.entry((stash, connection, topic)).or_default(), payloads.value(row));
+        let is_repeated = |stored: &Stored| stored.payload == payload;
+        if let Some(&SnapshotRow { snapshot, gap_event, .. }) =
+            snapshots.next_if(|snapshot| snapshot.row == row)
+            && if snapshot.flags_kept { newest.flagged } else { newest.any }.as_ref().is_some_and(is_repeated)
         {
             // One message, however many stashes it is left out of.
-            if counted.replace(topics.value(row)) != Some(topics.value(row)) {
+            if counted.replace(topic) != Some(topic) {
                 *repeats.entry(snapshot.counter).or_default() += 1;
+            }
+            // The broker cannot vouch for another value that came later without the flag.
+            if let Some(Stored { seq, time, .. }) = newest.any.filter(is_repeated) {
+                confirmed.push(Repeat { stash, connection, topic, seq, time, gap_event });
             }
             return false;
         }
-        last.see(payload, flags.value(row));
+        let seq = last_seqs.entry(stash).or_default();
+        *seq += 1;
+        newest.any = Some(Stored { seq: *seq, time: times.value(row), payload });
+        newest.flagged = if flags.value(row) { newest.any } else { newest.flagged };
         true
     });
     let keep: Vec<bool> = keep.collect();
+    confirmations::record(transaction.connection, &confirmed)?;
     let runs = stashes.iter().zip(&keep).filter(|(_, keep)| **keep).map(|(stash, _)| (*stash, 1));
     let rows = arrow_select::filter::filter_record_batch(rows, &BooleanArray::from(keep.clone()))
         .map_err(Error::from)?;
     transaction.append(runs, &rows)
 }
 
-impl<'a> Last<'a> {
-    fn see(&mut self, payload: Option<&'a [u8]>, flagged: bool) {
-        *self = Self { any: payload, flagged: if flagged { payload } else { self.flagged } };
+fn read_newest(connection: &Connection, topics: &[&str]) -> Result<Table> {
+    const KEYS: &str = "stash, connection, topic";
+    // Without its size, which would take reading each payload.
+    let rows = format!(
+        "SELECT stash, retain, {} FROM (SELECT * REPLACE (0 AS payload_bytes) FROM {SIZED})
+        WHERE topic IN (SELECT unnest(from_json($1, '[\"VARCHAR\"]')))",
+        totals::of_message("seq")
+    );
+    let totals = totals::add_up(&rows, &format!("{KEYS}, retain"));
+    let [any, flagged] =
+        ["FROM totals", "FROM totals WHERE retain"].map(|rows| newest::of_each(rows, KEYS, &[]));
+    let sql = format!(
+        "WITH totals AS MATERIALIZED ({totals}), newest AS MATERIALIZED (
+            SELECT stash, newest_seq AS seq, 0::BIGINT AS is_of_flagged FROM ({any})
+            UNION ALL SELECT stash, newest_seq, 1 FROM ({flagged}))
+        SELECT {KEYS}, is_of_flagged, seq, epoch_us(time), payload
+        FROM (FROM messages WHERE seq IN (SELECT seq FROM newest)) JOIN newest USING (stash, seq)"
+    );
+    connection.execute(&sql, [serde_json::to_string(topics)?.as_str().into()])
+}
+
+fn by_topic(stored: &Table) -> HashMap<(&str, &str, &str), Newest<'_>> {
+    let mut known = HashMap::<_, Newest>::new();
+    for row in stored.rows() {
+        let [is_of_flagged, seq, time] = [3, 4, 5].map(|column| row.integer(column).unwrap_or(0));
+        let newest =
+            known.entry([0, 1, 2].map(|column| row.text(column).unwrap_or_default()).into()).or_default();
+        let place = if is_of_flagged == 1 { &mut newest.flagged } else { &mut newest.any };
+        *place = row.bytes(6).map(|payload| Stored { seq, time, payload });
     }
+    known
 }
