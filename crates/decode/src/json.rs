@@ -23,8 +23,12 @@ pub fn decode_or_bare<'a>(payload: &'a [u8], wanted: &'a Wanted) -> Decoded<Valu
     if let Some(object) = skimmed(payload, wanted) {
         return Ok(object);
     }
-    let content = without_byte_order_mark(payload).trim_ascii_start();
+    let content = without_lead_in(payload);
     match content.first() {
+        // Packed numbers often begin with a zero byte, and the next may happen to be a bracket.
+        Some(b'{' | b'[') if payload.starts_with(b"\0") => {
+            decode(payload, wanted).map_err(|failure| if failure == BROKEN { BINARY } else { failure })
+        }
         Some(b'{') => decode(payload, wanted),
         // A log line may begin with a bracket too.
         Some(b'[') => decode(payload, wanted).or_else(|failure| {
@@ -36,7 +40,7 @@ pub fn decode_or_bare<'a>(payload: &'a [u8], wanted: &'a Wanted) -> Decoded<Valu
 }
 
 pub fn decode<'a>(payload: &'a [u8], wanted: &Wanted) -> Decoded<Value<'a>> {
-    let content = without_byte_order_mark(payload);
+    let content = without_lead_in(payload);
     match parse(content, wanted) {
         Err(BROKEN) => {
             parse(repaired(&String::from_utf8_lossy(content)).as_bytes(), &Wanted::All).map(Value::into_owned)
@@ -99,6 +103,14 @@ pub fn number(text: &[u8]) -> Option<Value<'static>> {
 
 fn without_byte_order_mark(payload: &[u8]) -> &[u8] {
     payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(payload)
+}
+
+/// A device may send the NUL that ended its last string at the start of the next.
+fn without_lead_in(payload: &[u8]) -> &[u8] {
+    fn without_blanks(bytes: &[u8]) -> &[u8] {
+        &bytes[bytes.iter().take_while(|byte| **byte == 0 || byte.is_ascii_whitespace()).count()..]
+    }
+    without_blanks(without_byte_order_mark(without_blanks(payload)))
 }
 
 fn parse<'a>(json: &'a [u8], wanted: &Wanted) -> Decoded<Value<'a>> {
@@ -184,10 +196,22 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// Writes `nan` and `inf` as null, and escapes what a string may not hold.
+/// JSON's spelling of a number as `printf` may write it: `9.`, `.5`, `+5` or `007`. `None` if it is no number.
+fn strict_number(word: &str) -> Option<String> {
+    let sign = if word.starts_with('-') { "-" } else { "" };
+    let unsigned = word.strip_prefix(['-', '+']).unwrap_or(word);
+    let (digits, exponent) = unsigned.split_at(unsigned.find(['e', 'E']).unwrap_or(unsigned.len()));
+    let (whole, fraction) = digits.split_at(digits.find('.').unwrap_or(digits.len()));
+    let whole = Some(whole.trim_start_matches('0')).filter(|rest| !rest.is_empty()).unwrap_or("0");
+    let fraction = if fraction == "." { ".0" } else { fraction };
+    word.parse::<f64>().is_ok().then(|| format!("{sign}{whole}{fraction}{exponent}"))
+}
+
+/// Writes `nan` and `inf` as null and numbers as JSON does, and escapes what a string may not hold.
 fn repaired(json: &str) -> Cow<'_, str> {
     static PATTERNS: LazyLock<Option<[Regex; 2]>> = LazyLock::new(|| {
-        let string_or_word = r#"(?s)"(?:[^"\\]|\\.)*"|[-+]?(?i:nan|infinity|inf)"#;
+        let string_or_word =
+            r#"(?s)"(?:[^"\\]|\\.)*"|[-+]?(?i:nan|infinity|inf)|(?<number>[-+.0-9][-+.0-9eE]*)"#;
         let escape = r#"(?<valid>\\u(?i:d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|[0-9a-ce-f][0-9a-f]{3}|d[0-7][0-9a-f]{2})|\\["\\/bfnrt])|(?<surrogate>\\u(?i:d[0-9a-f]{3}))|[\\\x00-\x1f]"#;
         Some([Regex::new(string_or_word).ok()?, Regex::new(escape).ok()?])
     });
@@ -197,8 +221,9 @@ fn repaired(json: &str) -> Cow<'_, str> {
         (_, Some(_)) => "\u{fffd}".to_owned(),
         _ => format!("\\u{:04x}", found[0].as_bytes()[0]),
     };
-    string_or_word.replace_all(json, |found: &Captures| match found[0].starts_with('"') {
-        true => escape.replace_all(&found[0], repair_escape).into_owned(),
-        false => "null".to_owned(),
+    string_or_word.replace_all(json, |found: &Captures| match &found[0] {
+        string if string.starts_with('"') => escape.replace_all(string, repair_escape).into_owned(),
+        word if found.name("number").is_some() => strict_number(word).unwrap_or_else(|| word.to_owned()),
+        _ => "null".to_owned(),
     })
 }
