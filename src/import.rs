@@ -20,7 +20,7 @@ pub struct PyImportOptions(pub ImportOptions);
 #[pymethods]
 impl PyImportOptions {
     #[new]
-    #[pyo3(signature = (*, connection, format=None, payload_encoding=None, tz=None, time_format=None, columns=None, topics=None, payload_starts=None, line_format=None, on_truncated="error"))]
+    #[pyo3(signature = (*, connection, format=None, payload_encoding=None, tz=None, time_format=None, columns=None, topic=None, topics=None, payload_starts=None, line_format=None, on_truncated="error"))]
     fn new(
         connection: String,
         format: Option<&str>,
@@ -28,6 +28,7 @@ impl PyImportOptions {
         tz: Option<String>,
         time_format: Option<String>,
         columns: Option<BTreeMap<String, Option<String>>>,
+        topic: Option<String>,
         topics: Option<Vec<String>>,
         payload_starts: Option<String>,
         line_format: Option<String>,
@@ -41,6 +42,7 @@ impl PyImportOptions {
             tz,
             time_format,
             columns,
+            topic,
             topics,
             payload_starts,
             line_format,

@@ -208,6 +208,7 @@ class ImportOptions:
         tz: str | None = None,
         time_format: str | None = None,
         columns: dict[str, str | None] | None = None,
+        topic: str | None = None,
         topics: list[str] | None = None,
         payload_starts: str | None = None,
         line_format: str | None = None,

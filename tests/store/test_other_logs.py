@@ -30,6 +30,19 @@ PLAIN = {"time": STAMP, "topic": "yard/t", "payload": 4.5}
         (json.dumps(CONNECTION), {}),
         (json.dumps(CONNECTION, indent=2), {}),
         (json.dumps([PLAIN]), {}),
+        (f'{{"recorder": "yard", "started": "{STAMP}"}}\n{json.dumps(PLAIN)}\n', {}),
+        (f"# Recording of the yard\n\n{json.dumps(PLAIN)}\n", {}),
+        (json.dumps(PLAIN | {"_topic": "yard/#", "Payload": 0}), {}),
+        (json.dumps({"_topic": "yard/#", "TOPIC": "#", "@time": 0} | PLAIN), {}),
+        (json.dumps(PLAIN | {"topic": "yard/#", "_topic": "yard/t"}), {"columns": {"topic": "_topic"}}),
+        (f"time,_topic,Topic,payload,_payload\n{STAMP},yard/#,yard/t,4.5,0\n", {}),
+        (f"time,topic,_topic,payload\n{STAMP},yard/#,yard/t,4.5\n", {"columns": {"topic": "_topic"}}),
+        (f"time,topic,_topic\n{STAMP},yard/t,4.5\n", {"columns": {"topic": "topic", "payload": "_topic"}}),
+        (f"time,payload\n{STAMP},4.5\n", {"topic": "yard/t"}),
+        (json.dumps({"time": STAMP, "payload": 4.5}), {"topic": "yard/t"}),
+        ("2026-03-01 10:00:00.250 :: 4.5\n", {"topic": "yard/t"}),
+        ("1772359200250\t4.5\n", {"topic": "yard/t"}),
+        ("4.5;1772359200.25\n", {"topic": "yard/t", "line_format": "%p;%U"}),
         ("\ufeff" + json.dumps(PLAIN, indent="\t"), {}),
         ('client_id,topic,payload,qos,retain,direction,createAt\n"c","yard/t","4.5",0,false,"received","2026-03-01 10:00:00:250"\n', {}),
         ("1772359200.250000000 yard/t 4.5\n", {}),
@@ -71,6 +84,43 @@ def test_what_mqttx_sent(imported):
     assert [(r.connection, r.direction, r.retain, r.correlation_data, r.user_properties) for r in rows] == [
         expected
     ] * 2
+
+
+def test_mqttx_notes_how_it_showed_a_payload(imported):
+    shown = [
+        ("00ff 342e 35", {"msgType": "Hex"}, b"\0\xff4.5"),
+        ("AP8=", {"msgType": "Base64"}, b"\0\xff"),
+        ("", {"msgType": "Hex"}, b""),
+        ("00ff", {"msgType": "Plaintext"}, b"00ff"),
+        ('{"a": 1}', {"msgType": "JSON"}, b'{"a": 1}'),
+        ("21 °C", {"functionName": "scale.js", "msgType": "Hex"}, "21 °C".encode()),
+    ]
+    messages = [MQTTX | {"payload": text, "meta": json.dumps(meta)} for text, meta, _ in shown]
+    rows = imported(json.dumps(CONNECTION | {"messages": [*messages, MQTTX | {"meta": None}]}), tz="UTC")
+    assert rows["payload"] == [payload for *_, payload in shown] + [b"4.5"]
+
+
+def test_the_command_line_names_the_topic_of_a_log(path, tmp_path):
+    (tmp_path / "log").write_text(f"{STAMP} :: 4.5\n")
+    importing = command("import", path, tmp_path / "log")
+    assert "pass --as-topic 'plant/oven'" in run(importing).stderr
+    assert run([*importing, "--as-topic", "yard/t"]).returncode == 0
+    with ms.Store(path) as store:
+        assert pairs(store["messages"].read()) == [("yard/t", b"4.5")]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (f"{STAMP} a/b 1\n", "line 1: 'a/b' looks like its own topic"),
+        ("topic,payload\na/b,1\n", "line 2: it has its own topic"),
+        (f"{STAMP} :: 1\n{STAMP} 2\n", "line 2: it lacks the separator"),
+        (f"{STAMP};1;2\n", "line 1: it does not begin with a time and a space"),
+    ],
+)
+def test_a_topic_for_the_file_must_fit_it(imported, content, cause):
+    with pytest.raises(ms.InvalidInput, match=cause):
+        imported(content, topic="yard/t")
 
 
 MIXED = [
@@ -118,6 +168,14 @@ def test_json_shows_where_it_starts_and_ends(imported, messages, options):
         ("logged_at,topic,payload\n1 Mar 2026,a,1\n", {}, "'time': 'logged_at'", {"columns": {"time": "logged_at"}, "time_format": "%d %b %Y", "tz": "UTC"}, [("a", "1")]),
         ('{"topic": "a", "payload": 1, "meta": {"at": 1772359200}}', {}, "'meta' looks like the time", {"columns": {"time": None}}, [("a", "1")]),
         (f"ts,tst,topic,payload\n1,{STAMP},a,1\n", {}, "columns={'time': ", {"columns": {"time": "tst"}}, [("a", "1")]),
+        ("_topic,topic_,payload\na,b,1\n", {}, "columns={'topic': '_topic'}", {"columns": {"topic": "_topic"}}, [("a", "1")]),
+        ('{"_topic": "a", "topic_": "b", "payload": 1}', {}, "columns={'topic': '_topic'}", {"columns": {"topic": "_topic"}}, [("a", "1")]),
+        (f'{STAMP} :: {{"x":\n 1}}\n{STAMP} ::\n{STAMP} :: - 2\n', {}, "line 1: '::'.*topic='", {"topic": "a"}, [("a", '{"x":\n 1}'), ("a", ""), ("a", "- 2")]),
+        (f'{STAMP} {{ "x": 1 }}\n', {}, "line 1: .*topic='", {"topic": "a"}, [("a", '{ "x": 1 }')]),
+        (f"{STAMP} 4.5 °C\n{STAMP} --\n", {}, "line 1: '4.5'.*topic='", {"topic": "a"}, [("a", "4.5 °C"), ("a", "--")]),
+        (f"{STAMP} - on\n", {}, "list it by name", {"topics": "-"}, [("-", "on")]),
+        (f"{STAMP} - a/b on\n", {}, "line_format=", {"line_format": "%I - %t %p"}, [("a/b", "on")]),
+        ("on\noff\n", {"line_format": "%p"}, "topic='", {"topic": "a"}, [("a", "on"), ("a", "off")]),
         ("topic,message\na,1\n", {}, "columns={'payload': 'message'}", {"columns": {"payload": "message"}}, [("a", "1")]),
         ("topic,payload\na,MQ==\n", {}, "payload_encoding='text' or 'base64'", {"payload_encoding": "base64"}, [("a", "1")]),
         ('{"topic":"a","payloadlen":3,"payload":"x"}', {}, "on_truncated='skip'", {"on_truncated": "skip"}, []),

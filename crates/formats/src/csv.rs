@@ -110,7 +110,7 @@ pub fn find_header(start: &[u8], importer: &mut Importer) -> Option<Dialect> {
     let fits = |record: &ByteRecord| {
         let columns: Vec<_> =
             record.iter().filter_map(|name| importer.column(&String::from_utf8_lossy(name))).collect();
-        Column::are_enough(&columns) && !record.iter().any(|name| name.starts_with(b" "))
+        importer.options.are_enough(&columns) && !record.iter().any(|name| name.starts_with(b" "))
     };
     find_row(start, fits, |_| true).map(|dialect| Dialect { has_header: true, ..dialect })
 }
@@ -219,7 +219,7 @@ impl Header {
                 cell = cell.trim_end_matches(' ');
             }
             cell = cell.strip_prefix('\'').filter(|_| is_ours).unwrap_or(cell);
-            let is_bytes = matches!(column, Some(Column::Payload | Column::PayloadBase64));
+            let is_bytes = column.is_some_and(Column::is_payload);
             row.set(
                 *column,
                 name,

@@ -39,6 +39,8 @@ pub struct ImportOptions {
     pub time_format: Option<String>,
     /// The file's name for each of our columns; `None` for one that it does not have.
     pub columns: BTreeMap<String, Option<String>>,
+    /// Of all messages, for a file that names none.
+    pub topic: Option<String>,
     pub topics: Vec<String>,
     pub payload_starts: Option<String>,
     pub line_format: Option<String>,
@@ -86,17 +88,33 @@ impl ImportOptions {
             .any(|(ours, theirs)| theirs.is_none() && Column::named(ours) == Some(Column::Time))
     }
 
+    pub(crate) fn are_enough(&self, columns: &[Column]) -> bool {
+        (self.topic.is_some() || columns.contains(&Column::Topic))
+            && columns.iter().any(|column| column.is_payload())
+    }
+
+    /// Whether `name` is spelled more exactly than `other`, which differs at most in case and punctuation.
+    pub(crate) fn prefers(&self, name: &str, other: &str, column: Column) -> bool {
+        let exactness = |name: &str| {
+            let given = self.columns.values().flatten().any(|given| given == name);
+            let known = column.names();
+            (given, known.contains(&name), known.iter().any(|known| known.eq_ignore_ascii_case(name)))
+        };
+        exactness(name) > exactness(other) && normal(name) == normal(other)
+    }
+
     pub fn check(&self) -> Result<()> {
         match (self.line_format.as_deref(), self.format) {
             (Some(layout), None) if detect::is_json_format(layout) => {}
             (Some(layout), None | Some(Format::Lines | Format::MosquittoVerbose)) => {
-                drop(line_log::Layout::parse(layout)?)
+                drop(line_log::Layout::parse(layout, self.topic.is_some())?)
             }
             (Some(_), Some(format)) => {
                 bail!(InvalidInput, "line_format does not go with the format {}", format.as_str())
             }
             (None, _) => {}
         }
+        self.topic.as_deref().map(topic::check_name).transpose()?;
         self.topics.iter().try_for_each(|filter| topic::check_filter(filter))?;
         if let Some(unknown) = self.columns.keys().find(|name| Column::named(name).is_none()) {
             bail!(InvalidInput, "columns names {}, which is no column of a message", quoted(unknown));
@@ -202,12 +220,10 @@ impl Importer<'_> {
         if let Some(known) = self.known.get(name) {
             return *known;
         }
-        let mut renamed = self
-            .options
-            .columns
-            .iter()
-            .map(|(ours, theirs)| (Column::named(ours), theirs.as_deref().map(normal)));
-        let column = match renamed.clone().find(|(_, theirs)| *theirs == Some(normal(name))) {
+        let mut renamed =
+            self.options.columns.iter().map(|(ours, theirs)| (Column::named(ours), theirs.as_deref()));
+        let alike = renamed.clone().filter(|(_, theirs)| theirs.map(normal) == Some(normal(name)));
+        let column = match alike.min_by_key(|(_, theirs)| *theirs != Some(name)) {
             Some((ours, _)) => ours,
             None => Column::named(name).filter(|column| !renamed.any(|(ours, _)| ours == Some(*column))),
         };
@@ -219,7 +235,10 @@ impl Importer<'_> {
 
     pub fn header(&mut self, names: &[&str]) -> Result<Vec<Option<Column>>> {
         self.known.clear();
-        let mut columns: Vec<_> = names.iter().map(|name| self.column(name)).collect();
+        let options = self.options;
+        let is_best = |name, column| !names.iter().any(|other| options.prefers(other, name, column));
+        let mut columns: Vec<_> =
+            names.iter().map(|name| self.column(name).filter(|column| is_best(*name, *column))).collect();
         self.check_named_columns()?;
         for (index, name) in names.iter().enumerate() {
             let Some((first, column)) = columns[..index]
@@ -231,16 +250,16 @@ impl Importer<'_> {
             };
             // Our own exports put unpacked fields, such as `ts`, after the stored columns.
             if names[first] != column.name() || normal(names[first]) == normal(name) {
-                let (first, second, ours) = (quoted(names[first]), quoted(name), column.name());
-                bail!(
-                    InvalidInput,
-                    "both {first} and {second} could be the {ours}; pass columns={{'{ours}': {first}}}"
-                );
+                return Err(two_names(names[first], name, column));
             }
             columns[index] = None;
         }
         let found: Vec<_> = columns.iter().flatten().copied().collect();
-        if Column::are_enough(&found) { Ok(columns) } else { Err(no_header()) }
+        if options.are_enough(&found) { Ok(columns) } else { Err(no_header()) }
+    }
+
+    pub fn reads_a_file(&self) -> bool {
+        self.report.format.is_some()
     }
 
     fn last_row(&self) -> String {
@@ -254,12 +273,8 @@ impl Importer<'_> {
     }
 
     fn take(&mut self, row: &Row, number: usize) -> Result<()> {
-        let (record, timed) = row.record(
-            &mut self.times,
-            self.options.payload_encoding.as_deref().unwrap_or("text"),
-            self.now,
-        )?;
-        if self.report.format.is_some() && *self.timed.get_or_insert(timed) != timed {
+        let (record, timed) = row.record(&mut self.times, self.options, self.now)?;
+        if self.reads_a_file() && *self.timed.get_or_insert(timed) != timed {
             bail!(InvalidInput, "some messages have a time and some have none");
         } else if let Some(name) = row.stray_time.as_ref().filter(|_| !timed && !self.options.has_no_time()) {
             self.check_named_columns()?;
@@ -323,6 +338,14 @@ fn truncation(row: &Row, message: &Message, is_json: bool) -> Result<Option<Stri
     } else {
         None
     })
+}
+
+pub fn two_names(first: &str, second: &str, column: Column) -> Error {
+    let (first, second, ours) = (quoted(first), quoted(second), column.name());
+    if first == second {
+        return error!(InvalidInput, "two columns are named {first}; rename or remove one");
+    }
+    error!(InvalidInput, "both {first} and {second} could be the {ours}; pass columns={{'{ours}': {first}}}")
 }
 
 pub fn no_header() -> Error {

@@ -1,5 +1,8 @@
-//! What MQTTX's exports have in a way of their own.
+//! Quirks of MQTTX's exports.
 
+use serde_json::value::RawValue;
+
+use crate::json;
 use crate::row::{Column, Row};
 use columns::Cell;
 use model::error::Result;
@@ -12,6 +15,22 @@ pub const TIME: &str = "createAt";
 #[serde(tag = "type")]
 enum Bytes {
     Buffer { data: Vec<u8> },
+}
+
+/// MQTTX saves a received payload as it showed it, and notes how that was.
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Meta {
+    msg_type: String,
+    function_name: Option<String>,
+    schema_name: Option<String>,
+}
+
+/// The payload's encoding, by a message's `meta`. What a user's script or schema has rewritten is text.
+pub fn payload_encoding(meta: &RawValue) -> Option<&'static str> {
+    let meta: Meta = serde_json::from_str(&json::text(meta).ok()?).ok()?;
+    let is_rewritten = meta.function_name.is_some() || meta.schema_name.is_some();
+    ["hex", "base64"].into_iter().find(|name| !is_rewritten && name.eq_ignore_ascii_case(&meta.msg_type))
 }
 
 pub fn adapt(row: &mut Row) -> Result<()> {

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde_json::value::RawValue;
 
 use super::times::{Times, looks_like_a_time};
+use crate::import::ImportOptions;
 use crate::json::{self, Members};
 use crate::numbers;
 use columns::Cell;
@@ -68,12 +69,15 @@ impl Column {
     }
 
     pub fn name(self) -> &'static str {
-        NAMES[self as usize].1[0]
+        self.names()[0]
     }
 
-    pub fn are_enough(columns: &[Self]) -> bool {
-        columns.contains(&Self::Topic)
-            && (columns.contains(&Self::Payload) || columns.contains(&Self::PayloadBase64))
+    pub fn names(self) -> &'static [&'static str] {
+        NAMES[self as usize].1
+    }
+
+    pub fn is_payload(self) -> bool {
+        matches!(self, Self::Payload | Self::PayloadBase64)
     }
 }
 
@@ -91,7 +95,9 @@ fn decode(bytes: &[u8], encoding: &str, column: Column) -> Result<Bytes> {
     Ok(match encoding.to_ascii_lowercase().as_str() {
         "text" => bytes.to_vec(),
         "base64" => BASE64_STANDARD.decode(bytes).map_err(|cause| invalid(&cause))?,
-        "hex" => hex::decode(bytes).map_err(|cause| invalid(&cause))?,
+        // People and MQTTX write it in groups.
+        "hex" => hex::decode(Vec::from_iter(bytes.iter().copied().filter(|byte| *byte != b' ')))
+            .map_err(|cause| invalid(&cause))?,
         _ => bail!(InvalidInput, "unknown encoding {}; use text, base64 or hex", quoted(encoding)),
     }
     .into())
@@ -222,9 +228,15 @@ impl<'a> Row<'a> {
     }
 
     /// The record, and whether the row had a time.
-    pub fn record(&self, times: &mut Times, encoding: &str, now: i64) -> Result<(Record, bool)> {
+    pub fn record(&self, times: &mut Times, options: &ImportOptions, now: i64) -> Result<(Record, bool)> {
         use Column::*;
-        let Some(topic) = self.text(Topic)? else { bail!(InvalidInput, "it has no topic") };
+        let topic = match (self.text(Topic)?, &options.topic) {
+            (Some(topic), None) => topic,
+            (None, Some(topic)) => topic.into(),
+            (None, None) => bail!(InvalidInput, "it has no topic"),
+            (Some(_), Some(_)) => bail!(InvalidInput, "it has its own topic, so name none for the file"),
+        };
+        let encoding = options.payload_encoding.as_deref().unwrap_or("text");
         let Some(payload) = self.bytes([Payload, PayloadBase64, PayloadEncoding], encoding)? else {
             bail!(InvalidInput, "it has no payload; an empty one is written as \"\"");
         };

@@ -333,6 +333,7 @@ def parser() -> argparse.ArgumentParser:
     add("--time-format", help="s, ms, us, ns, or a pattern like '%%d/%%m/%%Y %%H:%%M'")
     add("--column", action="append", type=_pair, metavar="OURS=THEIRS", help="like payload=message")
     add("-t", "--topic", action="append", help="for a line log: filters, and each topic with spaces")
+    add("--as-topic", metavar="TOPIC", help="that of all messages, for a file that names none")
     add("--payload-starts", metavar="TEXT", help="for a line log: how every payload starts")
     add("--line-format", help="its layout, as for mosquitto_sub -F, like '%%I %%t %%p'")
     add("--on-truncated", choices=importing.ON_TRUNCATED, default="error")

@@ -195,7 +195,11 @@ def import_file(arguments: Namespace) -> None:
         is_new = name not in store
         try:
             report = store.stash(name).import_file(
-                arguments.file, columns=columns, topics=arguments.topic or (), **options
+                arguments.file,
+                columns=columns,
+                topic=arguments.as_topic,
+                topics=arguments.topic or (),
+                **options,
             )
         except BaseException:
             if is_new and name in store:

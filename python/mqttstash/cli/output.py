@@ -23,6 +23,7 @@ _COMMAND_TERMS = [
     (r"columns=\{'(\w+)': '?([^}]*?)'?\}", r"--column '\1=\2'"),
     (r"\{'time': None\}", "--column time="),
     (r"topics=\[('[^']*'), ('[^']*')\]", r"--topic \1 --topic \2"),
+    (r"(?<=pass )topic=(?=')", "--as-topic "),
     (r"allow_anonymous=True", "--allow-anonymous"),
     (r"all=True", "--all"),
     (r"mqttstash.UNLIMITED", "`none`"),

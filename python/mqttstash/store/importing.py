@@ -113,6 +113,7 @@ def file_options(file: Path, arguments: Mapping[str, Any]) -> _native.ImportOpti
             values.text("a column", ours): values.optional_text("a column", theirs)
             for ours, theirs in columns.items()
         },
+        topic=values.optional_text("topic", arguments["topic"]),
         topics=values.texts("topics", arguments["topics"]),
         payload_starts=values.optional_text("payload_starts", arguments["payload_starts"]),
         line_format=values.optional_text("line_format", arguments["line_format"]),

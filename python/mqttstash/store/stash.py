@@ -187,6 +187,7 @@ class Stash(Source):
         tz: str | tzinfo | None = None,
         time_format: str | None = None,
         columns: Mapping[str, str | None] | None = None,
+        topic: str | None = None,
         topics: str | Iterable[str] = (),
         payload_starts: str | None = None,
         line_format: str | None = None,
@@ -205,6 +206,7 @@ class Stash(Source):
             tz: The zone of times that name none; `local` for the machine's.
             time_format: `s`, `ms`, `us`, `ns`, or a pattern such as `%d/%m/%Y %H:%M:%S`.
             columns: The file's names for our columns, as in `{"payload": "message"}`.
+            topic: That of all messages, for a file that names none.
             topics: For a line log: filters for all its topics, and by name each that has spaces.
             payload_starts: For a line log: the text with which every payload starts.
             line_format: A line log's layout, in the notation of `mosquitto_sub -F`, such as `%I %t %p`.

@@ -185,11 +185,12 @@ fn time_text(parts: &[(char, String)]) -> Result<String> {
 }
 
 impl Layout {
-    pub fn parse(format: &str) -> Result<Self> {
-        Self::of(format).map_err(|error| error.context(format_args!("the line format {}", quoted(format))))
+    pub fn parse(format: &str, is_topic_given: bool) -> Result<Self> {
+        Self::of(format, is_topic_given)
+            .map_err(|error| error.context(format_args!("the line format {}", quoted(format))))
     }
 
-    fn of(format: &str) -> Result<Self> {
+    fn of(format: &str, is_topic_given: bool) -> Result<Self> {
         if format.len() > LONGEST_FORMAT {
             bail!(InvalidInput, "it is longer than {LONGEST_FORMAT} bytes");
         }
@@ -198,10 +199,10 @@ impl Layout {
             |piece: &Piece| if let Piece::Field { field, .. } = piece { Some(*field) } else { None };
         let fields: Vec<Field> = pieces.iter().filter_map(field_of).collect();
         let count = |kinds: &[Field]| fields.iter().filter(|field| kinds.contains(field)).count();
-        if count(&[Field::Topic, Field::TopicAndPayload]) != 1
+        if count(&[Field::Topic, Field::TopicAndPayload]) + usize::from(is_topic_given) != 1
             || count(&[Field::Payload, Field::Hex, Field::TopicAndPayload]) != 1
         {
-            bail!(InvalidInput, "it needs one %t, and one %p or %x");
+            bail!(InvalidInput, "it needs one %t, and one %p or %x; in place of %t, pass topic='plant/oven'");
         }
         Ok(Self {
             shortest_topic: compile(&pieces, r"[^\n]+?", r"[^\n]*")?,

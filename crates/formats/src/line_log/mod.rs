@@ -4,6 +4,7 @@
 pub mod hex;
 mod layout;
 mod payload;
+mod timed_payloads;
 mod topic_end;
 pub mod verbose;
 
@@ -18,6 +19,7 @@ use crate::row::{Column, Row};
 use columns::Cell;
 use model::error::{Result, bail, quoted};
 use payload::Payload;
+use timed_payloads::TimedPayloads;
 use topic_end::TopicEnds;
 use verbose::Verbose;
 
@@ -37,6 +39,7 @@ impl Start {
 enum Syntax {
     Stated(Layout),
     Verbose(Verbose),
+    TimedPayloads(TimedPayloads),
 }
 
 struct Open {
@@ -59,9 +62,15 @@ struct Log<'a, 'b> {
 
 pub fn read(input: impl BufRead, importer: &mut Importer) -> Result<()> {
     let options = importer.options;
-    let layout = options.line_format.as_deref().map(Layout::parse).transpose()?;
+    let is_topic_given = options.topic.is_some();
+    let layout =
+        options.line_format.as_deref().map(|format| Layout::parse(format, is_topic_given)).transpose()?;
     let lines_each = layout.as_ref().map_or(1, |layout| layout.lines);
-    let syntax = layout.map_or_else(|| Syntax::Verbose(Verbose::default()), Syntax::Stated);
+    let syntax = match layout {
+        Some(layout) => Syntax::Stated(layout),
+        None if is_topic_given => Syntax::TimedPayloads(TimedPayloads::default()),
+        None => Syntax::Verbose(Verbose::default()),
+    };
     let topic_ends = TopicEnds::new(options);
     let mut log = Log { importer, options, syntax, topic_ends, open: None, empty_lines: None };
     let mut waiting = VecDeque::new();
@@ -80,7 +89,11 @@ impl Log<'_, '_> {
     fn take(&mut self, waiting: &mut VecDeque<(usize, Vec<u8>)>, lines_each: usize) -> Result<()> {
         let Some((number, line)) = waiting.pop_front() else { return Ok(()) };
         let at_line = |error: model::error::Error| error.context(format_args!("line {number}"));
-        let is_timed = matches!(&self.syntax, Syntax::Verbose(verbose) if verbose.starts_with_time(&line));
+        let is_timed = match &self.syntax {
+            Syntax::Verbose(verbose) => verbose.starts_with_time(&line),
+            Syntax::TimedPayloads(_) => verbose::after_time(&line).is_some(),
+            Syntax::Stated(_) => false,
+        };
         if let Some(open) = &mut self.open {
             let is_short = open.length.is_some_and(|length| open.payload.len() < length);
             if is_short || (!is_timed && open.payload.goes_on_as_json(&line)) {
@@ -96,6 +109,7 @@ impl Log<'_, '_> {
             self.open.as_ref().is_some_and(|open| open.length.is_none() && !open.payload.is_json());
         let start = match &mut self.syntax {
             Syntax::Verbose(verbose) => verbose.start(&line, &mut self.topic_ends, follows_text),
+            Syntax::TimedPayloads(payloads) => payloads.start(&line),
             Syntax::Stated(layout) => {
                 let further = (0..lines_each - 1).map(|at| waiting.get(at).map_or(&[][..], |(_, line)| line));
                 layout.start(

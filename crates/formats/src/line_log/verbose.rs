@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 
 use super::Start;
+use super::timed_payloads::{NAME_TOPIC, is_unlikely_topic};
 use super::topic_end::{TopicEnds, first_word, has_levels};
 use crate::row::Column;
 use crate::times;
@@ -18,12 +19,15 @@ static TIME_IN_FRONT: LazyLock<Option<Regex>> = LazyLock::new(|| {
 });
 
 /// The time, whether a tab follows it, and the rest.
-fn split_time(line: &[u8]) -> Option<(&[u8], bool, &[u8])> {
+pub fn after_time(line: &[u8]) -> Option<(&[u8], bool, &[u8])> {
     let (whole, [time, separator]) = TIME_IN_FRONT.as_ref()?.captures(line)?.extract();
-    let rest = &line[whole.len()..];
-    // A serial number can be a topic, too.
-    let may_be_topic = time.iter().all(u8::is_ascii_digit) && !has_levels(first_word(rest));
-    (!may_be_topic).then_some((time, separator == b"\t", rest))
+    Some((time, separator == b"\t", &line[whole.len()..]))
+}
+
+/// A serial number can be a topic, too.
+fn split_time(line: &[u8]) -> Option<(&[u8], bool, &[u8])> {
+    after_time(line)
+        .filter(|(time, _, rest)| !time.iter().all(u8::is_ascii_digit) || has_levels(first_word(rest)))
 }
 
 pub fn is_first_line(line: &[u8]) -> bool {
@@ -65,6 +69,15 @@ impl Verbose {
         let mut start = Start::default();
         let mut rest = match (timed, shape.is_timed) {
             (Some((time, _, rest)), true) => {
+                let word = first_word(rest);
+                if is_unlikely_topic(word) && !topic_ends.is_named(word) {
+                    bail!(
+                        InvalidInput,
+                        "{} follows its time, and is hardly a topic; {NAME_TOPIC}, if it is one list it by name, or \
+                         else {STATE_LAYOUT}",
+                        quoted(&String::from_utf8_lossy(word))
+                    );
+                }
                 start.set(Column::Time, time);
                 rest
             }
@@ -94,7 +107,7 @@ impl Verbose {
             if shape.is_timed {
                 bail!(
                     InvalidInput,
-                    "no topic and payload, as the options describe them, follow its time; {STATE_LAYOUT}"
+                    "no topic and payload, as the options describe them, follow its time; {NAME_TOPIC}, or else {STATE_LAYOUT}"
                 );
             }
             return Ok(None);
