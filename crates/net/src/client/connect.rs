@@ -1,6 +1,6 @@
 //! Opens a connection: socket, TLS, WebSocket, and the exchange of CONNECT and CONNACK.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use async_tungstenite::tungstenite::client::IntoClientRequest;
@@ -39,8 +39,8 @@ pub struct Dialer {
     /// In seconds.
     pub session_expiry: u32,
     pub timeout: Duration,
-    /// A test has shown that a second connection would replace the first.
-    pub allows_one_connection: AtomicBool,
+    /// What an `IdTrial` has shown.
+    pub keeps_ids_apart: OnceLock<bool>,
     tls: Option<Connector>,
 }
 
@@ -56,10 +56,15 @@ impl Dialer {
             tls: address.secure.then(|| options.tls.clone().unwrap_or_default().connector()).transpose()?,
             session_expiry: options.session_expiry.as_secs().try_into().unwrap_or(u32::MAX),
             timeout: options.timeout,
-            allows_one_connection: AtomicBool::new(false),
+            keeps_ids_apart: OnceLock::new(),
             address,
             options,
         })
+    }
+
+    pub fn has_login(&self) -> bool {
+        self.packet("", false).username.is_some()
+            || self.options.tls.as_ref().is_some_and(|tls| tls.cert.is_some())
     }
 
     /// A CONNECT with our login, and without the will.

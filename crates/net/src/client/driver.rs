@@ -46,7 +46,7 @@ impl Driver {
 
     pub async fn dial(&mut self) -> Result<Transport> {
         let Shared { dialer, state, .. } = &*self.shared;
-        self.drop_counter.test_login(dialer).await;
+        self.drop_counter.test_login(&self.shared).await;
         let config = state.lock().session.config().clone();
         let packet = dialer.packet(&config.client_id, config.session_expiry.is_some());
         let packet = Connect { will: dialer.options.will.as_ref(), ..packet };

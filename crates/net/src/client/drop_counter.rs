@@ -2,18 +2,17 @@
 //! whoever asks for `$SYS`.
 
 use std::convert::Infallible;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use model::error::{Result, bail};
 use process::log::{Level, log};
 use process::runtime::blocking;
-use session::VersionChoice;
 use session::codec::{Packet, SubscribeOptions};
 use store::EventKind;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::connect::Dialer;
+use super::id_trial::{IdTrial, OwnSession};
 use super::identity::further_id;
 use super::state::Shared;
 use crate::intake::with_queue;
@@ -34,19 +33,25 @@ pub struct DropCounter {
 
 impl DropCounter {
     pub fn new(dialer: &Dialer) -> Self {
-        let has_login = dialer.packet("", false).username.is_some()
-            || dialer.options.tls.as_ref().is_some_and(|tls| tls.cert.is_some());
         let tries = if dialer.options.watches_drops { TRIES } else { 0 };
-        Self { tries_left: (tries == 0 || !has_login).then_some(tries) }
+        Self { tries_left: (tries == 0 || !dialer.has_login()).then_some(tries) }
     }
 
     /// Called before the recording connects, which could otherwise be cut off by this test.
-    pub async fn test_login(&mut self, dialer: &Dialer) {
-        if self.tries_left.is_none() {
-            self.tries_left =
-                keeps_ids_apart(dialer).await.ok().map(|is_safe| if is_safe { TRIES } else { 0 });
-            dialer.allows_one_connection.store(self.tries_left == Some(0), Ordering::Relaxed);
+    pub async fn test_login(&mut self, shared: &Shared) {
+        if self.tries_left.is_some() {
+            return;
         }
+        let (dialer, host) = (&*shared.dialer, gethostname::gethostname());
+        let trial = {
+            let state = shared.state.lock();
+            let by_host = || format!("{}/{}", host.to_string_lossy(), state.intake.name);
+            let own_session =
+                if state.session.has_saved_filters() { OwnSession::Saved } else { OwnSession::Unknown };
+            let seed = state.session_key.clone().unwrap_or_else(by_host);
+            IdTrial { dialer, protocol: dialer.options.protocol, seed, own_session }
+        };
+        self.tries_left = trial.keeps_ids_apart().await.ok().map(|is_safe| if is_safe { TRIES } else { 0 });
     }
 
     /// Runs for as long as the recording is connected.
@@ -61,27 +66,6 @@ impl DropCounter {
         }
         std::future::pending().await
     }
-}
-
-/// Some brokers replace the client id by the username. Two new ids then find the same session.
-async fn keeps_ids_apart(dialer: &Dialer) -> Result<bool> {
-    let (ids, mut versions) =
-        ([(); 2].map(|()| further_id(dialer)), VersionChoice::new(dialer.options.protocol, dialer.timeout));
-    let mut has_session = async |id, is_persistent| -> Result<bool> {
-        let connection = dialer.connect(&dialer.packet(id, is_persistent), &mut versions, || {}).await?;
-        let has_session = connection.encoder.connack.session_present;
-        connection.close().await;
-        Ok(has_session)
-    };
-    if has_session(&ids[0], true).await? {
-        return Ok(false);
-    }
-    let is_shared = has_session(&ids[1], true).await;
-    // These sessions are new, so ending them costs nothing.
-    for id in &ids {
-        has_session(id, false).await?;
-    }
-    Ok(!is_shared?)
 }
 
 async fn read_values(shared: &Shared, mut on_value: impl FnMut()) -> Result<()> {

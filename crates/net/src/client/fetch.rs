@@ -12,6 +12,7 @@ use session::workarounds::AWS_FILTERS_PER_PACKET;
 use tokio::time::{Instant, timeout_at};
 
 use super::connect::{Dialer, Transport};
+use super::id_trial::{IdTrial, OwnSession};
 use super::identity::further_id;
 
 /// Few enough to write without reading in between.
@@ -23,8 +24,8 @@ const OPTIONS: SubscribeOptions =
 pub struct RetainedFetch<'a> {
     pub dialer: &'a Dialer,
     pub protocol: Protocol,
-    /// The main connection has a session, which this one must not end.
-    pub guards_session: bool,
+    /// Of the main connection's session, if it has one, which this connection must not end.
+    pub session_key: Option<String>,
     /// Some brokers send a snapshot after they have answered a ping. It is over after this much silence.
     pub silence: Duration,
 }
@@ -68,19 +69,15 @@ impl RetainedFetch<'_> {
     }
 
     async fn connect(&self) -> Result<Transport> {
-        let client_id = further_id(self.dialer);
-        // Some brokers replace the client id, for instance by the username. A clean start would then end the main
-        // session, so we first ask for a session under the new id, which must turn out to be new.
-        if self.guards_session {
-            let trial =
-                self.dialer.connect_with(&self.dialer.packet(&client_id, true), self.protocol).await?;
-            let is_ours = trial.encoder.connack.session_present;
-            trial.close().await;
-            if is_ours {
-                bail!(ConnectError, "the broker allows this login only one connection");
-            }
+        let (dialer, protocol) = (self.dialer, Some(self.protocol));
+        if let Some(seed) = self.session_key.clone()
+            && !(IdTrial { dialer, protocol, seed, own_session: OwnSession::Connected })
+                .keeps_ids_apart()
+                .await?
+        {
+            bail!(ConnectError, "the broker allows this login only one connection");
         }
-        self.dialer.connect_with(&self.dialer.packet(&client_id, false), self.protocol).await
+        dialer.connect_with(&dialer.packet(&further_id(dialer), false), self.protocol).await
     }
 
     /// The next packet that is no message, or `None` once no new retained message has come for `patience`.

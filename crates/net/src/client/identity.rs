@@ -30,9 +30,20 @@ fn random_id() -> String {
     client_id(Uuid::new_v4())
 }
 
-/// For a second connection. A broker may admit only ids that begin as ours does.
+/// A broker may admit only ids that begin as ours does.
+fn beside_ours(dialer: &Dialer, id: String) -> String {
+    dialer.options.client_id.as_ref().map(|ours| format!("{ours}-{id:.8}")).unwrap_or(id)
+}
+
+/// For a second connection, with a clean session.
 pub fn further_id(dialer: &Dialer) -> String {
-    dialer.options.client_id.as_ref().map_or_else(random_id, |id| format!("{id}-{:.8}", random_id()))
+    beside_ours(dialer, random_id())
+}
+
+/// For a second connection that asks for a session. It is the same each time, so that sessions cannot pile up.
+pub fn trial_id(dialer: &Dialer, seed: &str, number: u8) -> String {
+    let name = format!("trial/{number}/{seed}");
+    beside_ours(dialer, client_id(Uuid::new_v5(&Uuid::NAMESPACE_OID, name.as_bytes())))
 }
 
 /// A client id, and the file that it belongs to.

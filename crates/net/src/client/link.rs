@@ -2,7 +2,6 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 use store::EventKind;
 
@@ -202,14 +201,14 @@ impl<'a> Link<'a> {
 
     fn start_fetch(&mut self, state: &mut ClientState, now: Instant) {
         let Some(filters) = state.session.start_fetch(now) else { return };
-        let would_cut = self.shared.dialer.allows_one_connection.load(Ordering::Relaxed);
+        let would_cut = self.shared.dialer.keeps_ids_apart.get() == Some(&false);
         if filters.is_empty() || state.is_closing || would_cut || !self.fetch_failures.may_try(now) {
             return state.session.finish_fetch(None, now);
         }
         let fetch = RetainedFetch {
             dialer: &self.shared.dialer,
             protocol: state.session.connack().protocol,
-            guards_session: state.session_key.is_some(),
+            session_key: state.session_key.clone(),
             silence: FETCH_SILENCE,
         };
         self.fetch = Some(Box::pin(async move {

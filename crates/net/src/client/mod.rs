@@ -5,6 +5,7 @@ mod connect;
 mod driver;
 mod drop_counter;
 mod fetch;
+mod id_trial;
 mod identity;
 mod link;
 mod options;

@@ -180,15 +180,20 @@ impl Client {
         });
     }
 
+    /// Some brokers read a login's rights only when it connects. A client that records is left alone.
+    pub fn renew_connection(&self) {
+        self.shared.change(|state| {
+            if state.rule_filters.is_empty() {
+                state.session.close(Instant::now());
+            }
+        });
+    }
+
     /// Those of `topics` for which the broker holds a retained message.
     pub async fn retained_among(&self, topics: &[String]) -> Result<HashSet<String>> {
-        let (protocol, guards_session) = (self.protocol(), self.session_key().is_some());
-        let fetch = RetainedFetch {
-            dialer: &self.shared.dialer,
-            protocol,
-            guards_session,
-            silence: RETAINED_SILENCE,
-        };
+        let (protocol, session_key) = (self.protocol(), self.session_key());
+        let fetch =
+            RetainedFetch { dialer: &self.shared.dialer, protocol, session_key, silence: RETAINED_SILENCE };
         let mut retained = HashSet::default();
         let note = |message: Message| {
             retained.insert(message.topic.to_string());
