@@ -258,3 +258,9 @@ def test_a_closed_broker_holds_no_descriptors_threads_or_memory():
     """
     # With a fixed threshold, glibc returns each large block to the system as it is freed.
     output(python(script), env={"MALLOC_MMAP_THRESHOLD_": "65536"}, cwd=Path(__file__).parents[1])
+
+
+def test_a_payload_that_cannot_be_stored_is_not_acknowledged(store, paho):
+    with ms.Broker(store=store, rules=EVERYTHING) as broker:
+        assert paho(broker).publish("over", bytes(2**26 + 1), qos=1) == 0x83
+    assert (len(store["all"]), broker.stats().dropped) == (0, 1)

@@ -18,7 +18,7 @@ use super::rate::Buckets;
 use super::{BrokerOptions, in_flight};
 use crate::intake::{Intake, with_queue};
 use model::clock;
-use model::message::{Message, Properties, Publisher, Record, Verdict};
+use model::message::{MAX_PAYLOAD, Message, Properties, Publisher, Record, Verdict};
 use model::rules::Origin;
 use model::topic;
 
@@ -154,6 +154,8 @@ impl Hooks {
             Some((PublishAckReason::ImplementationSpecificError, "the QoS is above max_qos"))
         } else if message.retain && !self.options.retain {
             Some((PublishAckReason::ImplementationSpecificError, "retained messages are turned off"))
+        } else if message.payload.len() > MAX_PAYLOAD {
+            Some((PublishAckReason::ImplementationSpecificError, "the payload is over 64 MiB"))
         } else if topic::check_name(&message.topic).is_err()
             || message.topic.split('/').nth(MAX_TOPIC_LEVELS).is_some()
         {
