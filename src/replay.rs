@@ -6,7 +6,8 @@ use std::sync::Arc;
 use ::store::{Found, MessageSet};
 use columns::Table;
 use model::clock;
-use net::replay::{Item, Replay, ReplayOptions, ReplayReport};
+use net::client::Address;
+use net::replay::{Control, Item, Replay, ReplayOptions, ReplayReport, Target, count_controls};
 use pyo3::prelude::*;
 
 use crate::call::Call;
@@ -30,35 +31,72 @@ struct ReplayCounts {
     stopped: bool,
 }
 
+/// A replay's options, as `Replay` in Python has checked them.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Options {
+    speed: Option<f64>,
+    loops: Option<u64>,
+    max_gap: Option<f64>,
+    remap: Vec<(String, String)>,
+    qos: Option<u8>,
+    retain: Option<bool>,
+    prime: bool,
+    allow_commands: bool,
+    denied_too: bool,
+    origins: Vec<(String, String)>,
+    timeout: f64,
+}
+
+impl From<Options> for ReplayOptions {
+    fn from(options: Options) -> Self {
+        Self {
+            speed: options.speed,
+            loops: options.loops,
+            max_gap: options.max_gap.map(clock::seconds),
+            remap: options.remap,
+            qos: options.qos,
+            retain: options.retain,
+            prime: options.prime,
+            allow_commands: options.allow_commands,
+            denied_too: options.denied_too,
+            origins: options.origins,
+            timeout: clock::seconds(options.timeout),
+        }
+    }
+}
+
 #[pyclass(frozen, name = "Replay", module = "mqttstash._native")]
 pub struct PyReplay(Handle<Replay>, Handle<Arc<MessageSet>>);
 
 #[pymethods]
 impl PyReplay {
     #[new]
-    #[pyo3(signature = (messages, client, *, speed, loops, max_gap, remap, qos, retain, prime, denied_too, origins, timeout))]
-    fn new(
-        messages: &PyMessageSet,
-        client: Option<&PyClient>,
-        speed: Option<f64>,
-        loops: Option<u64>,
-        max_gap: Option<f64>,
-        remap: Vec<(String, String)>,
-        qos: Option<u8>,
-        retain: Option<bool>,
-        prime: bool,
-        denied_too: bool,
-        origins: Vec<(String, String)>,
-        timeout: f64,
-    ) -> Result<Self> {
-        let (max_gap, timeout) = (max_gap.map(clock::seconds), clock::seconds(timeout));
-        let options =
-            ReplayOptions { speed, loops, max_gap, remap, qos, retain, prime, denied_too, origins, timeout };
+    fn new(messages: &PyMessageSet, client: Option<&PyClient>, options: Options) -> Result<Self> {
         let client = client.map(|client| client.0.get()).transpose()?;
         Ok(Self(
-            Handle::new(Replay::new(messages.0.get()?, client, options)?),
+            Handle::new(Replay::new(messages.0.get()?, client, options.into())?),
             Handle::new(messages.0.get()?),
         ))
+    }
+
+    /// Sparkplug's commands, deaths and host states, and how many of them the target would not get.
+    #[staticmethod]
+    fn count_controls(
+        messages: &PyMessageSet,
+        url: Option<&str>,
+        name: Option<String>,
+        options: Options,
+    ) -> Result<Call> {
+        let (messages, options) = (messages.0.get()?, options.into());
+        let address = url.map(|url| Address::parse(url, false)).transpose()?;
+        let target =
+            address.map(|address| Target { name: name.unwrap_or_else(|| address.host_and_port()), address });
+        Ok(Call::blocking(move |cancel| {
+            let counts = count_controls(&messages, target, &options, cancel)?;
+            let of = |control| counts.by_kind.get(&control).copied().unwrap_or(0);
+            Ok((of(Control::Command), of(Control::Death), of(Control::HostState), counts.left_out))
+        }))
     }
 
     fn run(&self) -> Result<Call> {

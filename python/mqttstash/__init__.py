@@ -27,7 +27,7 @@ from mqttstash.publish.action import Action, Inputs, Outcome
 from mqttstash.publish.forward import Forward, ForwardStats
 from mqttstash.publish.playback import Playback
 from mqttstash.publish.replay import Replay
-from mqttstash.publish.replay_report import Lateness, ReplayReport
+from mqttstash.publish.replay_report import Lateness, ReplayPreview, ReplayReport
 from mqttstash.publish.task import StepReport, Task, TaskReport
 from mqttstash.publish.trigger import Trigger, TriggerStats
 from mqttstash.read.decoders import Protobuf, Struct
@@ -88,6 +88,7 @@ __all__ = [
     "QueryError",
     "Reader",
     "Replay",
+    "ReplayPreview",
     "ReplayReport",
     "Rule",
     "Series",

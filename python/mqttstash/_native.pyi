@@ -370,22 +370,11 @@ def ask_service(path: Path, reload: bool) -> Call: ...
 
 @final
 class Replay:
-    def __new__(
-        cls,
-        messages: MessageSet,
-        client: Client | None,
-        *,
-        speed: float | None,
-        loops: int | None,
-        max_gap: float | None,
-        remap: list[tuple[str, str]],
-        qos: int | None,
-        retain: bool | None,
-        prime: bool,
-        denied_too: bool,
-        origins: list[tuple[str, str]],
-        timeout: float,
-    ) -> Self: ...
+    def __new__(cls, messages: MessageSet, client: Client | None, options: dict[str, Any]) -> Self: ...
+    @staticmethod
+    def count_controls(
+        messages: MessageSet, url: str | None, name: str | None, options: dict[str, Any]
+    ) -> Call: ...
     def run(self) -> Call: ...
     def next_due(self) -> Call: ...
     def handled(self, seq: int) -> None: ...

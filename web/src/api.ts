@@ -90,6 +90,8 @@ export interface Prepared {
   target: string;
   count: number;
   is_own: boolean;
+  /** About Sparkplug's commands, deaths and host states. */
+  warning: string | null;
 }
 
 export interface Progress {

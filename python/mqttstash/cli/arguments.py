@@ -311,6 +311,11 @@ def parser() -> argparse.ArgumentParser:
     add("-q", "--qos", type=int, choices=[0, 1, 2])
     add("--retain", action=argparse.BooleanOptionalAction, help="keep or clear the retain flags")
     add("--prime", action="store_true", help="first send the retained state and the Sparkplug births")
+    add(
+        "--allow-commands",
+        action="store_true",
+        help="send Sparkplug commands, deaths and host states also to the broker that they came from",
+    )
     add("--dry-run", action="store_true", help="say what would be sent, and send nothing")
 
     add = command("publish", commands.publish, "publish one message", _connection)

@@ -141,16 +141,19 @@ def gaps(arguments: Namespace) -> None:
 
 
 def replay(arguments: Namespace) -> int:
-    options = passed_options(arguments, "max_gap", "qos", "retain", "prime")
+    options = passed_options(arguments, "max_gap", "qos", "retain", "prime", "allow_commands")
     options |= {"speed": arguments.speed, "remap": dict(arguments.remap or ())}
     with open_source(arguments) as source:
         reader, connection = Reader(source, **selection(arguments)), client_options(arguments)
-        count = Replay(reader, arguments.url, loop=arguments.loop or 1, **options).count() or 0
-        what = display.plural(count, "message") + ("" if arguments.loop else ", over and over,")
         target = _native.shown_url(arguments.url, connection["tls"] is not None)
+        preview = Replay(reader, target, loop=arguments.loop or 1, **options).preview()
+        count = preview.messages or 0
+        what = display.plural(count, "message") + ("" if arguments.loop else ", over and over,")
         print_status(
             f"{'would replay' if arguments.dry_run else 'replaying'} {what} from {source._title} to {target}"
         )
+        if warning := preview._warning():
+            print_status(warning + (" --allow-commands sends them." if preview.withheld else ""))
         if arguments.dry_run:
             return 0
         with Client(**connection) as client:

@@ -23,6 +23,7 @@ class _Job:
     count: int
     send: Callable[[Client, _Job], Awaitable[str]]
     """Returns the outcome in words."""
+    warning: str | None = None
     done: int = 0
     task: asyncio.Task[str] | None = None
 
@@ -40,7 +41,13 @@ class Sending:
         ticket = secrets.token_urlsafe()
         self._jobs = {key: other for key, other in self._jobs.items() if other.task and not other.task.done()}
         self._jobs[ticket] = job
-        return {"ticket": ticket, "target": target, "count": job.count, "is_own": self._is_own(target)}
+        return {
+            "ticket": ticket,
+            "target": target,
+            "count": job.count,
+            "is_own": self._is_own(target),
+            "warning": job.warning,
+        }
 
     async def prepare_publish(self, url: str, topic: str, payload: str, qos: int, retain: bool) -> Json:
         _native.check_topic(values.text("the topic", topic))
@@ -66,7 +73,8 @@ class Sending:
             replay = Replay(reader, client, speed=pace, progress=lambda done, _: setattr(job, "done", done))
             return repr(await replay.run_async())
 
-        return self._prepared(_Job(url, count, send))
+        preview = await Replay(reader, values.secret("the target", url)).preview_async()
+        return self._prepared(_Job(url, count - preview.withheld, send, preview._warning()))
 
     def _job(self, ticket: str) -> _Job:
         if ticket not in self._jobs:

@@ -15,7 +15,7 @@ from mqttstash._base.progress import Progress, ShowProgress
 from mqttstash._base.protocols import SourceLike
 from mqttstash.errors import Closed, InvalidInput
 from mqttstash.publish.playback import Playback
-from mqttstash.publish.replay_report import ReplayReport
+from mqttstash.publish.replay_report import ReplayPreview, ReplayReport
 from mqttstash.publish.task import Task
 from mqttstash.read.message import Message
 from mqttstash.read.messages import Messages
@@ -54,6 +54,8 @@ class Replay:
             on a topic where the target holds a retained value, and into the broker that was recorded from.
         prime: First sends each topic's last retained message from before the window, and the Sparkplug
             births that the window needs.
+        allow_commands: Sends Sparkplug's commands, deaths and host states also to the broker that they were
+            recorded from, where they may move machines. By default they are left out there.
         progress: True, False, or a function of (done, total). By default, long replays show a line.
         timeout: Gives up when the broker has accepted no message for this long.
     """
@@ -70,6 +72,7 @@ class Replay:
         qos: int | None = None,
         retain: bool | None = None,
         prime: bool = False,
+        allow_commands: bool = False,
         progress: ShowProgress = None,
         timeout: values.Duration | None = 60,
     ) -> None:
@@ -91,6 +94,7 @@ class Replay:
             "qos": None if qos is None else values.qos(qos),
             "retain": None if retain is None else values.flag("retain", retain),
             "prime": values.flag("prime", prime),
+            "allow_commands": values.flag("allow_commands", allow_commands),
             "denied_too": isinstance(source, Reader),
             "timeout": values.seconds("timeout", timeout),
         }
@@ -112,19 +116,35 @@ class Replay:
         """How many messages a run would process. None if it loops until stopped."""
         return (yield from self._count((yield from self._messages())))
 
-    def _prepare(self, progress: ShowProgress) -> Operation[Playback]:
-        messages, line = (yield from self._messages()), Progress("replaying", progress)
-        if line.wanted:
-            line.total = yield from self._count(messages)
+    def _options_with_origins(self) -> Operation[dict[str, Any]]:
         store = self._source._store() if isinstance(self._source, Messages) else self._source.stash._store
         origins = []
         if store and isinstance(self._to, str | Client):
             with contextlib.suppress(Closed):
                 yield from flush_own_publishes()
                 origins = yield store._core.origins()
+        return self._options | {"origins": origins}
+
+    @blocking
+    def preview(self) -> Operation[ReplayPreview]:
+        """What a run would send, without connecting. It reads the messages, so it is slower than `count`."""
+        messages, options = (yield from self._messages()), (yield from self._options_with_origins())
+        url, name = (self._to.url, self._to.name) if isinstance(self._to, Client) else (self._to, None)
+        controls = yield _native.Replay.count_controls(
+            messages, url if isinstance(url, str) else None, name, options
+        )
+        return ReplayPreview((yield from self._count(messages)), *controls)
+
+    preview_async = async_variant(preview)
+
+    def _prepare(self, progress: ShowProgress) -> Operation[Playback]:
+        messages, line = (yield from self._messages()), Progress("replaying", progress)
+        if line.wanted:
+            line.total = yield from self._count(messages)
+        options = yield from self._options_with_origins()
         target = (yield from Client._create(self._to)) if isinstance(self._to, str) else self._to
         client = target._core if isinstance(target, Client) else None
-        core = _native.Replay(messages, client, origins=origins, **self._options)
+        core = _native.Replay(messages, client, options)
         return Playback(core, target, line, owns_client=isinstance(self._to, str))
 
     @blocking

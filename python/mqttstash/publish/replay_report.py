@@ -1,4 +1,4 @@
-"""The report of a replay."""
+"""What a replay would do, and what it has done."""
 
 from __future__ import annotations
 
@@ -6,6 +6,33 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from mqttstash._base import display
+
+
+@dataclass(frozen=True)
+class ReplayPreview:
+    """What a replay would process. If it loops until stopped, the Sparkplug counts are for one loop."""
+
+    messages: int | None
+    """None if it loops until stopped."""
+    commands: int
+    """Sparkplug's NCMD and DCMD."""
+    deaths: int
+    """Sparkplug's NDEATH and DDEATH."""
+    host_states: int
+    """Sparkplug's STATE."""
+    withheld: int
+    """Those of the three kinds that are left out, as they may have been recorded from the target."""
+
+    def _warning(self) -> str | None:
+        counts = {"command": self.commands, "death": self.deaths, "host state": self.host_states}
+        if not (total := sum(counts.values())):
+            return None
+        kinds = ", ".join(display.plural(count, kind) for kind, count in counts.items() if count)
+        warning = f"The selection has Sparkplug messages that may move or stop machines: {kinds}."
+        if not self.withheld:
+            return f"{warning} They are sent."
+        which = "They" if self.withheld == total else f"Of these, {self.withheld:,}"
+        return f"{warning} {which} may be from this broker, and are left out."
 
 
 class Lateness(NamedTuple):
@@ -26,7 +53,7 @@ class ReplayReport:
     refused: int
     """Refused by the broker, or over a limit that it announced."""
     left_out: int
-    """Not for publishing, such as `$SYS` topics."""
+    """Not for publishing, such as `$SYS` topics, or Sparkplug commands for the broker that they came from."""
     changed: int
     """Changes to fit the target, such as a retain flag cleared or properties dropped."""
     unconfirmed: int

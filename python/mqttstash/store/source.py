@@ -195,6 +195,7 @@ class Source:
         qos: int | None = None,
         retain: bool | None = None,
         prime: bool = False,
+        allow_commands: bool = False,
         progress: ShowProgress = None,
         timeout: values.Duration | None = 60,
         **selection: Unpack[ReadOptions],
@@ -210,6 +211,7 @@ class Source:
             qos=qos,
             retain=retain,
             prime=prime,
+            allow_commands=allow_commands,
             progress=progress,
             timeout=timeout,
         )

@@ -13,7 +13,7 @@ const PROGRESS_POLL_MS = 250;
 /** Names the target and the count, and sends only when that is confirmed. Closing the dialog stops it. */
 function Confirmation({ prepared, back }: { prepared: Prepared; back: () => void }) {
   const { ask } = useExplorer();
-  const { ticket, target, count, is_own } = prepared;
+  const { ticket, target, count, is_own, warning } = prepared;
   const [polls, setPolls] = useState<number | null>(null);
   const progress = useQuery(polls === null ? null : [], `${polls}`, (signal) =>
     ask("progress", { ticket }, signal),
@@ -37,6 +37,7 @@ function Confirmation({ prepared, back }: { prepared: Prepared; back: () => void
         This sends <b>{counted(count, "message")}</b> to <b>{target}</b>
         {is_own && ", the broker that you are exploring"}. Its subscribers may act on what they get.
       </p>
+      {warning && <p role="alert">{warning}</p>}
       {polls !== null && <progress max={count} value={done} />}
       {error && <Failure error={error} />}
       <footer>

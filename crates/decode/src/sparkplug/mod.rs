@@ -70,6 +70,6 @@ impl<'a> Topic<'a> {
 }
 
 /// A host application's state, which is JSON.
-pub(crate) fn is_host_state(topic: &str) -> bool {
+pub fn is_host_state(topic: &str) -> bool {
     topic.rsplit_once('/').is_some_and(|(start, _)| start.ends_with("spBv1.0/STATE"))
 }

@@ -14,7 +14,7 @@ use store::{Follower, Selection, Store};
 use super::ForwardOptions;
 use super::window::{Item, State};
 use crate::client::Client;
-use crate::target;
+use crate::target::{self, Likeness, Target};
 
 const TIME_PROPERTY: &str = "mqttstash-time";
 /// Each forward that a message has passed adds one.
@@ -96,7 +96,8 @@ impl Feed {
         if let Some(known) = self.is_target.get(connection) {
             return Ok(*known);
         }
-        let found = target::is_origin(connection, &Vec::from_iter(self.store.origins(cancel)?), &self.client);
+        let origins = Vec::from_iter(self.store.origins(cancel)?);
+        let found = Target::of(&self.client).is_origin_of(connection, &origins) == Likeness::Same;
         if found {
             log(
                 Level::Info,

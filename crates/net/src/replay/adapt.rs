@@ -7,8 +7,9 @@ use foldhash::HashSet;
 use session::ConnAck;
 
 use super::ReplayOptions;
+use super::controls::Control;
 use crate::client::Client;
-use crate::target;
+use crate::target::{self, Likeness, Target};
 use model::error::Result;
 use model::message::Message;
 use process::log::{Level, log};
@@ -17,19 +18,47 @@ use process::runtime::runtime;
 /// What was changed in a message beyond what the options ask for, or why it is left out.
 pub type Adaptation = Result<Vec<&'static str>, &'static str>;
 
+/// Tells which of the recorded connections led to the replay's target. In doubt they did, which sends less.
+pub struct Origins {
+    target: Option<Target>,
+    urls: Vec<(String, String)>,
+    allow_commands: bool,
+    known: BTreeMap<String, Likeness>,
+}
+
+impl Origins {
+    pub fn new(target: Option<Target>, options: &ReplayOptions) -> Self {
+        let (urls, allow_commands) = (options.origins.clone(), options.allow_commands);
+        Self { target, urls, allow_commands, known: BTreeMap::new() }
+    }
+
+    fn likeness(&mut self, connection: &str) -> Likeness {
+        let Some(target) = &self.target else { return Likeness::Other };
+        if let Some(known) = self.known.get(connection) {
+            return *known;
+        }
+        let found = target.is_origin_of(connection, &self.urls);
+        *self.known.entry(connection.to_owned()).or_insert(found)
+    }
+
+    pub fn withholds_controls(&mut self, connection: &str) -> bool {
+        !self.allow_commands && self.likeness(connection) != Likeness::Other
+    }
+}
+
 pub struct Adapter {
     options: ReplayOptions,
     target: Option<(ConnAck, Arc<Client>)>,
     /// The topics on which the target held a retained value at the start. `None` if that could not be read.
     occupied: Option<HashSet<String>>,
-    /// Whether each connection that was recorded from is the target.
-    is_target: BTreeMap<String, bool>,
+    origins: Origins,
 }
 
 impl Adapter {
     pub fn new(options: ReplayOptions, client: Option<Arc<Client>>) -> Self {
+        let origins = Origins::new(client.as_deref().map(Target::of), &options);
         let target = client.map(|client| (client.connack(), client));
-        Self { options, target, occupied: Some(HashSet::default()), is_target: BTreeMap::new() }
+        Self { options, target, occupied: Some(HashSet::default()), origins }
     }
 
     /// Whether the target's own retained values must be spared.
@@ -49,7 +78,7 @@ impl Adapter {
     }
 
     fn reason_to_clear_retain(&mut self, topic: &str, connection: &str) -> Option<&'static str> {
-        match (self.is_origin(connection), &self.occupied) {
+        match (self.origins.likeness(connection) >= Likeness::Possibly, &self.occupied) {
             (true, _) => Some("retain cleared: recorded from this broker"),
             (_, None) => Some("retain cleared: the broker's retained values could not be read"),
             (_, Some(occupied)) => {
@@ -62,20 +91,16 @@ impl Adapter {
         self.target.is_some()
     }
 
-    fn is_origin(&mut self, connection: &str) -> bool {
-        let Some((_, client)) = &self.target else { return false };
-        if let Some(known) = self.is_target.get(connection) {
-            return *known;
-        }
-        let found = target::is_origin(connection, &self.options.origins, client);
-        *self.is_target.entry(connection.to_owned()).or_insert(found)
-    }
-
     pub fn adapt(&mut self, message: &mut Message, connection: &str) -> Adaptation {
         target::remap(message, &self.options.remap);
         message.qos = self.options.qos.unwrap_or(message.qos);
         message.retain &= self.options.retain != Some(false);
         let Some((limits, ..)) = self.target else { return Ok(Vec::new()) };
+        if let Some(control) = Control::of(&message.topic)
+            && self.origins.withholds_controls(connection)
+        {
+            return Err(control.why_left_out());
+        }
         let mut changes = target::fit(message, &limits);
         if message.retain
             && self.options.retain.is_none()

@@ -1,6 +1,7 @@
 //! Replay: recorded messages, handed out when they are due.
 
 mod adapt;
+mod controls;
 mod feed;
 mod report;
 mod schedule;
@@ -13,9 +14,12 @@ use std::time::{Duration, Instant};
 use arrow_array::RecordBatch;
 use parking_lot::{Condvar, Mutex};
 
+pub use controls::{Control, ControlCounts, count_controls};
 pub use feed::Item;
 pub use report::ReplayReport;
 use store::MessageSet;
+
+pub use crate::target::Target;
 
 use crate::client::{Client, ReplayProgress, Tally};
 use feed::Chunk;
@@ -39,6 +43,8 @@ pub struct ReplayOptions {
     pub qos: Option<u8>,
     pub retain: Option<bool>,
     pub prime: bool,
+    /// Sends Sparkplug's commands, deaths and host states also to the broker that they were recorded from.
+    pub allow_commands: bool,
     pub denied_too: bool,
     /// The URLs that each connection has recorded from.
     pub origins: Vec<(String, String)>,
