@@ -16,6 +16,7 @@ struct ForwardCounts {
     forwarded: u64,
     refused: u64,
     skipped: u64,
+    expired: u64,
     resent: u64,
     in_flight: usize,
     last_refusal: Option<String>,
@@ -34,9 +35,10 @@ impl PyForward {
         client: &PyClient,
         name: String,
         remap: Vec<(String, String)>,
+        max_payload: Option<usize>,
     ) -> Result<Call> {
         let (store, client) = (store.get()?, client.0.get()?);
-        let options = ForwardOptions { stash, name, selection: selection.0.clone(), remap };
+        let options = ForwardOptions { stash, name, selection: selection.0.clone(), remap, max_payload };
         Ok(Call::blocking(move |cancel| {
             Ok(Self(Handle::new(Forward::start(store, client, options, cancel)?)))
         }))
@@ -44,13 +46,14 @@ impl PyForward {
 
     fn stats(&self) -> Result<ForwardCounts> {
         let ForwardStats { mark, in_flight, resent, last_refusal, .. } = self.0.get()?.stats();
-        let ::store::ForwardMark { through: position, forwarded, refused, skipped } = mark;
-        Ok(ForwardCounts { position, forwarded, refused, skipped, resent, in_flight, last_refusal })
+        let ::store::ForwardMark { through: position, forwarded, refused, skipped, expired, .. } = mark;
+        Ok(ForwardCounts { position, forwarded, refused, skipped, expired, resent, in_flight, last_refusal })
     }
 
     #[getter]
     fn trouble(&self) -> Result<Option<String>> {
-        Ok(self.0.get()?.stats().trouble)
+        let ForwardStats { trouble, obstacle, .. } = self.0.get()?.stats();
+        Ok(trouble.or(obstacle))
     }
 
     fn check(&self) -> Result<()> {

@@ -33,15 +33,16 @@ pub struct PyStashInfo {
     cursors: BTreeMap<String, i64>,
     /// How far each folder has the messages.
     archives: BTreeMap<String, i64>,
-    /// Each one's position, and the messages that it has forwarded, had refused and skipped.
-    forwards: BTreeMap<String, (i64, u64, u64, u64)>,
+    /// Each one's position, and the messages that it has forwarded, had refused, skipped and found expired.
+    forwards: BTreeMap<String, (i64, u64, u64, u64, u64)>,
     /// Each topic filter, with its decoder's name.
     decode: Vec<(String, &'static str)>,
 }
 
 impl From<&StashInfo> for PyStashInfo {
     fn from(stash: &StashInfo) -> Self {
-        let counts = |mark: &ForwardMark| (mark.through, mark.forwarded, mark.refused, mark.skipped);
+        let counts =
+            |mark: &ForwardMark| (mark.through, mark.forwarded, mark.refused, mark.skipped, mark.expired);
         Self {
             description: stash.description.clone(),
             last_seq: stash.last_seq,

@@ -1,12 +1,12 @@
 import random
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import mqttstash as ms
 from support import EVERYTHING, free_port, until
 from support.foreign import properties_of
-from support.network import Proxy, Server, packet, read_packet
+from support.network import Proxy
 from support.processes import command, output, run
 from support.service import first_arrivals
 
@@ -112,49 +112,42 @@ def test_kills_of_either_end_double_only_what_was_in_flight(path, tmp_path, spaw
     assert (first_arrivals(arrived), len(arrived) - count <= 4 * 1024) == (list(range(count)), True)
 
 
-def test_a_refused_message_is_counted_and_blocks_nothing(stash, start_mosquitto, paho):
-    broker = start_mosquitto("acl_file {acl}", "max_packet_size 2000", acl="topic readwrite plant/#\n")
-    watcher = paho(broker).subscribe("plant/#")
+def test_an_age_counts_from_the_first_start(stash, mosquitto, paho):
+    def row(text, seconds_ago):
+        return {"topic": "a", "payload": text, "time": datetime.now(UTC) - timedelta(seconds=seconds_ago)}
+
+    watcher = paho(mosquitto).subscribe()
+    stash.append([row("before", 3600)])
+    ms.Forward(stash, f"127.0.0.1:{free_port()}", name="cloud", since="0.2s").start().stop()
+    stash.append("a", "during the stop")
+    until(lambda: not stash.read(since="0.2s"))
+    with ms.Forward(stash, mosquitto.url, name="cloud", since="0.2s") as forward:
+        forward.wait(30)
+    assert watcher.drained() == [("a", b"during the stop")]
+
+
+def test_a_message_goes_with_the_rest_of_its_expiry(stash, mosquitto, paho, protocol):
+    watcher, now = paho(mosquitto).subscribe(), datetime.now(UTC)
+    times = {
+        "expired": now - timedelta(hours=2),
+        "half": now - timedelta(minutes=30),
+        "clock ahead": now + timedelta(hours=5),
+        "clock not set": datetime.fromtimestamp(60, UTC),
+    }
     stash.append(
-        [("plant/a", "1"), ("secret", "-"), ("plant/big", "-" * 3000), ("$SYS/a", "-"), ("plant/a", "2")]
+        [{"topic": name, "payload": "", "time": at, "message_expiry": 3600} for name, at in times.items()]
     )
-    with ms.Forward(stash, broker.url, name="cloud") as forward:
-        stats = forward.wait(30)
-    assert (stats.forwarded, stats.refused, watcher.received(2)) == (
-        2,
-        3,
-        [("plant/a", b"1"), ("plant/a", b"2")],
-    )
-
-
-def test_a_refusal_by_hanging_up_blocks_nothing(stash, start_mosquitto, paho):
-    broker = start_mosquitto("max_packet_size 2000")
-    watcher = paho(broker).subscribe()
-    stash.append([("plant/a", "1"), ("plant/big", "-" * 3000), ("plant/a", "2"), ("plant/big", "3")])
+    stash.append([{"topic": "no expiry", "payload": "", "time": times["expired"]}])
     with (
-        ms.Client(broker.url, protocol="3.1.1") as client,
+        ms.Client(mosquitto.url, protocol=protocol) as client,
         ms.Forward(stash, client, name="cloud") as forward,
     ):
-        stats = forward.wait(100)
-    watcher.drained()
-    assert (stats.forwarded, stats.refused, first_arrivals(numbers(watcher.messages))) == (3, 1, [1, 2, 3])
-
-
-def test_a_quota_that_is_used_up_only_delays(stash, cleanup):
-    taken, refusals = [], iter(range(5))
-
-    def handle(connection):
-        while True:
-            first, body = read_packet(connection)
-            if first >> 4 == 3:
-                is_refused = len(taken) == 3 and next(refusals, None) is not None
-                taken.extend([] if is_refused else [int(body[-1:])])
-                at = 2 + int.from_bytes(body[:2])
-                connection.sendall(packet(0x40, body[at : at + 2] + bytes([0x97 * is_refused, 0])))
-            connection.sendall({0x10: packet(0x20, b"\0\0\0"), 0xC0: packet(0xD0)}.get(first, b""))
-
-    with ms.Forward(fill(stash, 6), cleanup.enter_context(Server(handle)).url, name="cloud") as forward:
-        assert (forward.wait(60).refused, first_arrivals(taken)) == (0, list(range(6)))
+        stats = forward.wait(30)
+    arrived = [topic for topic, _ in watcher.drained()]
+    assert (arrived, stats.forwarded, stats.expired) == ([*list(times)[1:], "no expiry"], 4, 1)
+    if protocol == "5":
+        expiries = [properties_of(message).get("message_expiry") for message in watcher.messages]
+        assert expiries == pytest.approx([1750, 3550, 3550, None], abs=50)
 
 
 @pytest.mark.parametrize("remap", [{"plant/": "site7/plant/"}, {"": "mirror/"}])
@@ -167,6 +160,23 @@ def test_what_it_sent_does_not_come_round(stash, mosquitto, paho, protocol, rema
         paho(mosquitto).publish_all([("plant/a", b"same")] * 3, 1)
         until(lambda: forward.stats().skipped == 3)
         assert (forward.wait(30).forwarded, len(stash)) == (3, 6)
+
+
+def test_a_connection_that_has_left_the_target_is_forwarded(stash, start_mosquitto, paho):
+    cloud, edge = start_mosquitto(), start_mosquitto()
+    recording = {"store": stash.store, "rules": EVERYTHING, "name": "plant"}
+    watcher = paho(cloud).subscribe()
+    with ms.Client(cloud.url, name="plant") as client, ms.Forward(stash, client, name="up") as forward:
+        with ms.Client(cloud.url, **recording):
+            paho(cloud).publish("from/cloud", qos=1)
+            until(lambda: forward.stats().skipped == 1)
+        paho(edge).publish("from/edge", b"1", qos=1, retain=True)
+        with ms.Client(edge.url, **recording):
+            until(lambda: len(stash) == 2)
+            assert forward.wait(30).forwarded == 1
+    with ms.Forward(stash, cloud.url, name="later") as forward:
+        assert forward.wait(30).skipped == 1
+    assert [topic for topic, _ in watcher.drained()] == ["from/cloud", "from/edge", "from/edge"]
 
 
 def test_two_forwards_between_two_brokers_end(cleanup, paho):

@@ -3,6 +3,7 @@
 import getpass
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -57,6 +58,11 @@ class Mosquitto:
     def stop(self):
         self.process.terminate()
         self.process.wait()
+
+    def reload(self, **files):
+        for name, content in files.items():
+            (Path(self._folder.name) / name).write_text(content)
+        self.process.send_signal(signal.SIGHUP)
 
     def restart(self):
         self.stop()

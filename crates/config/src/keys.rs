@@ -126,6 +126,7 @@ struct ForwardKeys {
     r#where: Option<Text>,
     connection: Option<Text>,
     remap: Option<BTreeMap<String, Text>>,
+    max_payload: Option<TextOrInteger>,
     url: Text,
     client_id: Option<Text>,
     username: Option<Text>,

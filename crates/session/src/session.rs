@@ -15,7 +15,7 @@ use crate::codec::{Ack, Encoder, Flaw, Packet, Publish, decode};
 use crate::connecting::{Backoff, Ending};
 use crate::liveness::{Closing, Pings};
 use crate::receiving::{Arrival, Copies, Inbox, Unreleased};
-use crate::sending::Outbox;
+use crate::sending::{AckWatch, Finding, Outbox};
 use crate::subscribing::{Filters, Phase, Subscriber};
 use crate::{Commit, ConnAck, Granted, Notice, Protocol, Receipt, SavedState, Sink};
 
@@ -32,7 +32,7 @@ pub struct Config {
     /// In seconds. `None` for a clean session.
     pub session_expiry: Option<u32>,
     pub keep_alive: Duration,
-    /// How long the broker may take to answer a SUBSCRIBE.
+    /// How long the broker may take to answer a SUBSCRIBE or a PUBLISH.
     pub timeout: Duration,
     /// Leaves all above QoS 0 with the broker, for a later session that can store it.
     pub is_standing_by: bool,
@@ -44,6 +44,7 @@ struct ConnectionState {
     began: Instant,
     heard_at: Instant,
     published_at: Option<Instant>,
+    ack_watch: AckWatch,
     /// Since when an answer to a SUBSCRIBE is awaited.
     subscribing_since: Option<Instant>,
     /// The ping after the last acknowledgement on an overrun connection.
@@ -227,6 +228,7 @@ impl<R: Receipt> Session<R> {
             began: now,
             heard_at: now,
             published_at: None,
+            ack_watch: AckWatch::new(now),
             subscribing_since: None,
             last_ping: None,
             has_moved_messages: false,
@@ -337,6 +339,7 @@ impl<R: Receipt> Session<R> {
             // The broker's answers wait behind what we do not read.
             if !sink.has_room() {
                 (connection.heard_at, connection.subscribing_since) = (now, None);
+                connection.ack_watch = AckWatch::new(now);
             }
         }
         outcome
@@ -383,7 +386,12 @@ impl<R: Receipt> Session<R> {
                 let id = quoted(&self.config.client_id);
                 bail!(ConnectError, "another client has taken over the client id {id}; give each its own")
             }
-            Packet::Disconnect { reason, .. } => bail!(ConnectError, "the broker disconnected: {reason}"),
+            Packet::Disconnect { reason, blames_a_message, .. } => {
+                if blames_a_message {
+                    self.outbox.blame(reason.clone());
+                }
+                bail!(ConnectError, "the broker disconnected: {reason}")
+            }
             Packet::ConnAck(_) | Packet::Refusal { .. } => {
                 bail!(ConnectError, "the broker sent a second CONNACK")
             }
@@ -558,6 +566,7 @@ impl<R: Receipt> Session<R> {
         if now >= self.pings.sent_at + interval(self) {
             self.ping(now);
         }
+        let ack_check = self.watch_acks(now)?;
         let next_ping = self.pings.sent_at + interval(self);
         let Some(connection) = &mut self.connection else { return Ok(next_ping) };
         let silence = keep_alive * 3 / 2;
@@ -577,13 +586,39 @@ impl<R: Receipt> Session<R> {
         let closing = connection.closing.as_mut().map(|closing| {
             closing.advance(is_idle, connection.heard_at, &mut connection.inbox.acks, &mut self.encoder, now)
         });
-        let others =
-            [answer_by, closing.transpose()?, self.subscriber.deadline(), self.outbox.echo_deadline()];
+        let others = [
+            answer_by,
+            closing.transpose()?,
+            self.subscriber.deadline(),
+            self.outbox.echo_deadline(),
+            ack_check,
+        ];
         Ok(others
             .into_iter()
             .flatten()
             .filter(|at| *at > now)
             .fold(next_ping.min(connection.heard_at + silence), Instant::min))
+    }
+
+    /// Ends a connection on which a message will get no answer, as MQTT allows a resend only on a new one.
+    fn watch_acks(&mut self, now: Instant) -> Result<Option<Instant>> {
+        let Some(ConnectionState { ack_watch, closing: None, .. }) = &mut self.connection else {
+            return Ok(None);
+        };
+        let (pings, timeout) = ((self.pings.answered, self.pings.next()), self.config.timeout);
+        let finding = ack_watch.check(|| self.outbox.oldest_awaited(), pings, timeout, now);
+        let deadline = ack_watch.deadline(timeout);
+        match finding {
+            Finding::Nothing => {}
+            Finding::NeedsPing => _ = self.ping(now),
+            Finding::Overdue => {
+                bail!(
+                    ConnectError,
+                    "the broker answers pings, but has not acknowledged a publish within {timeout:?}"
+                )
+            }
+        }
+        Ok(deadline)
     }
 
     /// The bytes to write, and whether the socket should be shut down after them.

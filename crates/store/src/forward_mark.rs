@@ -11,6 +11,10 @@ pub struct ForwardMark {
     pub refused: u64,
     /// They had come from the target.
     pub skipped: u64,
+    /// Their message expiry had passed.
+    pub expired: u64,
+    /// The time of its first start, from which an age in `since` counts.
+    pub first_start: Option<i64>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -235,6 +235,7 @@ def parser() -> argparse.ArgumentParser:
     add("-u", "--url", "--to")
     add("--name", required=True, help="under which the store keeps the position")
     add("--remap", action="append", type=_pair, metavar="OLD=NEW", help="rewrite a topic prefix")
+    add("--max-payload", metavar="SIZE", help="pass over larger payloads, such as 128KiB")
     add("--once", action="store_true", help="end when what is stored now has been sent")
     add("--forget", action="store_true", help="forget the position, so that retention no longer waits")
 

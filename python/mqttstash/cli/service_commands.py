@@ -32,7 +32,9 @@ _TABLES = {
     "stashes": [
         ["messages", "last_seq", "max_age", "max_messages", "max_bytes", "keep_latest", "not_archived"]
     ],
-    "forwards": [["stash", "state", "behind", "forwarded", "refused", "skipped", "resent", "last_refusal"]],
+    "forwards": [
+        ["stash", "state", "behind", "forwarded", "refused", "expired", "skipped", "resent", "last_refusal"]
+    ],
     "triggers": [["stash", "state", "fired", "failed", "suppressed", "last_fired", "last_failure"]],
 }
 _HEADINGS = {"broker_dropped": "dropped broker-wide"}
@@ -141,6 +143,7 @@ def forward(arguments: Namespace) -> int:
         if arguments.url is None:
             raise InvalidInput("pass --url, the broker to forward to")
         options = {"name": arguments.name, "remap": dict(arguments.remap or ())} | selection(arguments)
+        options |= passed_options(arguments, "max_payload")
         with (
             Client(**client_options(arguments), wait=False) as client,
             Forward(stash, client, **options) as running,
@@ -156,5 +159,6 @@ def forward(arguments: Namespace) -> int:
             except KeyboardInterrupt:
                 pass
         stats = running.stats()
-    print_status(f"stopped at seq {stats.position}: {stats.forwarded:,} forwarded, {stats.refused:,} refused")
+    counts = f"{stats.forwarded:,} forwarded, {stats.refused:,} refused, {stats.expired:,} expired"
+    print_status(f"stopped at seq {stats.position}: {counts}")
     return 0

@@ -22,18 +22,20 @@ from mqttstash.record.client import Client
 
 @dataclass(frozen=True)
 class ForwardStats:
-    """What a Forward has done. The first four are kept in the store, and so count earlier runs too."""
+    """What a Forward has done. The first five are kept in the store, and so count earlier runs too."""
 
     position: int
     """The `seq` up to which each selected message is counted below."""
     forwarded: int
     """Acknowledged by the target."""
     refused: int
-    """Refused for good. They stay in the stash until retention deletes them."""
+    """Passed over for a fault of their own, such as their size. Retention may then delete them."""
     skipped: int
     """Not sent, as they had come from the target."""
+    expired: int
+    """Not sent, as their message expiry had passed."""
     resent: int
-    """In flight at a cut, so the target may have them twice."""
+    """In flight at a cut or a refusal, so the target may have them twice."""
     in_flight: int
     last_refusal: str | None
 
@@ -51,6 +53,8 @@ class Forward:
         to: A URL, or a Client for a login or TLS. Give that Client `wait=False` if the target may be down.
         name: Under which the store keeps the position.
         remap: Rewrites topic prefixes, as in `{"plant/": "site7/plant/"}`. The longest wins.
+        max_payload: Passes over larger payloads, as refused. For a target that hangs up on them without
+            saying why, at which the forward would wait.
     """
 
     def __init__(
@@ -61,6 +65,7 @@ class Forward:
         *,
         name: str,
         remap: Mapping[str, str] | None = None,
+        max_payload: int | str | None = None,
         **selection: Unpack[ForwardOptions],
     ) -> None:
         check_keywords(Forward.__init__, "Forward", selection)
@@ -72,6 +77,7 @@ class Forward:
             raise InvalidInput("a Forward needs a name, under which its position is kept")
         self.stash, self.store, self.name, self._to = stash, stash.store, name, to
         self._remap, self._selection = checked_remap(remap), Reader(stash, topic, **selection)._for_core()
+        self._max_payload = None if max_payload is None else values.size("max_payload", max_payload)
         self._running: tuple[_native.Forward, Client] | None = None
 
     def _start(self) -> Operation[Self]:
@@ -82,7 +88,13 @@ class Forward:
         client = (yield from Client._create(self._to, wait=False)) if isinstance(self._to, str) else self._to
         try:
             core = yield _native.Forward.start(
-                self.store._core, self.stash.name, self._selection, client._core, self.name, self._remap
+                self.store._core,
+                self.stash.name,
+                self._selection,
+                client._core,
+                self.name,
+                self._remap,
+                self._max_payload,
             )
         except BaseException:
             if client is not self._to:
@@ -123,7 +135,7 @@ class Forward:
         except Error as error:
             return str(error)
         core, client = self._started()
-        return client._core.trouble or core.trouble
+        return "; ".join(filter(None, [client._core.trouble, core.trouble])) or None
 
     @blocking
     def wait(self, timeout: values.Duration | None = None) -> Operation[ForwardStats]:

@@ -1,4 +1,4 @@
-"""Serves `/metrics` for Prometheus, and `/health`. They show names and counts, and nothing of a message."""
+"""Serves `/metrics` for Prometheus, and `/health`. They show names and counts, and never a payload."""
 
 from __future__ import annotations
 
@@ -33,9 +33,10 @@ _COUNTERS = {
     },
     "forward": {
         "forwarded": "Messages that the target acknowledged",
-        "refused": "Messages that the target refused for good",
+        "refused": "Messages passed over for a fault of their own, such as their size",
+        "expired": "Messages whose expiry had passed before they could be sent",
         "skipped": "Messages that had come from the target",
-        "resent": "Messages sent again after a cut",
+        "resent": "Messages sent again after a cut or a refusal",
     },
     "trigger": {"fired": "Firings", "failed": "Failures", "suppressed": "Firings left out to end a loop"},
 }

@@ -22,7 +22,7 @@ from mqttstash.store.store import Store
 
 Options: TypeAlias = dict[str, Any]
 
-_FORWARD_KEYS = ("name", "topic", "where", "connection", "remap")
+_FORWARD_KEYS = ("name", "topic", "where", "connection", "remap", "max_payload")
 
 
 @dataclass(frozen=True)

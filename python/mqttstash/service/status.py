@@ -101,7 +101,7 @@ def of_store(path: Path, core: Status) -> Status:
         ],
         "forwards": [
             {"name": name, "stash": stash_name, "state": "not in this service"}
-            | dict(zip(("position", "forwarded", "refused", "skipped"), counts, strict=True))
+            | dict(zip(("position", "forwarded", "refused", "skipped", "expired"), counts, strict=True))
             for stash_name, stash in core["stashes"].items()
             for name, counts in stash.forwards.items()
         ],

@@ -33,7 +33,7 @@ fn submit(state: &mut ClientState, messages: impl Iterator<Item = (Message, Wait
                 session.publish(message, waiter);
             } else {
                 sink.published(message);
-                waiter.settle(Outcome::Refused(error!(PublishError, "a rule of this Client denies it")));
+                waiter.settle(Outcome::Declined(error!(PublishError, "a rule of this Client denies it")));
             }
         }
     });

@@ -1,6 +1,5 @@
 //! Follows the stash, and makes each message ready to send.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,13 +7,13 @@ use columns::{StoredMessage, stored_messages};
 use model::cancel::Cancel;
 use model::clock;
 use model::error::Result;
-use process::log::{Level, log};
-use store::{Follower, Selection, Store};
+use store::{Follower, ForwardMark, Selection, Store};
 
 use super::ForwardOptions;
+use super::origins::Origins;
 use super::window::{Item, State};
 use crate::client::Client;
-use crate::target::{self, Likeness, Target};
+use crate::target::{self, Target};
 
 const TIME_PROPERTY: &str = "mqttstash-time";
 /// Each forward that a message has passed adds one.
@@ -23,32 +22,39 @@ const FORWARD_PROPERTY: &str = "mqttstash-forward";
 const IDLE: Duration = Duration::from_millis(250);
 
 pub struct Feed {
-    store: Arc<Store>,
-    client: Arc<Client>,
     follower: Follower,
     handled: Option<i64>,
-    name: String,
     remap: Vec<(String, String)>,
+    max_payload: Option<usize>,
     tag: String,
-    /// Whether each connection records from the target.
-    is_target: BTreeMap<String, bool>,
+    origins: Origins,
+}
+
+/// An age that counted from each start would pass over what was recorded during a long stop.
+fn pinned(since: &str, mark: ForwardMark) -> Result<String> {
+    let Some(first_start) = mark.first_start.filter(|_| clock::is_age(since)) else {
+        return Ok(since.into());
+    };
+    let age = clock::duration(since)?.as_micros() as i64;
+    Ok(clock::iso(first_start.min(clock::now()).saturating_sub(age).max(0)))
 }
 
 impl Feed {
     pub fn new(
         store: Arc<Store>,
-        client: Arc<Client>,
+        client: &Client,
         options: &ForwardOptions,
-        after: i64,
+        mark: ForwardMark,
         cancel: &Cancel,
     ) -> Result<Self> {
-        let ForwardOptions { stash, name, remap, selection } = options.clone();
+        let ForwardOptions { stash, name, remap, max_payload, selection } = options.clone();
         let identity = format!("{}/{name}", store.catalog(cancel)?.stash(&stash)?.id);
         let tag = uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, identity.as_bytes()).simple().to_string();
-        let follower =
-            Follower::new(store.clone(), stash, &Selection { after: Some(after), ..selection }, None)?;
-        let (tag, is_target) = (format!("{tag:.12}"), BTreeMap::new());
-        Ok(Self { store, client, follower, handled: None, name, remap, tag, is_target })
+        let since = selection.since.as_deref().map(|since| pinned(since, mark)).transpose()?;
+        let selection = Selection { after: Some(mark.through), since, ..selection };
+        let follower = Follower::new(store.clone(), stash.clone(), &selection, None)?;
+        let (tag, origins) = (format!("{tag:.12}"), Origins::new(store, stash, name, Target::of(client)));
+        Ok(Self { follower, handled: None, remap, max_payload, tag, origins })
     }
 
     /// The next messages, which may be none, and the `seq` up to which there are no others.
@@ -73,16 +79,19 @@ impl Feed {
             pairs.push((TIME_PROPERTY.into(), clock::iso(time)));
         }
         pairs.push((FORWARD_PROPERTY.into(), self.tag.clone()));
-        let has_come_round =
-            has_our_tag || (self.may_be_ours(&message.topic) && self.is_target(connection, cancel)?);
+        let has_come_round = has_our_tag
+            || (self.may_be_ours(&message.topic) && self.origins.is_target(connection, seq, time, cancel)?);
         target::remap(&mut message, &self.remap);
         message.qos = 1;
         let state = match target::check_sendable(&message) {
             _ if has_come_round => State::Skipped,
             Err(reason) => State::Refused(reason.into()),
+            Ok(()) if self.max_payload.is_some_and(|most| message.payload.len() > most) => {
+                State::Refused(format!("its {} bytes are over max_payload", message.payload.len()))
+            }
             Ok(()) => State::Waiting,
         };
-        Ok(Item { seq, message, state })
+        Ok(Item { seq, time, message, state })
     }
 
     /// MQTT 3.1.1 carries no tag. But what we sent has a topic that `remap` makes, or one that it leaves alone.
@@ -90,20 +99,5 @@ impl Feed {
         target::remap_of(topic, &self.remap).is_none_or(|(from, _)| {
             self.remap.iter().any(|(_, to)| to.len() >= from.len() && topic.starts_with(to.as_str()))
         })
-    }
-
-    fn is_target(&mut self, connection: &str, cancel: &Cancel) -> Result<bool> {
-        if let Some(known) = self.is_target.get(connection) {
-            return Ok(*known);
-        }
-        let origins = Vec::from_iter(self.store.origins(cancel)?);
-        let found = Target::of(&self.client).is_origin_of(connection, &origins) == Likeness::Same;
-        if found {
-            log(
-                Level::Info,
-                format!("forward {}: what {connection} records from the target is not sent back", self.name),
-            );
-        }
-        Ok(*self.is_target.entry(connection.to_owned()).or_insert(found))
     }
 }

@@ -1,7 +1,8 @@
 //! Store and forward: a stash goes to another broker, in order and at least once.
 
+mod expiry;
 mod feed;
-mod refusals;
+mod origins;
 mod window;
 
 use std::sync::atomic::Ordering;
@@ -10,6 +11,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use model::cancel::{Cancel, POLL};
+use model::clock;
 use model::error::{Error, Kind, Result};
 use parking_lot::Mutex;
 use process::log::{Level, log};
@@ -28,9 +30,13 @@ const READ_AHEAD_BYTES: usize = 8 << 20;
 /// How often the position is saved while it passes only messages that are not selected.
 const IDLE_SAVE: Duration = Duration::from_secs(5);
 const STORE_RETRY: Duration = Duration::from_secs(1);
-/// The pause for each time that a message has failed on its own.
-const FAILURE_PAUSE: Duration = Duration::from_millis(100);
-const REFUSAL_REPORTS: Duration = Duration::from_secs(10);
+/// The pause for each time that a message has failed on its own, and the longest.
+const FAILURE_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// After so many failures of one message, it is tried on a new connection. The first time is after ten seconds.
+const FAILURES_PER_CONNECTION: u32 = 20;
+/// The least time between two log lines of a kind.
+const REPORTS: Duration = Duration::from_secs(10);
 /// How long a stopping forward waits for the answers to what has left.
 const STOP_WAIT: Duration = Duration::from_secs(2);
 
@@ -41,6 +47,8 @@ pub struct ForwardOptions {
     /// Its `after` counts only for a new forward.
     pub selection: Selection,
     pub remap: Vec<(String, String)>,
+    /// For a target that does not announce its limit.
+    pub max_payload: Option<usize>,
 }
 
 #[derive(Clone, Default)]
@@ -51,6 +59,8 @@ pub struct ForwardStats {
     pub last_refusal: Option<String>,
     /// Why the store cannot be read or written at present.
     pub trouble: Option<String>,
+    /// The message that the target does not take at present, and why.
+    pub obstacle: Option<String>,
     /// Why it has stopped.
     pub ended: Option<Error>,
 }
@@ -81,6 +91,8 @@ struct Sender {
     saved: (ForwardMark, Instant),
     /// The count of refusals at their last log line, and its time.
     reported: (u64, Option<Instant>),
+    /// The last obstacle in the log, and its time.
+    reported_obstacle: Option<(String, Instant)>,
 }
 
 fn is_final(error: &Error) -> bool {
@@ -100,8 +112,13 @@ impl Forward {
         cancel: &Cancel,
     ) -> Result<Self> {
         let after = options.selection.after.unwrap_or(0);
-        let (mark, claim) = store.begin_forward(&options.stash, &options.name, after, cancel)?;
-        let mut feed = Feed::new(store.clone(), client.clone(), &options, mark.through, cancel)?;
+        let (mut mark, claim) = store.begin_forward(&options.stash, &options.name, after, cancel)?;
+        if mark.first_start.is_none() {
+            // One that has sent messages without noting its first start is past all that an age was to leave out.
+            mark.first_start = Some(if mark.forwarded > 0 { 0 } else { clock::now() });
+            store.move_forward(&options.stash, &options.name, mark, cancel)?;
+        }
+        let mut feed = Feed::new(store.clone(), &client, &options, mark, cancel)?;
         let (stats, stop) =
             (Arc::new(Mutex::new(ForwardStats { mark, ..ForwardStats::default() })), Cancel::default());
         let ((input_sender, inputs), (page_wishes, wishes)) = (mpsc::channel(), mpsc::channel());
@@ -132,6 +149,7 @@ impl Forward {
             send_at: Instant::now(),
             saved: (mark, Instant::now()),
             reported: (mark.refused, None),
+            reported_obstacle: None,
         };
         let stopping = stop.clone();
         let thread = spawn_thread("forward", move || {
@@ -185,7 +203,13 @@ impl Sender {
     }
 
     fn send(&mut self) -> Result<()> {
-        if !self.client.is_connected() || Instant::now() < self.send_at {
+        let is_connected = self.client.is_connected();
+        if !is_connected && self.window.in_flight() > 0 {
+            // What still waits in the client would leave after the outage with the expiry that it has now.
+            self.attempt.is_withdrawn.store(true, Ordering::SeqCst);
+            self.client.confirm_sent();
+        }
+        if !is_connected || Instant::now() < self.send_at {
             return Ok(());
         }
         if self.window.in_flight() == 0 && self.attempt.is_withdrawn.load(Ordering::SeqCst) {
@@ -195,7 +219,7 @@ impl Sender {
         let limits = self.client.connack();
         let most =
             limits.receive_maximum.map_or(usize::MAX, |most| 2 * usize::from(most)).min(LARGEST_WINDOW);
-        let mut messages = self.window.take(most);
+        let mut messages = self.window.take(most, clock::now());
         messages.iter_mut().for_each(|(_, message)| drop(target::fit(message, &limits)));
         if messages.is_empty() { Ok(()) } else { self.client.forward(&self.attempt, messages) }
     }
@@ -203,7 +227,7 @@ impl Sender {
     fn take_inputs(&mut self) -> Result<()> {
         let first = self.inputs.recv_timeout(POLL).ok();
         let (inputs, failures): (Vec<_>, _) =
-            (first.into_iter().chain(self.inputs.try_iter()).collect(), self.window.head_failures());
+            (first.into_iter().chain(self.inputs.try_iter()).collect(), self.window.head_failures);
         let mut outcome = Ok(());
         for input in inputs {
             self.awaits_page &= !matches!(input, Input::Page(_));
@@ -216,10 +240,14 @@ impl Sender {
                 Input::Settled(seq, outcome) => self.window.settle(seq, outcome),
             }
         }
-        if self.window.head_failures() > failures {
-            self.send_at = Instant::now() + FAILURE_PAUSE * self.window.head_failures().min(50);
+        if self.window.head_failures > failures {
+            self.send_at = Instant::now() + (FAILURE_PAUSE * self.window.head_failures).min(LONGEST_PAUSE);
+            if self.window.head_failures.is_multiple_of(FAILURES_PER_CONNECTION) {
+                self.client.renew_connection();
+            }
         }
         self.report();
+        self.report_obstacle();
         outcome
     }
 
@@ -240,11 +268,26 @@ impl Sender {
         let mut stats = self.stats.lock();
         (stats.mark, stats.resent, stats.in_flight) = (*mark, *resent, self.window.in_flight());
         stats.last_refusal.clone_from(last_refusal);
-        if mark.refused > reported && reported_at.is_none_or(|at| at.elapsed() >= REFUSAL_REPORTS) {
+        stats.obstacle = self.window.obstacle.as_ref().map(|obstacle| format!("it waits at {obstacle}"));
+        if mark.refused > reported && reported_at.is_none_or(|at| at.elapsed() >= REPORTS) {
             let (name, count, last) =
                 (&self.options.name, mark.refused - reported, last_refusal.as_deref().unwrap_or_default());
-            log(Level::Warning, format!("forward {name}: {count} messages were refused, the last on {last}"));
+            log(Level::Warning, format!("forward {name}: {count} messages were refused, the last at {last}"));
             self.reported = (mark.refused, Some(Instant::now()));
+        }
+    }
+
+    fn report_obstacle(&mut self) {
+        let Some(obstacle) = self.window.obstacle.as_ref().filter(|_| self.window.head_failures > 0) else {
+            return;
+        };
+        if self
+            .reported_obstacle
+            .as_ref()
+            .is_none_or(|(last, at)| last != obstacle && at.elapsed() >= REPORTS)
+        {
+            log(Level::Warning, format!("forward {}: waits at {obstacle}; trying again", self.options.name));
+            self.reported_obstacle = Some((obstacle.clone(), Instant::now()));
         }
     }
 

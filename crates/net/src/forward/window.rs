@@ -1,17 +1,21 @@
 //! Which messages a forward sends next, and how far its position may move. It has no socket, thread or clock.
 //!
-//! After a failure it goes back to the first message that is not acknowledged, so the order holds.
+//! After a failure it goes back to the first message that is not acknowledged, so the order holds. It passes over
+//! a message only when it is told that the message itself is at fault, however often it fails otherwise.
 
 use std::collections::VecDeque;
 
+use model::error::quoted;
 use model::message::Message;
 use session::Outcome;
 use store::ForwardMark;
 
-use super::refusals::HeadFailures;
+use super::expiry::aged;
 
 const MOST_BYTES: usize = 4 << 20;
 const FIRST_ALLOWANCE: usize = 16;
+/// After a failure, so many messages go one at a time. A target at its quota then gets none twice or out of order.
+const SINGLY: u32 = 16;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum State {
@@ -22,16 +26,21 @@ pub enum State {
     Refused(String),
     /// It had come from the target.
     Skipped,
+    Expired,
 }
 
 pub struct Item {
     pub seq: i64,
+    pub time: i64,
     pub message: Message,
     pub state: State,
 }
 
-/// Stands for the `seq` of a message that is sent again only to test the link.
-pub const PROBE: i64 = 0;
+impl Item {
+    fn describe(&self, reason: &str) -> String {
+        format!("seq {} on {}: {reason}", self.seq, quoted(&self.message.topic))
+    }
+}
 
 #[derive(Default)]
 pub struct Window {
@@ -45,8 +54,13 @@ pub struct Window {
     has_failed: bool,
     /// Grows with each acknowledgement, so that a link that keeps breaking doubles little.
     allowance: usize,
+    /// How many more must be acknowledged before the allowance grows.
+    singly: u32,
     searched: i64,
-    failures: HeadFailures,
+    /// How often the first message has failed on its own.
+    pub head_failures: u32,
+    /// Which message failed last and why, until the first one is settled.
+    pub obstacle: Option<String>,
     pub mark: ForwardMark,
     pub last_refusal: Option<String>,
     pub resent: u64,
@@ -79,34 +93,18 @@ impl Window {
         self.in_flight
     }
 
-    /// How often the first message has failed on its own.
-    pub fn head_failures(&self) -> u32 {
-        self.failures.count()
-    }
-
     /// The messages to send now, each with its `seq`. At most `most` are then unsettled.
-    pub fn take(&mut self, most: usize) -> Vec<(i64, Message)> {
+    pub fn take(&mut self, most: usize, now: i64) -> Vec<(i64, Message)> {
         let mut taken = Vec::new();
-        if self.has_failed || (self.in_flight > 0 && self.passed == 0) {
-            return taken;
-        }
-        if let Some(probe) =
-            self.queue.front().filter(|_| self.passed == 0).and_then(|_| self.failures.probe())
-        {
-            self.in_flight += 1;
-            return vec![(PROBE, probe)];
-        }
-        while self.passed < self.allowance.min(most) && self.passed_bytes < MOST_BYTES {
-            let is_suspect = |index: usize| {
-                self.queue.get(index).is_some_and(|item| self.failures.suspects(&item.message))
-            };
-            let must_go_alone = self.passed > 0 && (is_suspect(0) || is_suspect(self.passed));
-            let Some(item) = self.queue.get_mut(self.passed).filter(|_| !must_go_alone) else { break };
+        while !self.has_failed && self.passed < self.allowance.min(most) && self.passed_bytes < MOST_BYTES {
+            let Some(item) = self.queue.get_mut(self.passed) else { break };
             (self.passed, self.passed_bytes) = (self.passed + 1, self.passed_bytes + item.message.size());
             if item.state == State::Waiting {
-                item.state = State::InFlight;
-                taken.push((item.seq, item.message.clone()));
+                let message = aged(&item.message, item.time, now);
+                item.state = if message.is_some() { State::InFlight } else { State::Expired };
+                taken.extend(message.map(|message| (item.seq, message)));
             }
+            self.advance();
         }
         self.in_flight += taken.len();
         taken
@@ -114,7 +112,7 @@ impl Window {
 
     pub fn settle(&mut self, seq: i64, outcome: Outcome) {
         self.in_flight -= 1;
-        self.resent += u64::from(seq == PROBE || matches!(outcome, Outcome::Unconfirmed(_)));
+        self.resent += u64::from(matches!(outcome, Outcome::Unconfirmed(_)));
         let state = match outcome {
             Outcome::Delivered => State::Delivered,
             Outcome::Refused(error) => State::Refused(error.message),
@@ -122,33 +120,33 @@ impl Window {
             Outcome::Unsent(_) => State::Waiting,
         };
         self.has_failed |= matches!(state, State::Failed(_) | State::Waiting);
-        match self.queue.binary_search_by_key(&seq, |item| item.seq) {
-            Ok(index) => self.queue[index].state = state,
-            Err(_) => self.failures.probed(state == State::Delivered),
+        if let Ok(index) = self.queue.binary_search_by_key(&seq, |item| item.seq) {
+            self.queue[index].state = state;
         }
         self.advance();
         if self.has_failed && self.in_flight == 0 {
             self.go_back();
-            self.advance();
         }
     }
 
     fn advance(&mut self) {
         let is_settled =
-            |item: &mut Item| matches!(item.state, State::Delivered | State::Refused(_) | State::Skipped);
-        while let Some(Item { message, state, .. }) = self.queue.pop_front_if(is_settled) {
-            self.passed_bytes = self.passed_bytes.saturating_sub(message.size());
+            |item: &mut Item| !matches!(item.state, State::Waiting | State::InFlight | State::Failed(_));
+        while let Some(item) = self.queue.pop_front_if(is_settled) {
+            self.passed_bytes = self.passed_bytes.saturating_sub(item.message.size());
             self.passed = self.passed.saturating_sub(1);
-            match state {
+            (self.head_failures, self.obstacle) = (0, None);
+            match &item.state {
                 State::Delivered => {
-                    (self.mark.forwarded, self.allowance) = (self.mark.forwarded + 1, self.allowance + 1);
-                    self.failures.delivered(message);
+                    self.mark.forwarded += 1;
+                    self.allowance += usize::from(self.singly == 0);
+                    self.singly = self.singly.saturating_sub(1);
                 }
                 State::Refused(reason) => {
                     self.mark.refused += 1;
-                    self.last_refusal = Some(format!("{}: {reason}", model::error::quoted(&message.topic)));
-                    self.failures.given_up();
+                    self.last_refusal = Some(item.describe(reason));
                 }
+                State::Expired => self.mark.expired += 1,
                 _ => self.mark.skipped += 1,
             }
         }
@@ -156,17 +154,18 @@ impl Window {
     }
 
     fn go_back(&mut self) {
-        for item in self.queue.iter_mut().take(self.passed) {
-            item.state = match std::mem::replace(&mut item.state, State::Waiting) {
-                State::Failed(reason) if self.passed == 1 && self.failures.is_refused(&item.message) => {
-                    State::Refused(reason)
-                }
-                last @ (State::Refused(_) | State::Skipped) => last,
-                _ => State::Waiting,
-            };
+        if let Some(head @ Item { state: State::Failed(reason), .. }) = self.queue.front() {
+            self.obstacle = Some(head.describe(reason));
+            self.head_failures += u32::from(self.passed == 1);
         }
-        self.failures.link_failed();
-        (self.passed, self.passed_bytes, self.has_failed, self.allowance) = (0, 0, false, 1);
+        for item in self.queue.iter_mut().take(self.passed) {
+            self.resent += u64::from(item.state == State::Delivered);
+            if matches!(item.state, State::Delivered | State::Failed(_)) {
+                item.state = State::Waiting;
+            }
+        }
+        (self.passed, self.passed_bytes, self.has_failed) = (0, 0, false);
+        (self.allowance, self.singly) = (1, SINGLY);
     }
 }
 
@@ -176,33 +175,29 @@ mod tests {
 
     use super::*;
 
-    /// Forwards 300 messages over a link that breaks with this chance for each, to a target that hangs up on `bad`.
+    fn window_of(count: i64) -> Window {
+        let mut window = Window::new(ForwardMark::default());
+        let item = |seq| Item { seq, time: 0, message: Message::default(), state: State::Waiting };
+        window.add((1..=count).map(item).collect(), count);
+        window
+    }
+
+    /// Forwards 300 messages over a link that breaks with this chance for each, to a target that refuses `bad`.
     fn run(seed: u64, cut_chance: f64, bad: &[i64]) -> (Vec<i64>, ForwardMark) {
         let (mut random, mut window, mut arrived) =
-            (fastrand::Rng::with_seed(seed), Window::new(ForwardMark::default()), Vec::new());
-        let item = |seq: i64| {
-            let topic = if bad.contains(&seq) { "bad" } else { "good" };
-            let message =
-                Message { topic: topic.into(), payload: format!("{seq:03}").into(), ..Message::default() };
-            Item { seq, message, state: State::Waiting }
-        };
-        window.add((1..=300).map(item).collect(), 300);
+            (fastrand::Rng::with_seed(seed), window_of(300), Vec::new());
         for _ in 0..100_000 {
             let mut is_cut = false;
-            for (seq, message) in window.take(40) {
-                is_cut |= message.topic == "bad" || random.f64() < cut_chance / 2.0;
-                arrived.extend(
-                    (!is_cut).then(|| str::from_utf8(&message.payload).unwrap().parse::<i64>().unwrap()),
-                );
+            for (seq, _) in window.take(40, 0) {
                 is_cut |= random.f64() < cut_chance / 2.0;
-                window.settle(
-                    seq,
-                    if is_cut {
-                        Outcome::Unconfirmed(error!(PublishError, "cut"))
-                    } else {
-                        Outcome::Delivered
-                    },
-                );
+                arrived.extend((!is_cut && !bad.contains(&seq)).then_some(seq));
+                is_cut |= random.f64() < cut_chance / 2.0;
+                let outcome = match (is_cut, bad.contains(&seq)) {
+                    (true, _) => Outcome::Unconfirmed(error!(PublishError, "cut")),
+                    (_, true) => Outcome::Refused(error!(PublishError, "too large")),
+                    _ => Outcome::Delivered,
+                };
+                window.settle(seq, outcome);
             }
             if window.mark.through == 300 {
                 return (arrived, window.mark);
@@ -212,10 +207,10 @@ mod tests {
     }
 
     #[test]
-    fn all_arrives_in_order_but_what_the_target_hangs_up_on() {
+    fn all_arrives_in_order_but_what_the_target_refuses_for_good() {
         for seed in 0..300 {
             let bad: &[i64] = [&[][..], &[1], &[7, 8, 9, 300]][seed as usize % 3];
-            let (mut arrived, mark) = run(seed, [0.0, 0.02, 0.2, 0.3][seed as usize % 4], bad);
+            let (mut arrived, mark) = run(seed, [0.0, 0.02, 0.2, 0.9][seed as usize % 4], bad);
             let mut newest = 0;
             arrived.retain(|seq| {
                 let is_new = *seq > newest;
@@ -232,18 +227,19 @@ mod tests {
     }
 
     #[test]
-    fn a_target_that_hangs_up_on_everything_costs_nothing() {
-        let mut window = Window::new(ForwardMark::default());
-        window.add(
-            (1..=2).map(|seq| Item { seq, message: Message::default(), state: State::Waiting }).collect(),
-            2,
-        );
-        let [(first, _)] = window.take(1)[..] else { panic!() };
-        window.settle(first, Outcome::Delivered);
-        for _ in 0..1000 {
-            let [(seq, _)] = window.take(1)[..] else { panic!() };
-            window.settle(seq, Outcome::Unconfirmed(error!(PublishError, "cut")));
+    fn no_number_of_failures_passes_over_a_message() {
+        for failure in [Outcome::Unconfirmed, Outcome::Declined] {
+            let mut window = window_of(2);
+            for seq in 1..=2 {
+                for _ in 0..1000 {
+                    assert_eq!(window.take(1, 0)[0].0, seq);
+                    window.settle(seq, failure(error!(PublishError, "no")));
+                }
+                assert_eq!(window.obstacle, Some(format!("seq {seq} on '': no")));
+                window.take(1, 0);
+                window.settle(seq, Outcome::Delivered);
+            }
+            assert_eq!((window.mark.forwarded, window.mark.refused, window.obstacle), (2, 0, None));
         }
-        assert_eq!((window.mark.through, window.mark.refused), (1, 0));
     }
 }

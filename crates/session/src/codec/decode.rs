@@ -8,9 +8,14 @@ use mqtt3::mqttbytes::v4;
 use mqtt5::mqttbytes::v5;
 use mqttbytes::primitives;
 
-use super::{Ack, ConnAck, LARGEST_PACKET, Packet, Protocol, publish};
+use super::{Ack, ConnAck, LARGEST_PACKET, Packet, Protocol, Refusal, publish};
 
 const PUBLISH: u8 = 3;
+/// The lowest reason code that refuses.
+const UNSPECIFIED_ERROR: u8 = 0x80;
+/// Topic name invalid, packet too large, and payload format invalid. After any other reason, the same message may
+/// be taken later.
+const FAULTS_OF_A_MESSAGE: [u8; 3] = [0x90, 0x95, 0x99];
 /// How a 3.1.1 broker refuses an MQTT 5 CONNECT. As an MQTT 5 packet it is malformed.
 const UNACCEPTABLE_VERSION: [u8; 4] = [0x20, 2, 0, 1];
 
@@ -32,7 +37,13 @@ pub fn decode(protocol: Protocol, buffer: &mut BytesMut) -> Result<Option<Packet
         buffer.advance(UNACCEPTABLE_VERSION.len());
         Packet::Refusal { reason: "it does not speak MQTT 5".into(), is_for_version: true }
     } else if protocol == Protocol::V5 {
-        from_v5(v5::Packet::read(buffer, None).map_err(malformed)?)?
+        let is_answer = [Ack::PubAck as u8, Ack::PubRec as u8].contains(&header.byte1);
+        // Mosquitto refuses with codes that MQTT does not list for these packets, so the codec gets a listed one.
+        let refusal_code = (is_answer && header.remaining_len > 2)
+            .then(|| &mut buffer[1 + header.remaining_len_len + 2])
+            .filter(|code| **code >= UNSPECIFIED_ERROR)
+            .map(|code| std::mem::replace(code, UNSPECIFIED_ERROR));
+        from_v5(v5::Packet::read(buffer, None).map_err(malformed)?, refusal_code)?
     } else {
         from_v3(v4::Packet::read(buffer, LARGEST_PACKET).map_err(malformed)?)?
     };
@@ -48,10 +59,12 @@ fn reason(code: impl Debug, explanation: Option<String>) -> String {
     explanation.map_or(words.clone(), |text| format!("{words}, {}", quoted(&text)))
 }
 
-fn refusal(number: u8, code: impl Debug, explanation: Option<String>) -> Option<super::Refusal> {
-    // Unspecified error, implementation specific error, packet identifier in use, and quota exceeded.
-    let may_pass = [0x80, 0x83, 0x91, 0x97].contains(&number);
-    (number >= 0x80).then(|| super::Refusal { reason: reason(code, explanation), may_pass })
+fn refusal(code: u8, explanation: Option<String>) -> Refusal {
+    let reason = match v5::DisconnectReasonCode::try_from(code) {
+        Ok(name) => reason(name, explanation),
+        Err(_) => reason(format_args!("reason code {code:#x}"), explanation),
+    };
+    Refusal { reason, is_final: FAULTS_OF_A_MESSAGE.contains(&code) }
 }
 
 fn with_redirect(reason: String, server: Option<String>) -> String {
@@ -116,18 +129,18 @@ fn connack_v5(v5::ConnAck { session_present, code, properties }: v5::ConnAck) ->
     }))
 }
 
-fn from_v5(packet: v5::Packet) -> Result<Packet> {
+fn from_v5(packet: v5::Packet, refusal_code: Option<u8>) -> Result<Packet> {
     Ok(match packet {
         v5::Packet::ConnAck(ack) => connack_v5(ack),
-        v5::Packet::PubAck(v5::PubAck { pkid, reason: code, properties }) => Packet::Ack {
+        v5::Packet::PubAck(v5::PubAck { pkid, properties, .. }) => Packet::Ack {
             kind: Ack::PubAck,
             id: pkid,
-            refusal: refusal(code as u8, code, properties.and_then(|all| all.reason_string)),
+            refusal: refusal_code.map(|code| refusal(code, properties.and_then(|all| all.reason_string))),
         },
-        v5::Packet::PubRec(v5::PubRec { pkid, reason: code, properties }) => Packet::Ack {
+        v5::Packet::PubRec(v5::PubRec { pkid, properties, .. }) => Packet::Ack {
             kind: Ack::PubRec,
             id: pkid,
-            refusal: refusal(code as u8, code, properties.and_then(|all| all.reason_string)),
+            refusal: refusal_code.map(|code| refusal(code, properties.and_then(|all| all.reason_string))),
         },
         v5::Packet::PubRel(packet) => ack(Ack::PubRel, packet.pkid),
         v5::Packet::PubComp(packet) => ack(Ack::PubComp, packet.pkid),
@@ -146,6 +159,7 @@ fn from_v5(packet: v5::Packet) -> Result<Packet> {
             Packet::Disconnect {
                 reason: with_redirect(reason(reason_code, explanation), server),
                 is_takeover: reason_code == v5::DisconnectReasonCode::SessionTakenOver,
+                blames_a_message: FAULTS_OF_A_MESSAGE.contains(&(reason_code as u8)),
             }
         }
         other => return Err(malformed(format_args!("an unexpected {:?}", other.packet_type()))),

@@ -53,7 +53,8 @@ impl Encoder {
             .map_err(|error| error.with_kind(Kind::InvalidInput))
     }
 
-    pub fn publish(&mut self, message: &Message, pkid: u16, dup: bool) -> Result<()> {
+    /// Fails if the message needs a feature that this connection lacks.
+    pub fn check_features(&self, message: &Message) -> Result<()> {
         if message.qos > self.connack.max_qos {
             bail!(PublishError, "the broker takes at most QoS {}", self.connack.max_qos);
         } else if message.retain && !self.connack.retain_available {
@@ -61,6 +62,11 @@ impl Encoder {
         } else if message.properties.is_some() && self.connack.protocol == Protocol::V3 {
             bail!(PublishError, "MQTT 3.1.1 cannot carry properties");
         }
+        Ok(())
+    }
+
+    pub fn publish(&mut self, message: &Message, pkid: u16, dup: bool) -> Result<()> {
+        self.check_features(message)?;
         let (topic, payload) = (|| message.topic.as_bytes().clone(), || message.payload.clone());
         let (qos, retain) = (qos(message.qos), message.retain);
         let properties = message.properties.as_deref().cloned().map(|all| v5::PublishProperties {

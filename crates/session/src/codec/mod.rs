@@ -64,8 +64,8 @@ impl ConnAck {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Refusal {
     pub reason: String,
-    /// The reason is not the message itself, as when a quota is used up.
-    pub may_pass: bool,
+    /// The broker blames the message itself, and not the login, a quota or its own state.
+    pub is_final: bool,
 }
 
 /// The four packets that answer a PUBLISH or each other. The value is the packet's first byte.
@@ -117,6 +117,8 @@ pub enum Packet {
     Disconnect {
         reason: String,
         is_takeover: bool,
+        /// The reason is a fault in one of our messages.
+        blames_a_message: bool,
     },
 }
 

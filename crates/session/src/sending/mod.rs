@@ -2,11 +2,13 @@
 
 mod echoes;
 mod outbox;
+mod overdue;
 mod sweep;
 
 use model::error::Error;
 
 pub use outbox::Outbox;
+pub use overdue::{AckWatch, Finding};
 
 /// The caller's side of one message. It is told exactly one outcome.
 pub trait Receipt {
@@ -33,9 +35,9 @@ pub enum Retry {
 pub enum Outcome {
     /// The broker has acknowledged it, or at QoS 0 it has left.
     Delivered,
-    /// The broker or its limits refused it.
+    /// The broker or its limits refused it, for a fault of the message itself.
     Refused(Error),
-    /// The broker refused it, for a reason that may pass.
+    /// It was refused for a reason that may pass, such as an ACL or a quota.
     Declined(Error),
     /// It has left, and may or may not have arrived.
     Unconfirmed(Error),

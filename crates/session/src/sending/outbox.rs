@@ -49,6 +49,8 @@ pub struct Outbox<R> {
     last_qos_2_id: u16,
     /// QoS 0 messages, each with the ping whose answer confirms it.
     unconfirmed: VecDeque<(u64, R)>,
+    /// On this connection. The broker may then object to a message that is not in flight.
+    has_sent_qos_0: bool,
     echoes: Echoes,
     pub sweep: Sweep,
 }
@@ -80,6 +82,11 @@ fn unanswered(cause: &Error) -> Error {
     error!(PublishError, "the connection was lost before the broker answered ({cause})")
 }
 
+fn refused(Refusal { reason, is_final }: Refusal) -> Outcome {
+    let error = error!(PublishError, "the broker refused it: {reason}");
+    if is_final { Outcome::Refused(error) } else { Outcome::Declined(error) }
+}
+
 impl<R: Receipt> Outbox<R> {
     pub fn new(is_persistent: bool, has_published_qos_2: bool) -> Self {
         Self {
@@ -91,6 +98,7 @@ impl<R: Receipt> Outbox<R> {
             last_id: 0,
             last_qos_2_id: 0,
             unconfirmed: VecDeque::new(),
+            has_sent_qos_0: false,
             echoes: Echoes::default(),
             sweep: Sweep::new(has_published_qos_2),
         }
@@ -129,6 +137,24 @@ impl<R: Receipt> Outbox<R> {
         self.in_flight.values().min_by_key(|outgoing| outgoing.number).map(|outgoing| &outgoing.message)
     }
 
+    /// The number of the oldest message in flight that holds something up. A single publish has its own timeout.
+    pub fn oldest_awaited(&self) -> Option<u64> {
+        let holds_up = |outgoing: &&Outgoing<R>| outgoing.receipt.needs_confirmation() || self.has_queued();
+        self.in_flight.values().filter(holds_up).filter_map(|outgoing| outgoing.number).min()
+    }
+
+    /// The broker has disconnected for a fault in one of our messages. That refuses one only if no other can be meant.
+    pub fn blame(&mut self, reason: String) {
+        if let [id] = self.ids_in_order()[..]
+            && !self.has_sent_qos_0
+            && !self.in_flight[&id].has_pubrec
+            && let Some(outgoing) = self.remove_in_flight(id)
+        {
+            outgoing.number.and_then(|number| self.echoes.remove(number));
+            outgoing.receipt.settle(refused(Refusal { reason, is_final: true }));
+        }
+    }
+
     pub fn awaits_confirmation_by(&self, ping: u64) -> bool {
         self.unconfirmed.back().is_some_and(|(awaited, _)| *awaited == ping)
     }
@@ -165,6 +191,7 @@ impl<R: Receipt> Outbox<R> {
 
     /// Goes on with the exchanges that the last connection left open.
     pub fn connected(&mut self, is_resumed: bool, encoder: &mut Encoder) {
+        self.has_sent_qos_0 = false;
         self.drop_withdrawn();
         self.sweep.connected(is_resumed && encoder.connack.max_qos == 2);
         if !is_resumed {
@@ -316,6 +343,9 @@ impl<R: Receipt> Outbox<R> {
             if let Err(error) = encoder.publish(&outgoing.message, id, false) {
                 match outgoing.number {
                     Some(_) => outgoing.give_up(error, &mut self.echoes),
+                    None if encoder.check_features(&outgoing.message).is_err() => {
+                        outgoing.receipt.settle(Outcome::Declined(error));
+                    }
                     None => outgoing.receipt.settle(Outcome::Refused(error)),
                 }
                 continue;
@@ -349,6 +379,7 @@ impl<R: Receipt> Outbox<R> {
             self.in_flight.insert(id, outgoing);
             return;
         }
+        self.has_sent_qos_0 = true;
         outgoing.note_taken(&mut self.echoes, now, sink);
         if outgoing.receipt.needs_confirmation() {
             self.unconfirmed.push_back((next_ping, outgoing.receipt));
@@ -386,10 +417,7 @@ impl<R: Receipt> Outbox<R> {
         }
         let Some(outgoing) = self.remove_in_flight(id) else { return false };
         outgoing.receipt.settle(match refusal {
-            Some(Refusal { reason, may_pass }) => {
-                let error = error!(PublishError, "the broker refused it: {reason}");
-                if may_pass { Outcome::Declined(error) } else { Outcome::Refused(error) }
-            }
+            Some(refusal) => refused(refusal),
             None if kind == Ack::PubComp && outgoing.is_unswept => Outcome::Unconfirmed(error!(
                 PublishError,
                 "the broker may have taken it for an earlier message"

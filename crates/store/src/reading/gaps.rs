@@ -71,6 +71,28 @@ impl Store {
         Ok(gaps)
     }
 
+    /// The URLs that a connection has recorded from, in order, each with the time from which it holds.
+    pub fn urls_over_time(&self, connection: &str, cancel: &Cancel) -> Result<Vec<(i64, String)>> {
+        let (mut urls, mut last_end) = (Vec::<(i64, String)>::new(), None);
+        for event in events::all_in(&self.read(Read::Events { connection: Some(connection.into()) }, cancel)?)
+        {
+            match event.kind {
+                EventKind::Disconnected | EventKind::Killed => last_end = Some(event.time),
+                EventKind::Connected | EventKind::Resumed => {
+                    // A recording's first messages can come before its event.
+                    let from = last_end.take().unwrap_or(event.time);
+                    match urls.last() {
+                        None => urls.push((i64::MIN, event.detail)),
+                        Some((_, url)) if *url != event.detail => urls.push((from, event.detail)),
+                        Some(_) => {}
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(urls)
+    }
+
     /// Each connection's name with each URL that it has recorded from.
     pub fn origins(&self, cancel: &Cancel) -> Result<BTreeSet<(String, String)>> {
         self.catalog(cancel)?;
