@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := Cargo.toml Cargo.lock $(shell find $(wildcard src crates) -name '*.rs' -o -name Cargo.toml)
+LOWEST := target/lowest
 BUNDLE := python/mqttstash/explorer/static/page.js
+# Installed without its dependencies: it asks for paho-mqtt 1, which the payload classes that we use do not need.
+SPARKPLUG := 'pysparkplug==0.6.*'
 
 # One interpreter for every cargo command, or each would rebuild PyO3.
 export PYO3_PYTHON := $(abspath $(BIN)/python)
@@ -12,7 +15,7 @@ endif
 export VIRTUAL_ENV := $(abspath .venv)
 export MATURIN_NO_MISSING_BUILD_BACKEND_WARNING := 1
 
-.PHONY: setup demo test lint docs soak spark test-brokers test-duckdb test-dist bench
+.PHONY: setup demo test lint docs soak spark test-brokers test-lowest test-dist bench
 .NOTPARALLEL:
 
 # Without Node.js, all but the explorer works.
@@ -53,11 +56,11 @@ test-brokers: .venv/built .venv/group-test
 	PYTHON=$(PYTHON) tests/brokers/install.sh all
 	$(BIN)/pytest tests/brokers --brokers all $(PYTEST_ARGS)
 
-# The suite on the oldest duckdb wheel that we allow, and then on the newest.
-test-duckdb: .venv/built .venv/group-test $(BUNDLE)
-	$(BIN)/pip install -q duckdb==1.5.6
-	$(BIN)/pytest; status=$$?; $(BIN)/pip install -q --upgrade 'duckdb<2.1' && exit $$status
-	$(BIN)/pytest
+# The suite with each dependency at the lowest version that we allow.
+# The editable install is only a path and entry points, so a copy of it spares a second build.
+test-lowest: .venv/built $(LOWEST)/installed $(BUNDLE)
+	cp -r .venv/lib/python*/site-packages/mqttstash* $(LOWEST)/lib/python*/site-packages
+	$(LOWEST)/bin/pytest $(or $(PYTEST_ARGS),-n 2)
 
 # The wheel, the sdist and a git install, each in a clean environment.
 test-dist: .venv/group-build $(BUNDLE)
@@ -81,10 +84,18 @@ $(BIN)/pip:
 	$(BIN)/pip install -q --group $*
 	touch $@
 
-# pysparkplug asks for paho-mqtt 1, which the payload classes that we use do not need.
 .venv/group-test: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q --group test
-	$(BIN)/pip install -q --no-deps 'pysparkplug==0.6.*'
+	$(BIN)/pip install -q --no-deps $(SPARKPLUG)
+	touch $@
+
+# A newer pyparsing warns about the oldest matplotlib, and the tests take warnings for errors.
+$(LOWEST)/installed: pyproject.toml tests/lowest_versions.py
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install -q --upgrade 'pip>=25.1'
+	$(LOWEST)/bin/python tests/lowest_versions.py > $(LOWEST)/requirements.txt
+	$(LOWEST)/bin/pip install -q -r $(LOWEST)/requirements.txt --group test 'pyparsing<3.3'
+	$(LOWEST)/bin/pip install -q --no-deps $(SPARKPLUG)
 	touch $@
 
 .venv/built: $(SOURCES) .venv/group-build

@@ -82,7 +82,8 @@ def test_a_gap_is_shaded_and_not_bridged(stash, mosquitto):
     assert pieces(ax.lines[0])[0][1] == gap.start
     for shaded in (ax, stash.plot()):
         [shade] = shaded.patches
-        assert (shade.get_x(), shade.get_label()) == (dates.date2num(gap.start), "not recording")
+        left = shade.get_patch_transform().transform(shade.get_path().vertices)[:, 0].min()
+        assert (left, shade.get_label()) == (dates.date2num(gap.start), "not recording")
 
 
 def test_labels_can_be_told_apart(stash):
