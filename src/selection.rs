@@ -41,7 +41,7 @@ pub struct PySelection(pub Selection);
 #[pymethods]
 impl PySelection {
     #[new]
-    #[pyo3(signature = (*, topics, connection, verdict, include, exclude, since, until, after, through, latest, limit, newest_first, tz, unpack, levels, r#where, each, decode, expects_new_fields=false))]
+    #[pyo3(signature = (*, topics, connection, verdict, include, exclude, since, until, after, through, latest, limit, newest_first, tz, unpack, levels, r#where, each, decode, expects_new_fields=false, by_arrival=false))]
     fn new(
         topics: Option<Vec<String>>,
         connection: Option<String>,
@@ -62,6 +62,7 @@ impl PySelection {
         each: Option<String>,
         decode: DecodeArgument,
         expects_new_fields: bool,
+        by_arrival: bool,
     ) -> Result<Self> {
         let verdict = verdict.map(VerdictChoice::parse).transpose()?;
         let [include, exclude] =
@@ -79,6 +80,7 @@ impl PySelection {
             latest,
             limit,
             newest_first,
+            by_arrival,
             tz,
             unpack: match unpack {
                 FlagOrNames::Flag(false) => Unpack::Nothing,

@@ -24,12 +24,12 @@ impl Store {
             bail!(InvalidInput, "delete needs a selection, or all=True");
         } else if selection.each.is_some() {
             bail!(InvalidInput, "delete takes whole messages, and so no each");
-        } else if selection.condition.is_none() {
+        } else if selection.condition.is_none() && !(selection.newest_first && selection.limit.is_some()) {
             let criteria = if selection.narrows() { selection.criteria()? } else { Criteria::default() };
             return self.change(Change::Delete { stash: stash.into(), criteria }, cancel);
         }
         self.check_writable()?;
-        // Decoding takes long, so it is done before the writer is taken.
+        // Decoding and ordering take long, so they are done before the writer is taken.
         let store = self.bound_to(stash, cancel)?;
         let seqs =
             Pinned::new(Source::Stash(store.clone(), stash.into()), selection, cancel)?.seqs(cancel)?;

@@ -117,9 +117,8 @@ def tail(arguments: Namespace) -> None:
             )
         if not {"after", "since"} & options.keys() and arguments.cursor is None:
             end, newest = stash.last_seq, Reader(stash, **options, newest_first=True, limit=arguments.lines)
-            last = Messages(
-                wait(stash._source.read(newest._for_core(expects_new_fields=True).accepted_by_default()))
-            )
+            stored_last = newest._for_core(expects_new_fields=True, by_arrival=True).accepted_by_default()
+            last = Messages(wait(stash._source.read(stored_last)))
             options["after"] = last[-1].seq - 1 if last else end
         for page in stash.follow(**options, cursor=arguments.cursor, timeout=arguments.timeout).pages():
             printer.print(page)

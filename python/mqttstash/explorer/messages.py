@@ -44,10 +44,15 @@ async def newest(source: Explorable, view: Json, limit: int) -> list[Json]:
 
 
 async def _neighbour(
-    source: Explorable, selection: Json, time: int, seq: int | None, is_forward: bool
+    source: Explorable,
+    selection: Json,
+    time: int,
+    seq: int | None,
+    is_forward: bool,
+    latest: int | None = None,
 ) -> Message | None:
     """The selected message next to the one at `time` and `seq`. Several may share a microsecond."""
-    attempts = [period(time + 1, None) if is_forward else period(None, time - (seq is not None))]
+    attempts = [period(time + 1, latest) if is_forward else period(None, time - (seq is not None))]
     if seq is not None:
         beside = f"seq {'>' if is_forward else '<'} {values.integer('seq', seq)}"
         where = f"({selection['where']}\n) AND {beside}" if "where" in selection else beside
@@ -60,7 +65,14 @@ async def _neighbour(
 
 
 async def step(source: Explorable, view: Json, time: int, seq: int | None, is_forward: bool) -> Json | None:
-    found = await _neighbour(source, View.of(view).selection, time, seq, is_forward)
+    selection = View.of(view).selection
+    found = await _neighbour(source, selection, time, seq, is_forward)
+    if is_forward and found is not None and micros(found.time) > time:
+        # That is the first in `seq`. A backfill may have put others before it.
+        between = await source.topics_async(**selection | period(time + 1, micros(found.time) - 1))
+        if between:
+            earliest = micros(min(between["first_time"]))
+            found = await _neighbour(source, selection, earliest - 1, None, True, earliest)
     return None if found is None else _row(found)
 
 

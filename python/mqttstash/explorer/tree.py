@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+from collections.abc import Iterable
+from typing import Any
 
 from mqttstash import _native
 from mqttstash._base import values
 from mqttstash._base.display import cell
+from mqttstash.errors import InvalidInput
 from mqttstash.explorer.subject import Explorable
 from mqttstash.explorer.view import Json, few, micros, moment, period, with_birth
 from mqttstash.read.message import Message
@@ -41,14 +45,25 @@ async def topics(source: Explorable, filter: str | None, after: int | None) -> J
 async def state(
     source: Explorable, topics: list[str], at: int | None, likely_since: int | None
 ) -> list[Json]:
-    """Each topic's last message. Most are found after `likely_since`, which spares reading what is older."""
+    """Each topic's newest message. Most are found after `likely_since`, which spares reading the rest."""
     wanted = set(few("topics", topics, _MOST_ROWS))
-    found: dict[str, Json] = {}
-    for since in dict.fromkeys([likely_since, None]):
-        if missing := [_native.topic_filter_for(topic) for topic in wanted - found.keys()]:
-            for last in await Reader(source, missing, latest=True, **period(since, at)).run_async():
-                found[last.topic] = {"topic": last.topic, "time": micros(last.time), "value": preview(last)}
-    return [row for topic, row in found.items() if topic in wanted]
+
+    async def newest(names: Iterable[str], **narrowing: Any) -> list[Message]:
+        filters = [_native.topic_filter_for(name) for name in names]
+        if not filters:
+            return []
+        found = await Reader(source, filters, latest=True, **period(None, at) | narrowing).run_async()
+        return [message for message in found if message.topic in wanted]
+
+    found: list[Message] = []
+    if likely_since is not None and (likely := await newest(wanted, **period(likely_since, None))):
+        # What was stored later may be newer, though a clock that was behind has dated it earlier.
+        after = min(message.seq for message in likely) - 1
+        # An archive of several recorders takes no `after`, and is read whole.
+        with contextlib.suppress(InvalidInput):
+            found = await newest({message.topic for message in likely}, after=after)
+    found += await newest(wanted - {message.topic for message in found})
+    return [{"topic": last.topic, "time": micros(last.time), "value": preview(last)} for last in found]
 
 
 async def metrics(source: Explorable, topics: list[str], at: int | None) -> dict[str, list[tuple[str, str]]]:

@@ -22,7 +22,7 @@ class Watch:
             raise InvalidInput("watch() draws in a notebook; in a terminal, use `mqttstash tail`")
         self._stash, self._reader, self._rows, self._every = stash, reader, rows, every
         self._key = (stash.store.path, stash.name, reader._selection)
-        self._latest: dict[str, Message] = {}
+        self._latest: list[Message] = []
         self._seen, self._stop = 0, threading.Event()
         # A cell that is run again replaces its table.
         for other in list(runtime.running):
@@ -43,24 +43,20 @@ class Watch:
         if end == self._seen:
             return False
         changes: dict[str, Any] = {
-            "after": self._seen,
             "through": end,
             "latest": True,
             "newest_first": True,
             "limit": self._rows,
             "expects_new_fields": True,
         }
-        self._latest |= {
-            row.topic: row
-            for row in Messages(wait(self._stash._source.read(self._reader._for_core(**changes))))
-        }
-        self._latest = dict(sorted(self._latest.items(), key=lambda item: item[1].seq)[-self._rows :])
+        newest = Messages(wait(self._stash._source.read(self._reader._for_core(**changes))))
+        self._latest = sorted(newest, key=lambda row: row.topic)
         self._seen = end
         return True
 
     def _render(self, state: str) -> dict[str, str]:
         title, names = f"{self._stash.name}: {state}, at seq {self._seen:,}", ["topic", "time", "payload"]
-        rows = [[row._shown(name) for name in names] for _, row in sorted(self._latest.items())]
+        rows = [[row._shown(name) for name in names] for row in self._latest]
         return {
             "text/html": display.html_table(title, names, rows),
             "text/plain": display.text_table(names, rows),

@@ -13,6 +13,9 @@ use crate::tables::select::Rows;
 const LIVE_SUFFIX: &str = "-live.parquet";
 /// Each part, which is the files that were written together, has this many arrival numbers to itself.
 pub(super) const PART_ARRIVALS: i64 = 1 << 40;
+/// Small parts are read together, up to so many messages or files.
+const GROUP_ROWS: i64 = 65_536;
+const GROUP_FILES: usize = 256;
 
 /// The name of the file with a part's live messages.
 pub fn name_for_live(name: &str) -> String {
@@ -67,6 +70,22 @@ impl File {
     pub fn arrival_offset(&self) -> i64 {
         self.part * PART_ARRIVALS - self.first_seq + 1
     }
+}
+
+/// Runs of whole parts, each of one recorder. `files` are in the order of their parts.
+pub(super) fn in_groups(mut files: &[File]) -> Vec<&[File]> {
+    let mut groups = Vec::new();
+    while let Some(first) = files.first() {
+        let begins_another = |index: &usize| {
+            let file = &files[*index];
+            let is_full = *index >= GROUP_FILES || file.first_seq - first.first_seq >= GROUP_ROWS;
+            file.recorder != first.recorder || (is_full && file.part != files[index - 1].part)
+        };
+        let (group, rest) = files.split_at((1..files.len()).find(begins_another).unwrap_or(files.len()));
+        groups.push(group);
+        files = rest;
+    }
+    groups
 }
 
 /// The query that `sql` makes of the messages in `files`.

@@ -3,6 +3,7 @@
 mod confirmations;
 mod decoders;
 mod files;
+mod newest_first;
 mod reader;
 mod stash_notes;
 

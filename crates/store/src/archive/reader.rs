@@ -117,14 +117,20 @@ impl Archive {
         on_batch: OnBatch,
     ) -> Result<()> {
         let mut files = self.files(stash, criteria)?;
-        files.sort_by(|one, other| one.date.cmp(&other.date));
-        let mut dates: Vec<_> =
-            files.chunk_by(|one, next| criteria.latest || one.date == next.date).collect();
+        if criteria.newest_first && !criteria.by_arrival {
+            return self.scan_newest_first(&files, criteria, cancel, on_batch);
+        }
+        let mut groups = if criteria.by_arrival && !criteria.latest {
+            files::in_groups(&files)
+        } else {
+            files.sort_by(|one, other| one.date.cmp(&other.date));
+            files.chunk_by(|one, next| criteria.latest || one.date == next.date).collect()
+        };
         if criteria.newest_first {
-            dates.reverse();
+            groups.reverse();
         }
         let (mut rest, mut wanted) = (criteria.clone(), true);
-        for files in dates {
+        for files in groups {
             if !wanted || rest.limit == Some(0) {
                 break;
             }

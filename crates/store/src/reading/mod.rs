@@ -6,6 +6,7 @@ mod decoders;
 mod follow;
 mod gaps;
 mod message_set;
+mod newest_first;
 mod overviews;
 mod pages;
 mod pinned;

@@ -12,6 +12,7 @@ use process::parallel::map_in_order;
 
 use super::Source;
 use super::constant_columns::ConstantColumns;
+use super::newest_first::needs_stamps;
 use super::pages::{self, PAGE_BYTES, Pager};
 use crate::selection::Criteria;
 use crate::tables::Summary;
@@ -58,13 +59,18 @@ impl Source {
         let (constants, pager) =
             (ConstantColumns::leave_out(catalog, stash, &mut rest), Pager { store, stash, catalog, cancel });
         let watch = RetentionWatch { pager: &pager, gone_at_start: OnceLock::new() };
+        let mut pass_on = |page, unread: &Criteria, page_after| {
+            watch.check(unread, page_after)?;
+            let mut wanted = constants.restore(page)?.batches.into_iter().map(&mut *on_batch);
+            wanted.find(|wanted| wanted != &Ok(true)).unwrap_or(Ok(true))
+        };
+        if needs_stamps(catalog, &rest) {
+            return pager.newest_first(&rest, |page, after| pass_on(page, &rest, after));
+        }
         while rest.limit != Some(0) && rest.span() > 0 {
             let (unread, page) = (rest.clone(), pager.next(&mut rest)?);
-            watch.check(&unread, if rest.newest_first { rest.through.unwrap_or(0) } else { 0 })?;
-            for batch in constants.restore(page)?.batches {
-                if !on_batch(batch)? {
-                    return Ok(());
-                }
+            if !pass_on(page, &unread, if rest.newest_first { rest.through.unwrap_or(0) } else { 0 })? {
+                break;
             }
         }
         Ok(())

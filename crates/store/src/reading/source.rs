@@ -6,8 +6,10 @@ use arrow_array::{RecordBatch, UInt32Array};
 use columns::{Table, gather};
 use model::cancel::Cancel;
 use model::error::Result;
+use model::newest::newest_first;
 
 use super::constant_columns::ConstantColumns;
+use super::newest_first::{STAMP_COLUMNS, arranged, needs_stamps};
 use super::pages;
 use crate::archive::Archive;
 use crate::selection::Criteria;
@@ -30,6 +32,9 @@ impl Source {
             return gather(|on_batch| self.scan(criteria, cancel, on_batch));
         };
         let catalog = store.catalog_as_it_is(cancel)?;
+        if needs_stamps(&catalog, &criteria) {
+            return self.read_newest_first(criteria, cancel);
+        }
         // Sorting would take more memory than the result.
         let is_reversed = criteria.newest_first && criteria.limit.is_none();
         criteria.newest_first &= !is_reversed;
@@ -44,6 +49,21 @@ impl Source {
             read_at_once(store, stash, criteria, cancel)?
         };
         constants.restore(if is_reversed { reversed(table)? } else { table })
+    }
+
+    fn read_newest_first(&self, criteria: Criteria, cancel: &Cancel) -> Result<Table> {
+        if criteria.limit.is_some() || criteria.latest {
+            let schema = criteria.schema();
+            return Ok(Table { schema, ..gather(|on_batch| self.scan(criteria, cancel, on_batch))? });
+        }
+        let (forward, mut stamps) = (Criteria { newest_first: false, ..criteria }, Vec::new());
+        self.scan(forward.clone().with_columns(&STAMP_COLUMNS), cancel, &mut |batch| {
+            stamps.extend(columns::stamps(&batch));
+            Ok(true)
+        })?;
+        let seqs: Vec<_> = newest_first(stamps).into_iter().map(|stamp| stamp.seq).collect();
+        let table = self.read_stored(forward, cancel)?;
+        if seqs.iter().rev().is_sorted() { reversed(table) } else { arranged(table, &seqs) }
     }
 
     pub(super) fn summarize(&self, criteria: Criteria, summary: Summary, cancel: &Cancel) -> Result<Table> {

@@ -15,6 +15,7 @@ impl Criteria {
         self.include.is_empty()
             && self.exclude.is_empty()
             && self.within_topics.is_none()
+            && self.seqs.is_none()
             && self.limit.is_none()
             && !self.latest
             && !self.retained_only

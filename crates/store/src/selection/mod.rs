@@ -32,6 +32,8 @@ pub struct Selection {
     pub latest: bool,
     pub limit: Option<usize>,
     pub newest_first: bool,
+    /// As in `Criteria`.
+    pub by_arrival: bool,
     pub tz: Option<String>,
     pub unpack: Unpack,
     pub levels: Option<String>,
@@ -58,10 +60,14 @@ pub struct Criteria {
     pub until: Option<i64>,
     pub after: Option<i64>,
     pub through: Option<i64>,
+    /// Only the messages with these numbers.
+    pub seqs: Option<Vec<i64>>,
     pub retained_only: bool,
     pub latest: bool,
     pub limit: Option<usize>,
     pub newest_first: bool,
+    /// Keeps to the order of storing, which `newest_first` then only reverses. An archive is read recorder by recorder.
+    pub by_arrival: bool,
     /// The names of the columns to leave out.
     pub without: Vec<String>,
     /// The names of those of `columns::HIDDEN` to add.
@@ -127,6 +133,7 @@ impl Selection {
             latest: self.latest,
             limit: self.limit,
             newest_first: self.newest_first,
+            by_arrival: self.by_arrival,
             ..Criteria::default()
         })
     }

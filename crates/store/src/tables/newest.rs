@@ -22,7 +22,7 @@ pub fn of_each(rows: &str, keys: &str, others: &[(&str, &str)]) -> String {
 
 /// The newest among live messages.
 pub const OF_LIVE: &str = "arg_max(newest_time, newest_seq) AS newest_time, max(newest_seq) AS newest_seq";
-/// The newest among messages with their own time, and among the newest of several recorders.
+/// The newest among messages with their own time.
 pub const BY_TIME: &str =
     "max(newest_time) AS newest_time, arg_max(newest_seq, (newest_time, newest_seq)) AS newest_seq";
 

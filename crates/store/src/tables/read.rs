@@ -76,7 +76,7 @@ impl Read {
     pub(super) fn memory(&self) -> Memory {
         match self {
             Self::Messages { extent: Extent::Page { memory, .. }, .. } => *memory,
-            Self::Summary { summary: Summary::Count | Summary::Runs, .. }
+            Self::Summary { summary: Summary::Count | Summary::Runs | Summary::StampRuns, .. }
             | Self::Events { .. }
             | Self::LargePayloads { .. } => Memory::Keep,
             _ => Memory::Raise,
@@ -109,8 +109,8 @@ impl Read {
                 return Ok(Query::new(OVERVIEW, [serde_json::to_string(stashes)?.as_str().into()]));
             }
             Self::LargePayloads { stash, criteria, limit } => {
-                let range =
-                    Criteria { after: criteria.after, through: criteria.through, ..Criteria::default() };
+                let Criteria { after, through, seqs, .. } = criteria.clone();
+                let range = Criteria { after, through, seqs, ..Criteria::default() };
                 let scope =
                     select::scope(&range, &format!("stash = {}", query.bind(stash.as_str())), &mut query);
                 let order = if criteria.newest_first { "ORDER BY seq DESC" } else { "" };

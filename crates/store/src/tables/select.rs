@@ -10,6 +10,10 @@ use crate::selection::{BytesField, BytesTest, Condition, Criteria};
 /// More topic filters than this are looked up in a set, instead of being tested one by one.
 const FEW_FILTERS: usize = 8;
 
+fn integers(all: &[i64], query: &mut Query) -> String {
+    format!("from_json({}, '[\"BIGINT\"]')", query.bind(format!("{all:?}").as_str()))
+}
+
 /// Holds if one of `conditions` does.
 fn any(conditions: impl IntoIterator<Item = String>) -> String {
     let conditions: Vec<_> = conditions.into_iter().map(|condition| format!("({condition})")).collect();
@@ -87,6 +91,9 @@ pub fn scope(criteria: &Criteria, within: &str, query: &mut Query) -> String {
             ),
         }
     }));
+    conditions.extend(
+        criteria.seqs.iter().map(|seqs| format!("seq IN (SELECT unnest({}))", integers(seqs, query))),
+    );
     conditions.extend(criteria.retained_only.then(|| "retain".into()));
     conditions.join(" AND ")
 }
@@ -151,11 +158,18 @@ impl<'a> Rows<'a> {
                 totals::select(criteria, name, coverage, query)
             }
             Self::Stash { .. } => unordered(criteria, &of_message, self, query),
-            Self::Archive { .. } => {
-                let rows = unordered(criteria, &format!("recorder, {of_message}"), self, query);
+            Self::Archive { sql, has_one_recorder } => {
+                let rows = unordered(criteria, &format!("recorder, seq, {of_message}"), self, query);
+                let rows = format!("SELECT * REPLACE (seq AS last_seq) FROM ({rows})");
                 let of_recorders = newest::of_each(&rows, "topic, recorder", others);
-                let (by_time, others) = (newest::BY_TIME, newest::aggregates(others));
-                return format!("SELECT topic, {by_time}{others} FROM ({of_recorders}) GROUP BY topic");
+                if has_one_recorder {
+                    return of_recorders;
+                }
+                return format!(
+                    "SELECT topic, arg_max(newest_seq, (newest_time, seq, recorder)) AS newest_seq{} FROM ({of_recorders})
+                    JOIN (SELECT arrival AS newest_seq, seq FROM {sql}) USING (newest_seq) GROUP BY topic",
+                    newest::aggregates(others)
+                );
             }
         };
         newest::of_each(&rows, "topic", others)
@@ -184,15 +198,16 @@ pub fn selected(criteria: &Criteria, rows: Rows, query: &mut Query) -> String {
     format!("{from} WHERE {chosen}{}", filters(criteria, query))
 }
 
-/// `columns` of the selected rows. Here `newest_first` only reverses the order, which is right if all are live.
+/// `columns` of the selected rows. Here `newest_first` only reverses the order; `Source::scan` does the rest.
 pub fn select(criteria: &Criteria, columns: &str, rows: Rows, query: &mut Query) -> String {
     let order = match (rows, criteria.newest_first) {
         (Rows::Stash { .. }, false) if !criteria.latest => "",
         (Rows::Stash { .. }, false) => "ORDER BY seq",
         (Rows::Stash { .. }, true) => "ORDER BY seq DESC",
+        (Rows::Archive { .. }, false) if criteria.by_arrival => "ORDER BY arrival",
+        (Rows::Archive { .. }, true) => "ORDER BY arrival DESC",
         (Rows::Archive { has_one_recorder: true, .. }, false) if criteria.latest => "ORDER BY seq",
         (Rows::Archive { .. }, false) => "ORDER BY time, seq",
-        (Rows::Archive { .. }, true) => "ORDER BY time DESC, seq DESC",
     };
     let limit = criteria.limit.map_or(String::new(), |limit| format!("LIMIT {limit}"));
     format!("SELECT {columns} FROM {} {order} {limit}", selected(criteria, rows, query))
@@ -201,6 +216,16 @@ pub fn select(criteria: &Criteria, columns: &str, rows: Rows, query: &mut Query)
 /// The selected rows, with the columns that `criteria` ask for.
 pub fn messages(criteria: &Criteria, rows: Rows, query: &mut Query) -> String {
     select(criteria, &rows.columns(criteria), rows, query)
+}
+
+/// Those of the selected rows whose `number` is among `numbers`, with the columns that `criteria` ask for.
+pub fn in_this_order(criteria: &Criteria, rows: Rows, numbers: &[i64], query: &mut Query) -> String {
+    let (columns, number, numbers) = (rows.columns(criteria), rows.number(), integers(numbers, query));
+    format!(
+        "SELECT {columns} FROM (FROM {}) JOIN unnest({numbers}) WITH ORDINALITY AS places({number}, place)
+        USING ({number}) ORDER BY place",
+        selected(criteria, rows, query)
+    )
 }
 
 pub fn from_stash(criteria: &Criteria, name: &str, coverage: Option<Coverage>, query: &mut Query) -> String {
