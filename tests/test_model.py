@@ -59,15 +59,15 @@ def select(
         and (since or START) <= row["time"] < (until or datetime.max.replace(tzinfo=UTC))
         and row["seq"] > (after or 0)
     ]
+    # Each brought its own time, and so takes its place by that.
+    by_age = sorted(rows, key=lambda row: (row["time"], row["seq"]))
+    newest = {row["topic"]: row for row in by_age}
+    rows = by_age[::-1] if newest_first else rows
     if latest:
-        rows = [
-            row
-            for row in rows
-            if row["seq"] == max(other["seq"] for other in rows if other["topic"] == row["topic"])
-        ]
+        rows = [row for row in rows if row is newest[row["topic"]]]
     rows = [row for row in rows if not include or any(passes(row, *filter) for filter in include)]
     rows = [row for row in rows if not any(passes(row, *filter) for filter in exclude)]
-    return [row["seq"] for row in rows][:: -1 if newest_first else 1][:limit]
+    return [row["seq"] for row in rows][:limit]
 
 
 @pytest.mark.parametrize("seed", range(3))

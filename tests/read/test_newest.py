@@ -89,6 +89,22 @@ def check(source, recorders):
         assert sorted(ids(source.read(latest=True, **selection))) == sorted(ids(newest))
         in_order = newest_first(recorders, lambda message, newest=newest: ids([message])[0] in ids(newest))
         assert ids(source.read(latest=True, newest_first=True, limit=3, **selection)) == ids(in_order)[:3]
+        for where in ({}, {"where": "n >= 0"}):
+            assert last_of(source.topics(**where, **selection)) == [(one.time, one.payload) for one in newest]
+    [folded] = source.topics("a/#", depth=1)
+    of_topics = ids(latest(recorders, lambda message: message.topic.startswith("a/")))
+    assert (
+        folded["last_payload"] == newest_first(recorders, lambda one: ids([one])[0] in of_topics)[0].payload
+    )
+    few = set(ids(newest_first(recorders)[:9]))
+    among_few = latest(recorders, lambda message: ids([message])[0] in few)
+    assert last_of(source.topics(newest_first=True, limit=9)) == [
+        (one.time, one.payload) for one in among_few
+    ]
+
+
+def last_of(topics):
+    return list(zip(topics["last_time"], topics["last_payload"], strict=True))
 
 
 @pytest.fixture

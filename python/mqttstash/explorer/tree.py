@@ -36,7 +36,7 @@ async def topics(source: Explorable, filter: str | None, after: int | None) -> J
             "counts": found["count"],
             "firsts": [micros(time) for time in found["first_time"]],
             "lasts": [micros(time) for time in found["last_time"]],
-            "through": max(found._last_messages["seq"], default=after or 0),
+            "through": max(found._last_messages["last_seq"], default=after or 0),
         }
 
     return await asyncio.to_thread(columns)

@@ -15,6 +15,7 @@ mod scan;
 mod series;
 mod source;
 mod sql;
+mod topics;
 mod trigger;
 
 pub use follow::Follower;

@@ -1,39 +1,14 @@
-//! `topics`, `fields`, `diff` and `silent`.
+//! `fields`, `diff` and `silent`.
 
-use columns::Table;
 use model::cancel::Cancel;
 use model::error::{Result, bail};
 use model::{clock, topic};
-use values::{Arrivals, FieldSummary, Holds, Page, Skipped, States, TopicOrder, TopicTotals, Undecoded};
+use values::{Arrivals, FieldSummary, Holds, Page, Skipped, States, Undecoded};
 
 use super::{Found, Pinned};
 use crate::selection::{Condition, Criteria};
-use crate::tables::Summary;
 
 impl Pinned {
-    pub(super) fn topic_totals(&self, criteria: Criteria, cancel: &Cancel) -> Result<TopicTotals> {
-        self.source.summarize(criteria, Summary::Topics, cancel).map(TopicTotals::of_summary)
-    }
-
-    /// The totals, and row for row each one's last message.
-    pub fn topics(&self, depth: Option<usize>, order: TopicOrder, cancel: &Cancel) -> Result<(Found, Table)> {
-        let (mut totals, mut skipped) = (TopicTotals::default(), Skipped::default());
-        if self.filter.keeps_all() {
-            totals = self.topic_totals(self.criteria.clone(), cancel)?;
-        } else {
-            self.scan_matching(&Page::COLUMNS, cancel, |page, _, skipped_there| {
-                totals.merge(TopicTotals::of_messages(&page));
-                skipped.merge(skipped_there);
-                Ok(true)
-            })?;
-        }
-        let (table, last_messages) = totals.tables(depth, order, clock::now())?;
-        Ok((
-            Found { table, skipped, decoders: self.decoders.needed_for(&last_messages.batches, cancel)? },
-            last_messages,
-        ))
-    }
-
     /// With the topics that did not decode.
     pub fn fields(&self, cancel: &Cancel) -> Result<(Found, Vec<(String, Undecoded)>)> {
         let mut summary = FieldSummary::default();
