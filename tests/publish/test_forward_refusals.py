@@ -182,7 +182,27 @@ def test_a_publish_without_an_answer_is_sent_again(stash, cleanup):
     assert len(target.taken) - 100 <= stats.resent
 
 
-def test_so_is_that_of_a_replay(stash, cleanup):
+def test_it_stays_below_a_rate_that_is_enforced_in_silence(stash, cleanup):
+    room, at = 100, time.monotonic()
+
+    def hundred_a_second(*_):
+        nonlocal room, at
+        room, at = min(100, room + 100 * (time.monotonic() - at)), time.monotonic()
+        if room < 1:
+            return silence
+        room -= 1
+
+    target = cleanup.enter_context(Target(hundred_a_second))
+    with (
+        ms.Client(target.url, protocol="5", timeout=1) as client,
+        ms.Forward(fill(stash, ["plant/a"] * 600), client, name="cloud") as forward,
+    ):
+        assert (forward.wait(100).forwarded, set(target.taken)) == (600, set(range(600)))
+    # At full speed it would take six.
+    assert target.connections <= 3
+
+
+def test_a_replay_sends_again_what_gets_no_answer(stash, cleanup):
     publishes = itertools.count()
     target = cleanup.enter_context(Target(lambda *_: silence if next(publishes) == 3 else None))
     with ms.Client(target.url, timeout=1) as client:

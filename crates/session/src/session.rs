@@ -69,6 +69,8 @@ pub struct Session<R> {
     pings: Pings,
     backoff: Backoff,
     reported_grants: Option<Granted>,
+    /// How many connections were ended because a publish got no answer.
+    pub unanswered_publishes: u64,
 }
 
 impl<R: Receipt> Session<R> {
@@ -84,6 +86,7 @@ impl<R: Receipt> Session<R> {
             pings: Pings::new(now),
             backoff: Backoff::default(),
             reported_grants: None,
+            unanswered_publishes: 0,
             config,
         }
     }
@@ -612,6 +615,7 @@ impl<R: Receipt> Session<R> {
             Finding::Nothing => {}
             Finding::NeedsPing => _ = self.ping(now),
             Finding::Overdue => {
+                self.unanswered_publishes += 1;
                 bail!(
                     ConnectError,
                     "the broker answers pings, but has not acknowledged a publish within {timeout:?}"

@@ -180,6 +180,10 @@ impl Client {
         });
     }
 
+    pub fn unanswered_publishes(&self) -> u64 {
+        self.shared.state.lock().session.unanswered_publishes
+    }
+
     /// Some brokers read a login's rights only when it connects. A client that records is left alone.
     pub fn renew_connection(&self) {
         self.shared.change(|state| {

@@ -3,6 +3,7 @@
 mod expiry;
 mod feed;
 mod origins;
+mod pace;
 mod window;
 
 use std::sync::atomic::Ordering;
@@ -22,6 +23,7 @@ use store::{ForwardMark, Selection, Store};
 use crate::client::{Attempt, Client};
 use crate::target;
 use feed::Feed;
+use pace::Pace;
 use window::{Item, Window};
 
 /// The most messages that are sent and not yet saved as acknowledged, which is what a kill can double.
@@ -88,6 +90,9 @@ struct Sender {
     awaits_page: bool,
     attempt: Arc<Attempt>,
     send_at: Instant,
+    pace: Pace,
+    /// The client's count, as far as the pace has been told.
+    unanswered: u64,
     saved: (ForwardMark, Instant),
     /// The count of refusals at their last log line, and its time.
     reported: (u64, Option<Instant>),
@@ -137,6 +142,8 @@ impl Forward {
         })?;
         let mut sender = Sender {
             store,
+            pace: Pace::new(Instant::now()),
+            unanswered: client.unanswered_publishes(),
             client,
             options,
             stats: stats.clone(),
@@ -219,7 +226,11 @@ impl Sender {
         let limits = self.client.connack();
         let most =
             limits.receive_maximum.map_or(usize::MAX, |most| 2 * usize::from(most)).min(LARGEST_WINDOW);
-        let mut messages = self.window.take(most, clock::now());
+        let (unanswered, now) = (self.client.unanswered_publishes(), Instant::now());
+        if std::mem::replace(&mut self.unanswered, unanswered) < unanswered {
+            self.pace.note_discard(now);
+        }
+        let mut messages = self.pace.admit(now, |count| self.window.take(count, most, clock::now()));
         messages.iter_mut().for_each(|(_, message)| drop(target::fit(message, &limits)));
         if messages.is_empty() { Ok(()) } else { self.client.forward(&self.attempt, messages) }
     }
@@ -237,7 +248,12 @@ impl Sender {
                     self.stats.lock().trouble = None;
                 }
                 Input::Page(Err(error)) => outcome = self.note_trouble(error),
-                Input::Settled(seq, outcome) => self.window.settle(seq, outcome),
+                Input::Settled(seq, outcome) => {
+                    if matches!(outcome, Outcome::Delivered) {
+                        self.pace.note_acknowledgement(Instant::now());
+                    }
+                    self.window.settle(seq, outcome);
+                }
             }
         }
         if self.window.head_failures > failures {

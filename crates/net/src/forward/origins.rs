@@ -49,7 +49,9 @@ impl Origins {
             if !is_target || seq <= history.through {
                 return Ok(is_target);
             }
-            cancel.sleep(READ_PAUSE.saturating_sub(history.read_at.elapsed()))?;
+            while let Some(rest) = READ_PAUSE.checked_sub(history.read_at.elapsed()) {
+                cancel.sleep(rest)?;
+            }
             has_logged = true;
         }
         let history = self.read(connection, cancel)?;

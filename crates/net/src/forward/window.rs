@@ -93,10 +93,14 @@ impl Window {
         self.in_flight
     }
 
-    /// The messages to send now, each with its `seq`. At most `most` are then unsettled.
-    pub fn take(&mut self, most: usize, now: i64) -> Vec<(i64, Message)> {
+    /// Up to `count` messages to send now, each with its `seq`. At most `most` are then unsettled.
+    pub fn take(&mut self, count: usize, most: usize, now: i64) -> Vec<(i64, Message)> {
         let mut taken = Vec::new();
-        while !self.has_failed && self.passed < self.allowance.min(most) && self.passed_bytes < MOST_BYTES {
+        while !self.has_failed
+            && taken.len() < count
+            && self.passed < self.allowance.min(most)
+            && self.passed_bytes < MOST_BYTES
+        {
             let Some(item) = self.queue.get_mut(self.passed) else { break };
             (self.passed, self.passed_bytes) = (self.passed + 1, self.passed_bytes + item.message.size());
             if item.state == State::Waiting {
@@ -188,7 +192,7 @@ mod tests {
             (fastrand::Rng::with_seed(seed), window_of(300), Vec::new());
         for _ in 0..100_000 {
             let mut is_cut = false;
-            for (seq, _) in window.take(40, 0) {
+            for (seq, _) in window.take(40, 40, 0) {
                 is_cut |= random.f64() < cut_chance / 2.0;
                 arrived.extend((!is_cut && !bad.contains(&seq)).then_some(seq));
                 is_cut |= random.f64() < cut_chance / 2.0;
@@ -232,11 +236,11 @@ mod tests {
             let mut window = window_of(2);
             for seq in 1..=2 {
                 for _ in 0..1000 {
-                    assert_eq!(window.take(1, 0)[0].0, seq);
+                    assert_eq!(window.take(1, 1, 0)[0].0, seq);
                     window.settle(seq, failure(error!(PublishError, "no")));
                 }
                 assert_eq!(window.obstacle, Some(format!("seq {seq} on '': no")));
-                window.take(1, 0);
+                window.take(1, 1, 0);
                 window.settle(seq, Outcome::Delivered);
             }
             assert_eq!((window.mark.forwarded, window.mark.refused, window.obstacle), (2, 0, None));
