@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import duckdb
+import polars
+import pytest
 
 import mqttstash as ms
 from support import PROPERTIES
@@ -42,7 +44,7 @@ def test_a_closed_store_of_format_1_opens_whole(path):
 def unpack(name, folder):
     with tarfile.open(FIXTURES / name) as packed:
         for member in packed:
-            (folder / member.name).parent.mkdir(exist_ok=True)
+            (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
             (folder / member.name).write_bytes(packed.extractfile(member).read())
     return folder / "plant.duckdb"
 
@@ -156,3 +158,72 @@ def test_a_store_whose_large_properties_stopped_its_recorder_records_again(tmp_p
         assert [seq for batch in ms.Reader(store["sensors"]).batches() for seq in batch["seq"]] == list(
             range(1, 4007)
         )
+
+
+# A closed store of format 2 and its archive hold these, in this order. Format 1 wrote its archives alike.
+ARCHIVED = [
+    ("oven", "live"),
+    ("valve", "by a clock that was ahead"),
+    ("valve", "live"),
+    ("oven", "backfill 2"),
+    ("oven", "backfill 1"),
+    ("pump", "off"),
+    ("pump", "on"),
+]
+
+
+def texts(messages):
+    return [(message.topic, message.text) for message in messages]
+
+
+def check_that_time_decides(source):
+    assert texts(source.read(newest_first=True)) == [ARCHIVED[seq - 1] for seq in (2, 7, 6, 3, 1, 4, 5)]
+    assert texts(source.read(newest_first=True, limit=2)) == [ARCHIVED[1], ARCHIVED[6]]
+    assert texts(source.read(latest=True)) == [ARCHIVED[0], ARCHIVED[1], ARCHIVED[6]]
+    assert source.topics()["last_payload"] == [b"live", b"on", b"by a clock that was ahead"]
+
+
+def test_time_decides_the_newest_of_format_2_until_a_live_message_comes(tmp_path):
+    path, folder = unpack("format-2-archived.tar.gz", tmp_path), tmp_path / "archive"
+    before = checksums(tmp_path)
+    with ms.Store(path) as store:
+        stash = store["sensors"]
+        assert texts(stash.read()) == ARCHIVED
+        assert sorted(map(dict, ms.Archive(folder).read()), key=lambda row: row["seq"]) == [
+            *map(dict, stash.read())
+        ]
+        check_that_time_decides(stash)
+        check_that_time_decides(ms.Archive(folder))
+        assert checksums(tmp_path) == before
+        store.stash("makes it the owner")
+        check_that_time_decides(stash)
+        stash.append("valve", "after the upgrade")
+        assert stash.archive(folder) == 1
+        for source in (stash, ms.Archive(folder)):
+            assert source.read("valve", latest=True)[0].text == "after the upgrade"
+            assert source.read(newest_first=True)["seq"] == [8, 2, 7, 6, 3, 1, 4, 5]
+    assert polars.read_parquet(folder / "**" / "*.parquet")["seq"].sort().to_list() == list(range(1, 9))
+
+
+def format_1_with_the_same_rows(folder):
+    """Format 1 kept its rows in one plain table, and took its last `seq` from there after a kill."""
+    with ms.Store(unpack("format-2-archived.tar.gz", folder / "2")) as store:
+        rows = store["sensors"].read().to_arrow()
+    with duckdb.connect(path := unpack_killed(folder / "1")) as plain:
+        plain.register("new_rows", rows)
+        plain.execute("DELETE FROM messages; INSERT INTO messages BY NAME FROM new_rows")
+    return path
+
+
+@pytest.mark.parametrize("format", [1, 2])
+def test_keep_latest_spares_both_candidates_of_an_earlier_format(tmp_path, format):
+    path = (
+        format_1_with_the_same_rows(tmp_path) if format == 1 else unpack("format-2-archived.tar.gz", tmp_path)
+    )
+    with ms.Store(path) as store:
+        check_that_time_decides(store["sensors"])
+        store["sensors"].forget_archive(f"/tmp/f{format}/archive")  # as the fixture names it
+        stash = store.stash("sensors", keep_latest=True, max_messages=1)
+        assert stash.read()["seq"] == [1, 2, 3, 5, 7]
+        stash.append([("oven", "new"), ("valve", "new")])
+        assert stash.read()["seq"] == [7, 8, 9]

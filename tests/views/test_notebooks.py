@@ -85,6 +85,21 @@ def test_each_cell_of_a_notebook_can_be_run_twice(name, tmp_path):
 
 
 @kernel
+def test_watching_keeps_the_newest_through_a_backfill(tmp_path):
+    done = execute(
+        [
+            "import time, mqttstash as ms\nstash = ms.Store().stash('all')\nstash.append('oven', 'hot')",
+            "watch = stash.watch(every=0.05)",
+            "stash.append('oven', 'cold', time='2020-01-01T00:00Z')",
+            "while watch._seen < 2: time.sleep(0.01)\nwatch.close()",
+        ],
+        tmp_path,
+    )
+    [table] = done.cells[1].outputs
+    assert ("hot" in table.data["text/plain"], "cold" in table.data["text/plain"]) == (True, False)
+
+
+@kernel
 def test_recording_and_watching_go_on_between_cells(tmp_path):
     recorder = "client = ms.Client(broker.url, store=store, rules=[ms.Rule('#', stash='all')])"
     done = execute(

@@ -153,8 +153,8 @@ impl TopicTotals {
         rows
     }
 
-    /// The totals, and row for row each one's newest message with the `last_seq` of all its messages.
-    /// Numbers sort with the largest first.
+    /// The totals, and row for row each one's newest message with the `greatest_time` and `last_seq` of all its
+    /// messages. Numbers sort with the largest first.
     pub fn tables(self, depth: Option<usize>, order: TopicOrder, now: i64) -> Result<(Table, Table)> {
         let mut rows = if let Some(depth @ 1..) = depth { self.folded(depth) } else { self.into_rows() };
         let rank = |totals: &Totals| match order {
@@ -217,6 +217,7 @@ fn batches(rows: &[(String, Totals)], is_folded: bool, now: i64) -> Result<(Reco
         ("time", times(|totals| totals.stamp.time)),
         ("topic", texts(|totals| Some(&totals.last.topic))),
         ("payload", payloads),
+        ("greatest_time", times(|totals| totals.sums.greatest_time)),
         ("last_seq", integers(|totals| totals.sums.last_seq)),
         ("content_type", texts(|totals| totals.last.content_type.as_deref())),
     ];

@@ -35,7 +35,7 @@ async def topics(source: Explorable, filter: str | None, after: int | None) -> J
             "topics": found["topic"],
             "counts": found["count"],
             "firsts": [micros(time) for time in found["first_time"]],
-            "lasts": [micros(time) for time in found["last_time"]],
+            "lasts": [micros(time) for time in found._last_messages["greatest_time"]],
             "through": max(found._last_messages["last_seq"], default=after or 0),
         }
 

@@ -19,6 +19,7 @@ from mqttstash.views import drawing
 from mqttstash.views.drawing import GapParts
 from mqttstash.views.labels import distinct_labels
 from mqttstash.views.lines import Pixel, Trace, line_of
+from mqttstash.views.topics import Topics
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,11 +35,9 @@ class _Found:
     title: str = ""
 
 
-def _topics(reader: Reader) -> Messages:
+def _topics(reader: Reader) -> Topics:
     """The busiest first."""
-    return Messages(
-        wait(reader.stash._source.topics(reader._for_core().accepted_by_default(), None, "count"))[0]
-    )
+    return Topics(*wait(reader.stash._source.topics(reader._for_core().accepted_by_default(), None, "count")))
 
 
 def _nothing_selected(reader: Reader) -> NoData:
@@ -51,7 +50,7 @@ def plot_rate(reader: Reader, ax: Axes | None) -> Axes:
         raise _nothing_selected(reader)
     first, last = (
         (end - values.EPOCH) // values.MICROSECOND
-        for end in (min(topics["first_time"]), max(topics["last_time"]))
+        for end in (min(topics["first_time"]), max(topics._last_messages["greatest_time"]))
     )
     width = max(1000, (last - first) // _RATE_BUCKETS + 1)
     counts, gaps = wait(

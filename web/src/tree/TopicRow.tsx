@@ -44,7 +44,7 @@ export function TopicRow({
 }: Props) {
   const isBranch = node.children.length > 0;
   // Which message of a branch was the last at an earlier moment is not known.
-  const lastTime = node.last <= moment ? node.last : last?.time;
+  const lastTime = node.last <= moment && (isBranch || !last) ? node.last : last?.time;
   const found = foundCount && foundCount < node.topicCount ? `${foundCount.toLocaleString("en")} of ` : "";
   const age = lastTime === undefined ? undefined : moment - lastTime;
   return (
