@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use jiff::tz::TimeZone;
-use model::clock::Written;
+use model::clock::{TimeFormat, Written};
 use regex::Regex;
 
 use crate::{Value, json};
@@ -24,9 +24,15 @@ const PLACEHOLDERS: [&str; 13] = [
     "undefined",
 ];
 
-/// Digits with a point or a comma, and then perhaps a unit. A digit within the unit is an exponent, as in `m3/h`.
+/// The largest integer up to which a float holds every one.
+pub const LONGEST_EXACT: u128 = 1 << 53;
+
+/// Digits with a point or a comma, and then perhaps a unit: one that begins with a sign, or a word after a space.
+/// A letter right after the digits makes a name, such as the batch `4117A`. A digit within a unit is an exponent.
 static QUANTITY: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    Regex::new(r"^([-+−]?(?:[0-9]+(?:[.,][0-9]+)?|\.[0-9]+))(?:[\p{L}°%‰\u{fffd}/²³]+|\s+[\p{L}°%‰\u{fffd}/][\p{L}°%/²³^·23 ]*)?$").ok()
+    let (sign, rest) = (r"[°%‰℃℉\u{fffd}/]", r"[\p{L}°%/²³^·23]*");
+    let digits = r"[-+−]?(?:[0-9]+(?:[.,][0-9]+)?|\.[0-9]+)";
+    Regex::new(&format!(r"^({digits})(?:\s*({sign}{rest})|\s+(\p{{L}}{rest}))?$")).ok()
 });
 
 /// Whether a device writes this for "no reading".
@@ -36,6 +42,11 @@ pub fn is_placeholder(value: &Value) -> bool {
         Value::List(items) => items.is_empty(),
         _ => false,
     }
+}
+
+/// Whether it says that the value is not known.
+pub fn is_unknown(value: &Value) -> bool {
+    value.is_null() || is_placeholder(value)
 }
 
 /// `ON`, `OFF`, true and false.
@@ -49,18 +60,38 @@ pub fn switch_state(value: &Value) -> Option<bool> {
     }
 }
 
-fn quantity(text: &str) -> Option<f64> {
-    if let Ok(number) = text.parse::<f64>() {
-        return number.is_finite().then_some(number);
+/// The number that all of `text` spells, and its unit, which may be empty.
+pub fn quantity(text: &str) -> Option<(f64, &str)> {
+    let text = text.trim();
+    let exact = |digits: &str| {
+        let is_integer = digits.trim_start_matches(['-', '+']).bytes().all(|byte| byte.is_ascii_digit());
+        let fits =
+            || digits.parse::<i64>().is_ok_and(|whole| u128::from(whole.unsigned_abs()) <= LONGEST_EXACT);
+        digits.parse::<f64>().ok().filter(|number| number.is_finite() && (!is_integer || fits()))
+    };
+    if let Some(number) = exact(text) {
+        return Some((number, ""));
     }
-    let digits = QUANTITY.as_ref()?.captures(text)?.get(1)?.as_str();
+    let parts = QUANTITY.as_ref()?.captures(text)?;
+    let (digits, unit) = (parts.get(1)?.as_str(), parts.get(2).or(parts.get(3)));
     // 1,234 is one and a bit in Berlin, and over a thousand in London.
     let may_be_thousands = digits.split_once(',').is_some_and(|(whole, rest)| {
         let whole = whole.trim_start_matches(['-', '+', '−']);
         rest.len() == 3 && whole.len() <= 3 && !whole.starts_with('0')
     });
-    let number = digits.replace(',', ".").replace('−', "-").parse::<f64>().ok();
-    number.filter(|number| number.is_finite() && !may_be_thousands)
+    let unit = match unit.map_or("", |unit| unit.as_str()) {
+        // A device that writes Latin-1 has lost its degree sign to the decoder.
+        "℃" | "\u{fffd}C" => "°C",
+        "℉" | "\u{fffd}F" => "°F",
+        unit => unit,
+    };
+    exact(&digits.replace(',', ".").replace('−', "-"))
+        .filter(|_| !may_be_thousands)
+        .map(|number| (number, unit))
+}
+
+fn nearest(written: Written, zone: &TimeZone, near: i64) -> Option<Value<'static>> {
+    Some(Value::time(written.instants(zone).ok()?.into_iter().min_by_key(|time| time.abs_diff(near))?.into()))
 }
 
 impl Value<'_> {
@@ -72,7 +103,7 @@ impl Value<'_> {
             Self::Integer(number) => {
                 Some(i64::try_from(*number).map_or_else(|_| *number as f64, |small| small as f64))
             }
-            Self::Text(text) => switch_state(self).map(f64::from).or_else(|| quantity(text.trim())),
+            Self::Text(text) => switch_state(self).map(f64::from).or_else(|| Some(quantity(text)?.0)),
             Self::Bool(flag) => Some(f64::from(*flag)),
             _ => None,
         }
@@ -97,12 +128,25 @@ impl Value<'_> {
             Self::Float(epoch) => Value::time((epoch * (1e6 / per_second(*epoch))).round() as i128),
             Self::Text(text) => match self.unquoted() {
                 Some(epoch) => epoch,
-                None => {
-                    let instants = Written::parse(text).ok()?.instants(zone).ok()?;
-                    Value::time(instants.into_iter().min_by_key(|time| time.abs_diff(near))?.into())
-                }
+                None => nearest(Written::parse(text).ok()?, zone, near)?,
             },
             _ => return None,
+        };
+        time.instant(zone, near)
+    }
+
+    /// As `instant`, for a time that is written as `format` says.
+    pub fn instant_as(&self, format: &TimeFormat, zone: &TimeZone, near: i64) -> Option<i64> {
+        let time = match (self, format) {
+            (Self::Time(_), _) => self.clone(),
+            (Self::Integer(count), TimeFormat::Unit(nanos)) => Value::time(count.checked_mul(*nanos)? / 1000),
+            (Self::Float(count), TimeFormat::Unit(nanos)) => {
+                Value::time((count * *nanos as f64 / 1e3).round() as i128)
+            }
+            (_, TimeFormat::Unit(_)) => return self.unquoted()?.instant_as(format, zone, near),
+            (_, TimeFormat::Pattern(pattern)) => {
+                nearest(Written::parse_as(&self.text(), pattern).ok()?, zone, near)?
+            }
         };
         time.instant(zone, near)
     }

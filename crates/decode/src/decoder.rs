@@ -89,6 +89,7 @@ impl Decoders {
             None if topic.starts_with(sparkplug::NAMESPACE) && !sparkplug::is_host_state(topic) => {
                 &Decoder::Sparkplug
             }
+            None if topic.starts_with(Births::CERTIFICATES) => &Decoder::Sparkplug,
             None => content_type.map_or(&Decoder::JsonOrBare, for_content_type),
         }
     }
@@ -96,7 +97,8 @@ impl Decoders {
     /// Topic filters that cover all of its Sparkplug messages.
     pub fn sparkplug_filters(&self) -> Vec<String> {
         let set = self.rules.iter().filter(|(_, decoder)| matches!(decoder, Decoder::Sparkplug));
-        set.map(|(filter, _)| filter.clone()).chain([format!("{}#", sparkplug::NAMESPACE)]).collect()
+        let usual = [sparkplug::NAMESPACE, Births::CERTIFICATES].map(|prefix| format!("{prefix}#"));
+        set.map(|(filter, _)| filter.clone()).chain(usual).collect()
     }
 
     #[inline]
@@ -164,7 +166,8 @@ impl Decoders {
         }
     }
 
-    /// Each metric of a Sparkplug message with its own time. One name may occur several times.
+    /// Each metric of a Sparkplug message with its own time. One name may occur several times, and a template
+    /// does so for each of its members.
     pub fn metrics(&self, message: &Encoded, wanted: &Wanted) -> Decoded<Vec<Metric<'_>>> {
         sparkplug::metrics(message, &self.births, wanted)
     }

@@ -4,6 +4,7 @@ use std::ptr;
 
 use foldhash::{HashMap, HashSet};
 
+use crate::is_unknown;
 use crate::value::{Member, Value};
 
 /// The name of a payload that is not an object.
@@ -144,6 +145,15 @@ impl<'v, 'a> Fields<'v, 'a> {
             return Some(value);
         }
         self.element.and_then(|(_, element)| find(element, name)).or_else(|| find(self.root, name))
+    }
+
+    /// As `get`. Where the whole payload or an object around the field says "unknown", that is the field's value too.
+    #[inline]
+    pub fn reading(&self, name: &str) -> Option<&'v Value<'a>> {
+        self.get(name).or_else(|| {
+            let outer = steps(name).filter_map(|end| self.get(&name[..end]));
+            outer.chain([self.root]).find(|value| is_unknown(value))
+        })
     }
 
     /// Calls `visit` for each field, with a name that `get` finds it by. `name` is room to work in.

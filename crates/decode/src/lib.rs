@@ -16,7 +16,7 @@ mod setting;
 pub mod sparkplug;
 mod value;
 
-pub use convert::{is_placeholder, switch_state};
+pub use convert::{LONGEST_EXACT, is_placeholder, is_unknown, quantity, switch_state};
 pub use decoder::{Decoders, DecodersByStash, Encoded, Position};
 pub use fields::{Fields, Wanted};
 pub use limits::Undecodable;

@@ -121,6 +121,15 @@ fn quantities() {
         ("1.2.3", None),
         ("12:30", None),
         ("0x1F", None),
+        ("-61 dBm", Some(-61.0)),
+        ("21°C", Some(21.0)),
+        ("40 %", Some(40.0)),
+        ("00417", Some(417.0)),
+        ("21B", None),
+        ("3 phase fault", None),
+        ("9007199254740992", Some(9007199254740992.0)),
+        ("9007199254740993", None),
+        ("90071992547409931 pcs", None),
     ] {
         assert_eq!(Value::Text(text.into()).number(), expected, "{text}");
     }

@@ -9,13 +9,11 @@ use crate::numbers;
 use crate::repeated_hour::RepeatedHour;
 use crate::row::normal;
 use columns::Cell;
-use model::clock::{self, SECOND, Written};
+use model::clock::{self, EARLIEST_PLAUSIBLE, EPOCH_UNITS, SECOND, TimeFormat, Written};
 use model::error::{Result, bail, error, quoted};
 
-/// Each unit of time since 1970, in nanoseconds.
-const UNITS: [(&str, i128); 4] = [("s", 1_000_000_000), ("ms", 1_000_000), ("us", 1000), ("ns", 1)];
 /// From 1990 to 2100, a number's size gives its unit away.
-const PLAUSIBLE: std::ops::Range<i64> = 631_152_000 * SECOND..4_102_444_800 * SECOND;
+const PLAUSIBLE: std::ops::Range<i64> = EARLIEST_PLAUSIBLE..4_102_444_800 * SECOND;
 /// The years 1 to 9999, which Python can hold.
 const POSSIBLE: std::ops::Range<i64> = -62_135_596_800 * SECOND..253_402_207_200 * SECOND;
 
@@ -40,7 +38,7 @@ static TIME_WITHIN: LazyLock<Option<Regex>> =
 
 pub struct Times {
     zone: Option<TimeZone>,
-    format: Option<String>,
+    format: Option<TimeFormat>,
     repeated_hour: RepeatedHour,
 }
 
@@ -49,7 +47,7 @@ fn since_1970(text: &str, nanos_per_unit: i128) -> Option<i64> {
 }
 
 fn plausible_number(text: &str) -> Option<i64> {
-    UNITS.iter().filter_map(|(_, nanos)| since_1970(text, *nanos)).find(|time| PLAUSIBLE.contains(time))
+    EPOCH_UNITS.iter().filter_map(|(_, nanos)| since_1970(text, *nanos)).find(|time| PLAUSIBLE.contains(time))
 }
 
 pub fn starts_like_a_time(line: &[u8]) -> bool {
@@ -81,7 +79,11 @@ fn respelled(text: &str) -> String {
 impl Times {
     pub fn new(tz: Option<&str>, format: Option<String>) -> Result<Self> {
         let zone = tz.map(|name| clock::zone(Some(name))).transpose()?;
-        Ok(Self { zone, format, repeated_hour: RepeatedHour::default() })
+        Ok(Self {
+            zone,
+            format: format.as_deref().map(TimeFormat::new),
+            repeated_hour: RepeatedHour::default(),
+        })
     }
 
     /// Takes the rows' times in their order.
@@ -120,18 +122,11 @@ impl Times {
 
     fn parse(&self, text: &str) -> Result<Written> {
         let shown = || quoted(text);
-        match self.format.as_deref() {
-            Some(name) if let Some((_, nanos)) = UNITS.iter().find(|(unit, _)| *unit == name) => {
+        match &self.format {
+            Some(TimeFormat::Unit(nanos)) => {
                 since_1970(text, *nanos).map(Written::Absolute).ok_or_else(|| error!(InvalidInput, "the time {} is not a number", shown()))
             }
-            Some(format) => {
-                let unfit =
-                    |cause| error!(InvalidInput, "the time {} does not fit time_format: {cause}", shown());
-                // Python writes the fraction of a second with its dot outside.
-                let parts = jiff::fmt::strtime::parse(format.replace(".%f", "%.f"), text).map_err(unfit)?;
-                let absolute = parts.to_timestamp().map(|time| Written::Absolute(time.as_microsecond()));
-                absolute.or_else(|_| parts.to_datetime().map(Written::Local)).map_err(unfit)
-            }
+            Some(TimeFormat::Pattern(pattern)) => Written::parse_as(text, pattern),
             None if numbers::is_rounded(text) && plausible_number(text).is_some() => bail!(
                 InvalidInput,
                 "the time {} seems rounded by a spreadsheet; import the original file, or to take it as it is pass \

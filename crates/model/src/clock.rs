@@ -40,6 +40,28 @@ pub fn seconds(seconds: f64) -> Duration {
     Duration::from_secs_f64(if seconds > 0.0 { seconds.min(1e9) } else { 0.0 })
 }
 
+/// Each unit of time since 1970, in nanoseconds.
+pub const EPOCH_UNITS: [(&str, i128); 4] = [("s", 1_000_000_000), ("ms", 1_000_000), ("us", 1000), ("ns", 1)];
+/// The start of 1990. A clock that says less has not been set.
+pub const EARLIEST_PLAUSIBLE: i64 = 631_152_000 * SECOND;
+
+/// `time_format`: how times are written.
+#[derive(Clone, Debug)]
+pub enum TimeFormat {
+    /// A number of units since 1970, each of so many nanoseconds.
+    Unit(i128),
+    /// In the notation of `strftime`.
+    Pattern(String),
+}
+
+impl TimeFormat {
+    pub fn new(text: &str) -> Self {
+        let unit = EPOCH_UNITS.iter().find(|(name, _)| *name == text);
+        // Python writes the fraction of a second with its dot outside.
+        unit.map_or_else(|| Self::Pattern(text.replace(".%f", "%.f")), |(_, nanos)| Self::Unit(*nanos))
+    }
+}
+
 /// A time as written, before a zone is applied.
 #[derive(Clone, Copy, Debug)]
 pub enum Written {
@@ -96,6 +118,15 @@ impl Written {
         })
     }
 
+    /// Reads a time by a `TimeFormat::Pattern`.
+    pub fn parse_as(text: &str, pattern: &str) -> Result<Self> {
+        let unfit =
+            |cause| error!(InvalidInput, "the time {} does not fit time_format: {cause}", quoted(text));
+        let parts = jiff::fmt::strtime::parse(pattern, text.trim()).map_err(unfit)?;
+        let absolute = parts.to_timestamp().map(|time| Self::Absolute(time.as_microsecond()));
+        absolute.or_else(|_| parts.to_datetime().map(Self::Local)).map_err(unfit)
+    }
+
     /// With slashes and no year in front, the day or the month may come first.
     pub fn is_ambiguous(text: &str) -> bool {
         text.trim().trim_start_matches('[').find('/').is_some_and(|slash| slash != 4)
@@ -148,6 +179,17 @@ pub fn bound(text: &str, zone: &TimeZone) -> Result<i64> {
 
 fn zone_name(zone: &TimeZone) -> &str {
     zone.iana_name().unwrap_or("the local time zone")
+}
+
+/// The zone as Arrow names it.
+pub fn arrow_zone(zone: &TimeZone) -> String {
+    match (zone.iana_name(), zone.to_fixed_offset()) {
+        (Some(name), _) => name.into(),
+        (None, Ok(offset)) if offset != Offset::UTC => {
+            Timestamp::UNIX_EPOCH.to_zoned(zone.clone()).strftime("%:z").to_string()
+        }
+        _ => "UTC".into(),
+    }
 }
 
 pub fn timestamp(time: i64) -> Timestamp {

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use model::clock::EARLIEST_PLAUSIBLE;
 
+use super::metrics::micros;
 use super::wire::{self, Content, Payload};
 use super::{MessageType, Topic};
 use crate::{Encoded, Position};
@@ -51,42 +53,98 @@ impl Declarations {
 #[derive(Clone)]
 pub struct Birth {
     pub position: Position,
+    /// By the sender's clock, if that was set.
+    sent_at: Option<i64>,
+    is_certificate: bool,
     birth_death_number: Option<u64>,
     pub(super) declarations: Arc<Declarations>,
 }
 
-/// Each list is in order.
+impl Birth {
+    /// A certificate arrives when we subscribe, which says nothing of when it was sent. The sender's clock does.
+    fn is_up_to(&self, position: Position, sent_at: Option<i64>, other_is_certificate: bool) -> bool {
+        match self.sent_at.zip(sent_at).filter(|_| self.is_certificate || other_is_certificate) {
+            Some((own, other)) => own <= other,
+            None => self.position <= position,
+        }
+    }
+
+    fn precedes(&self, other: &Self) -> bool {
+        self.is_up_to(other.position, other.sent_at, other.is_certificate)
+    }
+}
+
+/// Those of one node or device. Each list is in order.
+#[derive(Clone, Default)]
+struct SenderBirths {
+    recorded: Vec<Birth>,
+    certificates: Vec<Birth>,
+}
+
+impl SenderBirths {
+    fn last_up_to(&self, position: Position, sent_at: Option<i64>, certified_too: bool) -> Option<&Birth> {
+        let [recorded, certified] = [&self.recorded, &self.certificates]
+            .map(|all| all[..all.partition_point(|birth| birth.is_up_to(position, sent_at, false))].last());
+        let was_missed = |copy: &&Birth| certified_too && recorded.is_none_or(|birth| !copy.precedes(birth));
+        certified.filter(was_missed).or(recorded)
+    }
+}
+
 #[derive(Clone, Default)]
 struct NodeBirths {
-    own: Vec<Birth>,
-    devices: HashMap<String, Vec<Birth>>,
+    own: SenderBirths,
+    devices: HashMap<String, SenderBirths>,
 }
 
 /// By group, and then by edge node.
 #[derive(Clone, Default)]
 pub struct Births(HashMap<String, HashMap<String, Arc<NodeBirths>>>);
 
-fn last_up_to(births: &[Birth], position: Position) -> Option<&Birth> {
-    births[..births.partition_point(|birth| birth.position <= position)].last()
+impl<'a> Topic<'a> {
+    /// The topic of the birth that a certificate on `topic` is a copy of.
+    pub fn of_certificate(topic: &'a str) -> Option<Self> {
+        Self::parse(topic.strip_prefix(Births::CERTIFICATES)?)
+            .filter(|topic| topic.kind == MessageType::Birth)
+    }
 }
 
 impl Births {
+    /// A broker that knows Sparkplug keeps a retained copy of each birth, its certificate, under this prefix.
+    pub const CERTIFICATES: &str = "$sparkplug/certificates/";
+
+    /// These topic filters, and those of the births that go with the data that they select.
+    pub fn add_to_filters(filters: &[String]) -> Vec<String> {
+        let of_births = |filter: &String| {
+            let levels = filter.split('/').map(|level| match level {
+                "NDATA" => "NBIRTH",
+                "DDATA" => "DBIRTH",
+                other => other,
+            });
+            Some(levels.collect::<Vec<_>>().join("/")).filter(|births| births != filter)
+        };
+        filters.iter().cloned().chain(filters.iter().filter_map(of_births)).collect()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     /// Takes births in any order, and ignores other messages and repeats.
     pub fn add(&mut self, message: &Encoded) {
-        let Some(topic) = Topic::parse(message.topic).filter(|topic| topic.kind == MessageType::Birth) else {
+        let certified = Topic::of_certificate(message.topic);
+        let Some(topic) =
+            certified.or(Topic::parse(message.topic)).filter(|topic| topic.kind == MessageType::Birth)
+        else {
             return;
         };
         let node = Arc::make_mut(
             self.0.entry(topic.group.into()).or_default().entry(topic.node.into()).or_default(),
         );
-        let births = match topic.device {
+        let sender = match topic.device {
             Some(device) => node.devices.entry(device.into()).or_default(),
             None => &mut node.own,
         };
+        let births = if certified.is_some() { &mut sender.certificates } else { &mut sender.recorded };
         let Err(place) = births.binary_search_by_key(&message.position, |birth| birth.position) else {
             return;
         };
@@ -100,26 +158,61 @@ impl Births {
             .filter(|last| **last == declarations);
         let birth = Birth {
             position: message.position,
+            sent_at: by_a_set_clock(micros(payload.timestamp)),
+            is_certificate: certified.is_some(),
             birth_death_number: payload.birth_death_number(),
             declarations: same.unwrap_or_else(|| Arc::new(declarations)),
         };
         births.insert(place, birth);
     }
 
-    /// The node's birth and the device's that are current at `position`. A node's birth ends those of its devices.
+    fn senders(&self, topic: &Topic) -> [Option<&SenderBirths>; 2] {
+        let node = self.0.get(topic.group).and_then(|nodes| nodes.get(topic.node));
+        [node.map(|node| &node.own), topic.device.and_then(|device| node?.devices.get(device))]
+    }
+
+    /// A node's birth ends those of its devices.
+    fn in_force<'b>(
+        &'b self,
+        topic: &Topic,
+        last: impl Fn(&'b SenderBirths) -> Option<&'b Birth>,
+    ) -> [Option<&'b Birth>; 2] {
+        let [own, device] = self.senders(topic).map(|sender| sender.and_then(&last));
+        [own, device.filter(|device| own.is_none_or(|own| own.precedes(device)))]
+    }
+
+    /// The node's and the device's recorded birth that are current at `position`.
     pub fn current(&self, topic: &Topic, position: Position) -> [Option<&Birth>; 2] {
-        let Some(node) = self.0.get(topic.group).and_then(|nodes| nodes.get(topic.node)) else {
-            return [None, None];
+        self.in_force(topic, |sender| sender.last_up_to(position, None, false))
+    }
+
+    /// As `current`, with certificates in place of the births that we have missed.
+    pub(super) fn declaring(
+        &self,
+        topic: &Topic,
+        position: Position,
+        sent_at: Option<i64>,
+    ) -> [Option<&Birth>; 2] {
+        self.in_force(topic, |sender| sender.last_up_to(position, by_a_set_clock(sent_at), true))
+    }
+
+    /// When the device or its node is next born after `position`.
+    pub fn next_after(&self, topic: &Topic, position: Position) -> Option<i64> {
+        let next = |sender: &SenderBirths| {
+            let all = &sender.recorded;
+            Some(all.get(all.partition_point(|birth| birth.position <= position))?.position.0)
         };
-        let own = last_up_to(&node.own, position);
-        let device = topic.device.and_then(|device| last_up_to(node.devices.get(device)?, position));
-        [own, device.filter(|device| own.is_none_or(|own| own.position < device.position))]
+        self.senders(topic).into_iter().flatten().filter_map(next).min()
     }
 
     /// False for the will of an earlier session, which a broker may publish after the node has come back.
     pub fn is_current_death(&self, topic: &Topic, death: &Encoded) -> bool {
-        let born = self.current(topic, death.position)[0].and_then(|birth| birth.birth_death_number);
+        let born = self.declaring(topic, death.position, None)[0].and_then(|birth| birth.birth_death_number);
         let died = Payload::read(death.payload).ok().and_then(|payload| payload.birth_death_number());
         topic.device.is_some() || born.zip(died).is_none_or(|(born, died)| born == died)
     }
+}
+
+fn by_a_set_clock(time: Option<i64>) -> Option<i64> {
+    time.filter(|time| *time >= EARLIEST_PLAUSIBLE)
 }

@@ -1,12 +1,16 @@
 //! A Sparkplug payload's metrics as values.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
 
 use super::Topic;
 use super::births::{Births, Declarations};
 use super::wire::{self, Content, DataSet, Payload};
 use crate::limits::{Decoded, Undecodable, ValueCount};
 use crate::packed::signed;
+use crate::value::Member;
 use crate::{Encoded, Value, Wanted};
 
 // The specification's data types. Those that are not named here need no conversion.
@@ -29,21 +33,102 @@ pub struct Metric<'a> {
     pub value: Value<'a>,
     /// The metric's own timestamp, or else the payload's, in microseconds.
     pub time: Option<i64>,
+    /// The payload's timestamp.
+    pub sent_at: Option<i64>,
     pub is_historical: bool,
+    /// `value` is an object with at most one member of a template.
+    is_member: bool,
 }
 
 pub fn metrics<'a>(message: &Encoded, births: &'a Births, wanted: &Wanted) -> Decoded<Vec<Metric<'a>>> {
     let payload = Payload::read(message.payload)?;
+    let sent_at = micros(payload.timestamp);
+    let topic = Topic::of_certificate(message.topic).or_else(|| Topic::parse(message.topic));
     let [node, device] =
-        Topic::parse(message.topic).map_or([None, None], |topic| births.current(&topic, message.position));
+        topic.map_or([None, None], |topic| births.declaring(&topic, message.position, sent_at));
     let declared = [device, node].map(|birth| birth.map(|birth| &*birth.declarations));
-    convert_all(payload.metrics, declared, payload.timestamp, wanted, 0, &mut ValueCount::default())
+    let outer = Outer { time: sent_at, sent_at, is_historical: false, is_unknown: false, depth: 0 };
+    convert_all(payload.metrics, declared, outer, wanted, &mut ValueCount::default())
 }
 
 /// Where a metric has several values, its current one counts, and else its last.
 pub fn as_map(mut metrics: Vec<Metric<'_>>) -> Value<'_> {
     metrics.sort_by_key(|metric| !metric.is_historical);
-    Value::map(metrics.into_iter().map(|metric| (metric.name, metric.value)).collect())
+    let has_templates = metrics.iter().any(|metric| metric.is_member);
+    let members = metrics.into_iter().map(|metric| (metric.name, metric.value)).collect();
+    if has_templates { merged(members) } else { Value::map(members) }
+}
+
+/// As `Value::map`, but objects of one name become one.
+fn merged(members: Vec<Member<'_>>) -> Value<'_> {
+    let (mut places, mut unique) = (HashMap::default(), Vec::<Member>::new());
+    for (name, value) in members {
+        let place = *places.entry(name.clone()).or_insert(unique.len());
+        match (unique.get_mut(place), value) {
+            (Some((_, Value::Map(known))), Value::Map(more)) => known.extend(more),
+            (Some((_, known)), value) => *known = value,
+            (None, value) => unique.push((name, value)),
+        }
+    }
+    let inner = |(name, value)| (name, if let Value::Map(members) = value { merged(members) } else { value });
+    Value::Map(unique.into_iter().map(inner).collect())
+}
+
+impl<'a> Metric<'a> {
+    /// A message's metrics by the moment that they were read at, each lot with the state of all metrics then.
+    /// That is one lot, unless a metric has several values.
+    pub fn by_moment(metrics: Vec<Self>) -> impl Iterator<Item = (Value<'a>, Vec<Self>)> {
+        let (mut uses, mut last) = (HashMap::<_, usize>::default(), HashMap::<_, usize>::default());
+        let mut lots = Vec::new();
+        for (place, metric) in metrics.iter().enumerate() {
+            let used = uses.entry((metric.path(), metric.time)).or_default();
+            lots.push((metric.time, std::mem::replace(used, *used + 1)));
+            let known = last.entry(metric.path()).or_insert(place);
+            *known = if metric.is_historical && !metrics[*known].is_historical { *known } else { place };
+        }
+        let as_fallback = |place: &usize| Metric { is_historical: true, ..metrics[*place].clone() };
+        let has_repeats = last.len() < metrics.len();
+        let others: Vec<_> = last.values().filter(|_| has_repeats).map(as_fallback).collect();
+        let mut by_lot = BTreeMap::<_, Vec<_>>::new();
+        for (lot, metric) in lots.into_iter().zip(metrics) {
+            by_lot.entry(has_repeats.then_some(lot)).or_default().push(metric);
+        }
+        by_lot.into_values().map(move |own| {
+            let current = own.iter().map(|metric| Metric { is_historical: false, ..metric.clone() });
+            (as_map(others.iter().cloned().chain(current).collect()), own)
+        })
+    }
+
+    /// Tells a template's members apart, which all have its name.
+    fn path(&self) -> Vec<&str> {
+        let (mut path, mut value) = (vec![&*self.name], &self.value);
+        while let Value::Map(members) = value
+            && let [(name, inner)] = &members[..]
+        {
+            path.push(name);
+            value = inner;
+        }
+        path
+    }
+}
+
+/// Some devices send 0 for a clock that they do not have.
+pub(super) fn micros(millis: Option<u64>) -> Option<i64> {
+    if let Value::Time(time) = integer(millis.filter(|millis| *millis != 0)?, DATE_TIME) {
+        Some(time)
+    } else {
+        None
+    }
+}
+
+/// What a metric takes from the payload or the template around it.
+#[derive(Clone, Copy)]
+struct Outer {
+    time: Option<i64>,
+    sent_at: Option<i64>,
+    is_historical: bool,
+    is_unknown: bool,
+    depth: usize,
 }
 
 pub fn looks_like_one(bytes: &[u8]) -> bool {
@@ -59,9 +144,8 @@ fn text(bytes: &[u8]) -> Cow<'static, str> {
 fn convert_all<'a>(
     metrics: Vec<wire::Metric>,
     declared: [Option<&'a Declarations>; 2],
-    sent_at: Option<u64>,
+    outer: Outer,
     wanted: &Wanted,
-    depth: usize,
     count: &mut ValueCount,
 ) -> Decoded<Vec<Metric<'a>>> {
     let mut converted = Vec::new();
@@ -75,24 +159,35 @@ fn convert_all<'a>(
         if !wanted.has(&name) {
             continue;
         }
-        count.add_at_depth(depth)?;
+        count.add_at_depth(outer.depth)?;
         let datatype =
             Some(metric.datatype).filter(|given| *given != 0).or(declaration.map(|known| known.datatype));
-        let value = match metric.content.filter(|_| !metric.is_null) {
+        let own = Outer {
+            time: micros(metric.timestamp).or(outer.time),
+            is_historical: metric.is_historical || outer.is_historical,
+            is_unknown: metric.is_unknown() || outer.is_unknown,
+            depth: outer.depth + 1,
+            ..outer
+        };
+        let value = match metric.content {
             // A definition describes a type, and holds no readings.
             Some(Content::Template(template)) if template.is_definition => continue,
-            Some(Content::Template(template)) => {
+            Some(Content::Template(template)) if !template.metrics.is_empty() && !metric.is_null => {
                 let members = [declaration.and_then(|known| known.members.as_deref()), None];
-                as_map(convert_all(template.metrics, members, None, &Wanted::All, depth + 1, count)?)
+                for member in convert_all(template.metrics, members, own, &Wanted::All, count)? {
+                    // Each member copies the name.
+                    count.add(1 + name.len() / 64)?;
+                    let value = Value::Map(vec![(member.name, member.value)]);
+                    converted.push(Metric { name: name.clone(), value, is_member: true, ..member });
+                }
+                continue;
             }
+            _ if own.is_unknown => Value::Null,
             content => convert(content, datatype.unwrap_or(0), count)?,
         };
-        // Some devices send 0 for a clock that they do not have.
-        let millis = [metric.timestamp, sent_at].into_iter().flatten().find(|millis| *millis != 0);
-        let time = millis.and_then(|millis| {
-            if let Value::Time(time) = integer(millis, DATE_TIME) { Some(time) } else { None }
-        });
-        converted.push(Metric { name, value, time, is_historical: metric.is_historical });
+        let Outer { time, sent_at, is_historical, .. } = own;
+        let is_member = matches!(value, Value::Map(_));
+        converted.push(Metric { name, value, time, sent_at, is_historical, is_member });
     }
     Ok(converted)
 }
@@ -108,7 +203,8 @@ fn integer(bits: u64, datatype: u32) -> Value<'static> {
 
 fn convert(content: Option<Content>, datatype: u32, count: &mut ValueCount) -> Decoded<Value<'static>> {
     Ok(match content {
-        None | Some(Content::Template(_)) => Value::Null,
+        None => Value::Null,
+        Some(Content::Template(_)) => Value::Map(Vec::new()),
         Some(Content::Int(bits)) if datatype == INT64 => Value::Integer((bits as i32).into()),
         Some(Content::Int(bits)) => integer(bits.into(), datatype),
         Some(Content::Long(bits)) => integer(bits, datatype),

@@ -30,8 +30,37 @@ pub struct Metric {
     pub is_historical: bool,
     #[prost(bool, tag = "7")]
     pub is_null: bool,
+    #[prost(message, boxed, optional, tag = "9")]
+    properties: Option<Box<Properties>>,
     #[prost(oneof = "Content", tags = "10, 11, 12, 13, 14, 15, 16, 17, 18")]
     pub content: Option<Content>,
+}
+
+#[derive(Message)]
+struct Properties {
+    #[prost(bytes, repeated, tag = "1")]
+    keys: Vec<Vec<u8>>,
+    #[prost(message, repeated, tag = "2")]
+    values: Vec<Property>,
+}
+
+#[derive(Message)]
+struct Property {
+    #[prost(uint32, optional, tag = "3")]
+    int: Option<u32>,
+    #[prost(uint64, optional, tag = "4")]
+    long: Option<u64>,
+}
+
+impl Metric {
+    /// Whether it is null, or its quality is bad (0) or stale (500). Ignition's codes for bad are negative.
+    pub fn is_unknown(&self) -> bool {
+        let quality = self.properties.as_ref().and_then(|all| {
+            let (_, value) = all.keys.iter().zip(&all.values).find(|(key, _)| *key == b"Quality")?;
+            value.int.map(|code| code as i32).or(value.long.map(|code| code as i32))
+        });
+        self.is_null || matches!(quality, Some(..=0 | 500))
+    }
 }
 
 #[derive(Oneof)]
