@@ -1,38 +1,33 @@
 //! What a series or a plot is asked for, and what a plot gets.
 
-use ::store::SeriesOptions;
 use pyo3::prelude::*;
 use values::RecordingGap;
-use values::series::{Entry, Trace};
+use values::readings::{Entry, Point, ReadingOptions};
+use values::series::Line;
 
 #[pyclass(frozen, name = "SeriesOptions", module = "mqttstash._native")]
-pub struct PySeriesOptions(pub SeriesOptions);
+pub struct PySeriesOptions(pub ReadingOptions);
 
 #[pymethods]
 impl PySeriesOptions {
     /// Each entry is a label, topic filters and a field.
     #[new]
-    #[pyo3(signature = (entries, *, by, time))]
+    #[pyo3(signature = (entries, *, by, time, time_format, across_gaps))]
     fn new(
         entries: Vec<(Option<String>, Option<Vec<String>>, String)>,
         by: Option<String>,
         time: Option<String>,
+        time_format: Option<String>,
+        across_gaps: bool,
     ) -> Self {
         let entries =
             entries.into_iter().map(|(label, topics, field)| Entry { label, topics, field }).collect();
-        Self(SeriesOptions { entries, by, time })
+        Self(ReadingOptions { entries, by, time, time_format, across_gaps })
     }
 }
 
-/// The first, lowest, highest and last point, until when the last holds, and the number of readings.
-type PixelParts = ((i64, f64), (i64, f64), (i64, f64), (i64, f64), i64, u64);
-
-pub fn trace_parts(trace: Trace) -> (String, usize, Vec<String>, bool, Vec<PixelParts>) {
-    let pixels = trace
-        .pixels
-        .iter()
-        .map(|pixel| (pixel.first, pixel.low, pixel.high, pixel.last, pixel.holds_until, pixel.count));
-    (trace.group, trace.entry, trace.states, trace.is_sparkplug, pixels.collect())
+pub fn line_parts(line: Line) -> (String, usize, Vec<String>, Vec<Point>, bool, u64) {
+    (line.group, line.entry, line.states, line.points, line.is_stepped, line.samples)
 }
 
 /// Each gap's start and end, and whether the broker kept messages.

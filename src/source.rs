@@ -12,13 +12,13 @@ use process::runtime::spawn_thread;
 use pyo3::prelude::*;
 use tokio::sync::mpsc;
 use values::TopicOrder;
-use values::series::{Aggregate, Fill};
+use values::series::{Aggregate, Fill, Style};
 
 use crate::call::{Call, Counter};
 use crate::error::Result;
 use crate::handle::Handle;
 use crate::selection::PySelection;
-use crate::series::{PySeriesOptions, gap_parts, trace_parts};
+use crate::series::{PySeriesOptions, gap_parts, line_parts};
 use crate::table::PyTable;
 
 /// The rows and bytes that a stream hands to Python at once.
@@ -79,8 +79,10 @@ impl PySource {
         })
     }
 
-    fn diff(&self, selection: &PySelection, before: i64, after: i64) -> Result<Call> {
-        self.call(selection, move |pinned, cancel| pinned.diff([before, after], cancel).map(PyTable::from))
+    fn diff(&self, selection: &PySelection, before: i64, after: i64, across_gaps: bool) -> Result<Call> {
+        self.call(selection, move |pinned, cancel| {
+            pinned.diff([before, after], across_gaps, cancel).map(PyTable::from)
+        })
     }
 
     fn silent(&self, selection: &PySelection, at: i64, longer_than: Option<i64>) -> Result<Call> {
@@ -98,11 +100,11 @@ impl PySource {
         selection: &PySelection,
         options: &PySeriesOptions,
         every: Option<String>,
-        agg: &str,
+        agg: Option<&str>,
         fill: Option<&str>,
     ) -> Result<Call> {
         let (options, aggregate, fill) =
-            (options.0.clone(), Aggregate::parse(agg)?, fill.map(Fill::parse).transpose()?);
+            (options.0.clone(), agg.map(Aggregate::parse).transpose()?, fill.map(Fill::parse).transpose()?);
         let ends_now = selection.0.since.as_deref().is_some_and(clock::is_age);
         self.call(selection, move |pinned, cancel| {
             pinned
@@ -112,11 +114,18 @@ impl PySource {
     }
 
     /// With the gaps, and how many values were skipped.
-    fn traces(&self, selection: &PySelection, options: &PySeriesOptions) -> Result<Call> {
-        let options = options.0.clone();
+    #[pyo3(signature = (selection, options, *, style, fills_range))]
+    fn lines(
+        &self,
+        selection: &PySelection,
+        options: &PySeriesOptions,
+        style: Option<&str>,
+        fills_range: bool,
+    ) -> Result<Call> {
+        let (options, style) = (options.0.clone(), style.map(Style::parse).transpose()?);
         self.call(selection, move |pinned, cancel| {
-            let (traces, gaps, skipped) = pinned.traces(options, cancel)?;
-            Ok((traces.into_iter().map(trace_parts).collect::<Vec<_>>(), gap_parts(gaps), skipped.count))
+            let (lines, gaps, skipped) = pinned.lines(options, style, fills_range, cancel)?;
+            Ok((lines.into_iter().map(line_parts).collect::<Vec<_>>(), gap_parts(gaps), skipped.count))
         })
     }
 

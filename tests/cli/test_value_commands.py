@@ -30,9 +30,10 @@ def test_each_command(filled):
     assert rows("diff", filled, at(0), at(15)) == [
         {"topic": "oven", "field": "t", "before": "0", "after": "10"}
     ]
-    assert [(row["topic"], row["silent_for"]) for row in rows("silent", filled, "--at", at(1070))] == [
-        ("oven", 1000)
-    ]
+    assert [
+        (row["topic"], row["silent_for"])
+        for row in rows("silent", filled, "--at", at(1070), "-t", "oven", "--longer-than", "5m")
+    ] == [("oven", 1000)]
     assert [row["topic"] for row in rows("topics", filled, "--depth", 1, "--sort", "count")] == [
         "oven",
         "lora/#",

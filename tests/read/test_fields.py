@@ -127,7 +127,6 @@ def test_diff(stash):
     )
     assert table(stash.diff(at(5), at(10))) == [
         ("a", "mode", "run", "stop"),
-        ("a", "old", "1", None),
         ("new", "value", None, "ON"),
     ]
     assert stash.diff(at(5), at(11), "same")["after"] == ["2"]
@@ -169,7 +168,7 @@ async def test_each_has_an_async_twin(stash):
     assert (await stash.fields_async())["field"] == ["value"]
     assert (await stash.series_async("#"))["shed/a"] == [1, 2, 3]
     assert (await stash.diff_async(at(0), at(1)))["after"] == ["2"]
-    assert (await stash.silent_async())["topic"] == ["shed/a"]
+    assert (await stash.silent_async(longer_than="1h"))["topic"] == ["shed/a"]
     with pytest.raises(TypeError, match=r"^series_async\(\) does not take 'sicne'; did you mean 'since'"):
         await stash.series_async(sicne="1h")
 

@@ -11,20 +11,6 @@ from support import EVERYTHING, until
 from support.values import add, add_payloads, at, millis, table
 
 
-@pytest.mark.parametrize(
-    ("sent", "expected", "skipped"),
-    [
-        (['"88.25"', "18,5", "-61 dBm", "21°C", "1e3"], [88.25, 18.5, -61, 21, 1000], 0),
-        (["ON", "off", "true", "false"], [1, 0, 1, 0], 0),
-        (["5", "error", "unavailable", "nan", "1,234", "[1]"], [5], 4),
-        (["idle", "OFF", "3A", "fault"], ["idle", "OFF", "3A", "fault"], 0),
-    ],
-)
-def test_what_counts_as_a_number(stash, sent, expected, skipped):
-    found = add_payloads(stash, *sent).series("#")
-    assert (found["shed/a"], found.skipped) == (expected, skipped)
-
-
 def test_columns(stash):
     add(
         stash,
@@ -159,7 +145,7 @@ def test_previous_starts_from_the_last_reading_before_since(stash):
         (at(10), "auto", 4, 1),
         (at(20), "auto", 4, 1),
     ]
-    assert stash.series("pump", "v", agg="time_mean", **window)["pump"] == [None, 3, None]
+    assert stash.series("pump", "v", agg="time_mean", **window)["pump"] == [2, 3, 4]
     assert stash.series("valve", "v", every="1m", since="1h", fill="previous")["valve"] == [1] * 61
 
 

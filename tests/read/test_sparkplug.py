@@ -6,6 +6,7 @@ from support.processes import output, python
 from support.values import (
     DATA_SET,
     INT16,
+    INT32,
     STRING,
     TEMPLATE,
     add,
@@ -18,6 +19,7 @@ from support.values import (
     table,
 )
 
+HOUR = 3600
 DATA = "spBv1.0/plant/DDATA/edge/pump"
 
 
@@ -178,3 +180,100 @@ def test_negative_numbers_data_sets_and_templates(stash):
     found = stash.read(unpack=True)
     assert (found["t"], found["m.rpm"]) == ([-100, -100], [1, -2])
     assert [(row.id, row.n) for row in stash.read(each="log")] == [("a", -1)]
+
+
+def quality(code):
+    return {"keys": ["Quality"], "values": [{"type": INT32, "int_value": code}]}
+
+
+@pytest.mark.parametrize(
+    "unknown",
+    [
+        [sparkplug(120, "NDATA/edge", {"alias": 1, "is_null": True})],
+        [sparkplug(120, "NDATA/edge", change(1, 0, properties=quality(0)))],
+        [sparkplug(120, "NDATA/edge", change(1, 8, properties=quality(500)))],
+        [sparkplug(120, "NBIRTH/edge", declare("other", 2, 0))],
+    ],
+)
+def test_null_bad_stale_and_a_rebirth_without_the_metric_are_unknown(stash, unknown):
+    again = sparkplug(240, "NBIRTH/edge", declare("bar", 1, 3) | {"properties": quality(192)})
+    add(stash, sparkplug(0, "NBIRTH/edge", declare("bar", 1, 8)), *unknown, again)
+    assert table(stash.series(None, "bar", every="1h", by=None)) == [(at(0), 5.5)]
+    assert stash.series(None, "bar", every="1m", by=None, fill="previous")["bar"] == [8, 8, None, None, 3]
+    assert ("spBv1.0/plant/NDATA/edge", "bar", "8.0", None) in table(stash.diff(at(60), at(180)))
+
+
+def test_a_births_value_holds_also_if_only_data_is_selected(plant):
+    assert plant.series(DATA, "bar")[DATA] == [3, 5]
+    held = plant.series(DATA, "bar", every="12h", fill="previous", since=at(86400), tz="UTC")
+    assert held[DATA] == [4, 4, 5]
+    assert table(plant.diff(at(86500), at(2 * 86400), DATA)) == [
+        (DATA, "alias.7", None, "1.0"),
+        (DATA, "bar", "4.0", "5.0"),
+    ]
+
+
+def test_a_birth_that_repeats_an_old_reading_does_not_fill_the_outage(stash):
+    old = declare("bar", 1, 2) | {"timestamp": millis(0)}
+    births = [sparkplug(seconds, "NBIRTH/edge", old) for seconds in (0, 180)]
+    add(stash, births[0], sparkplug(60, "NDEATH/edge"), births[1])
+    window = {"by": None, "every": "1m", "until": at(300)}
+    assert stash.series(None, "bar", fill="previous", **window)["bar"] == [2, None, None, 2, 2]
+    assert stash.series(None, "bar", agg="count", **window)["bar"] == [1, 0, 0, 0, 0]
+
+
+def test_where_matches_any_of_a_metrics_readings(stash):
+    history = [change(1, value, timestamp=millis(value), is_historical=True) for value in (70, 5)]
+    add(
+        stash,
+        sparkplug(0, "NBIRTH/edge", declare("bar", 1, 0), declare("rpm", 2, 0)),
+        sparkplug(500, "NDATA/edge", *history, change(1, 9), change(2, 900)),
+    )
+    assert stash.read(where="bar > 50 AND rpm = 900")["seq"] == stash.read(where="bar = 9")["seq"] == [2]
+    assert stash.read(where="bar > 50 AND bar < 10")["seq"] == []
+    assert table(stash.series(None, "bar", where="bar > 6")) == [(at(70), 70), (at(500), 9)]
+
+
+def test_a_templates_history_and_partial_updates(stash):
+    def motor(*members, **more):
+        return {"name": "m", "datatype": TEMPLATE, "template_value": {"metrics": members}, **more}
+
+    def member(name, value, **more):
+        return {"name": name, "datatype": INT16, "int_value": value, **more}
+
+    add(
+        stash,
+        sparkplug(0, "NBIRTH/edge", motor(member("rpm", 1), member("amps", 7))),
+        sparkplug(
+            60,
+            "NDATA/edge",
+            motor(member("rpm", 2), timestamp=millis(20), is_historical=True),
+            motor(member("rpm", 3, timestamp=millis(40), is_historical=True), member("rpm", 4)),
+            motor(member("amps", 8)),
+        ),
+        sparkplug(90, "NDATA/edge", motor(member("rpm", 5))),
+    )
+    assert table(stash.series(None, "m.rpm")) == [(at(s), n) for n, s in enumerate((0, 20, 40, 60, 90), 1)]
+    assert stash.read()[1].decoded() == {"m": {"rpm": 4, "amps": 8}}
+    assert [(row.field, row.after) for row in stash.diff(at(70), at(95))] == [("m.rpm", "5")]
+
+
+def test_a_certificate_stands_in_for_a_birth_that_was_missed(file_store, tmp_path):
+    _, topic, birth = sparkplug(-HOUR, "NBIRTH/edge", declare("bar", 1, 2))
+    stash = add(
+        file_store.stash("all"),
+        sparkplug(0, "NDATA/edge", change(1, 3)),
+        (1, f"$sparkplug/certificates/{topic}", birth),
+        sparkplug(2, "NDATA/edge", change(1, 4)),
+    )
+    stash.archive(tmp_path / "archive")
+    for source in (stash, ms.Archive(tmp_path / "archive")):
+        assert table(source.series("spBv1.0/#", "bar")) == [(at(0), 3), (at(2), 4)]
+
+
+def test_a_device_whose_clock_is_not_set_has_its_messages_times(stash):
+    booted = -millis(0) // 1000 + 30
+    history = change(1, 7, timestamp=20_000, is_historical=True)
+    add(stash, (5, *sparkplug(booted, "NBIRTH/edge", declare("bar", 1, 2), history)[1:]))
+    found = stash.series(None, "bar")
+    assert (table(found), found.skipped) == ([(at(5), 2)], 1)

@@ -44,7 +44,6 @@ def ovens(stash):
         ("time >= '2026-03-01T10:00:03Z' AND qos = 0 AND NOT retain", [4, 5]),
         ("line = 2 AND payload LIKE '%n/a%'", [3]),
         (("status = ? OR time = ?", ["x' OR '1'='1", at(1)]), [2]),
-        ("pressure > 1", []),
     ],
 )
 def test_conditions(ovens, where, seqs):

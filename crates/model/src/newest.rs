@@ -30,7 +30,15 @@ impl Stamp {
 
 /// The newest of the messages that it has seen. Each recorder's must come in `seq` order.
 #[derive(Clone, Debug)]
-pub struct Newest<T>(Vec<(Stamp, T)>);
+pub struct Newest<T>(Vec<OfRecorder<T>>);
+
+#[derive(Clone, Debug)]
+struct OfRecorder<T> {
+    stamp: Stamp,
+    message: T,
+    /// It has seen a live message, so that it is newer than all that was stored before the first that it saw.
+    has_live: bool,
+}
 
 impl<T> Default for Newest<T> {
     fn default() -> Self {
@@ -40,16 +48,29 @@ impl<T> Default for Newest<T> {
 
 impl<T> Newest<T> {
     /// `message` is called only if it is its recorder's newest so far.
+    #[inline]
     pub fn see(&mut self, stamp: Stamp, message: impl FnOnce() -> T) {
-        match self.0.iter_mut().find(|(newest, _)| newest.recorder == stamp.recorder) {
-            Some(newest) if stamp.supersedes(newest.0) => *newest = (stamp, message()),
+        self.take(stamp, stamp.live, message);
+    }
+
+    /// `later` has seen the messages that follow.
+    pub fn merge(&mut self, later: Self) {
+        later.0.into_iter().for_each(|theirs| self.take(theirs.stamp, theirs.has_live, || theirs.message));
+    }
+
+    #[inline]
+    fn take(&mut self, stamp: Stamp, has_live: bool, message: impl FnOnce() -> T) {
+        match self.0.iter_mut().find(|ours| ours.stamp.recorder == stamp.recorder) {
+            Some(ours) if has_live || stamp.supersedes(ours.stamp) => {
+                *ours = OfRecorder { stamp, message: message(), has_live: has_live || ours.has_live };
+            }
             Some(_) => {}
-            None => self.0.push((stamp, message())),
+            None => self.0.push(OfRecorder { stamp, message: message(), has_live }),
         }
     }
 
     pub fn finish(self) -> Option<(Stamp, T)> {
-        self.0.into_iter().max_by_key(|(stamp, _)| *stamp)
+        self.0.into_iter().map(|one| (one.stamp, one.message)).max_by_key(|(stamp, _)| *stamp)
     }
 }
 
@@ -184,6 +205,13 @@ mod tests {
             let (stack, mut newest) = (stacked(&history), Newest::default());
             history.iter().for_each(|stamp| newest.see(*stamp, || ()));
             assert_eq!(newest.finish(), Some((stack[0], ())));
+            let mut merged = Newest::default();
+            for part in history.chunks(2) {
+                let mut of_part = Newest::default();
+                part.iter().for_each(|stamp| of_part.see(*stamp, || ()));
+                merged.merge(of_part);
+            }
+            assert_eq!(merged.finish(), Some((stack[0], ())));
             assert_eq!(newest_first(history), stack);
         }
     }

@@ -1,142 +1,207 @@
-//! `diff`: each topic's values at two moments.
+//! `diff`: the value that each field of each topic held at two moments.
 
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use columns::Table;
-use decode::sparkplug::{MessageType, Topic};
-use decode::{Position, Value, Wanted};
-use foldhash::{HashMap, HashSet};
+use decode::sparkplug::{self, MessageType, Topic};
+use decode::{Fields, Undecodable, Value, Wanted, is_unknown};
+use foldhash::HashMap;
 use model::error::Result;
+use model::newest::{Newest, Stamp};
 
 use crate::names::column_names;
 use crate::page::entry;
+use crate::readings::{Holds, Origin};
 use crate::unpack::check_size;
-use crate::{Holds, Page, Skipped, ValueFilter};
+use crate::{Page, Row, Skipped, ValueFilter};
 
-/// A field's last value up to each of the two moments.
-type LastValues = [Option<(Position, Value<'static>)>; 2];
+enum Said {
+    /// This goes for the fields within it too.
+    Unknown,
+    /// Null if it has ceased to hold.
+    Value(Value<'static>),
+}
+
+/// The newest word on a field up to each of the two moments.
+type Sides = [Newest<Said>; 2];
 
 #[derive(Default)]
+struct TopicState {
+    fields: HashMap<String, Sides>,
+    /// The payloads that as a whole say "unknown".
+    cleared: Sides,
+    is_ever_cleared: bool,
+    /// That of its first message.
+    first_seq: Option<i64>,
+}
+
+/// Each recorder's messages must be added in `seq` order.
+#[derive(Default)]
 pub struct States {
-    topics: HashMap<String, HashMap<String, LastValues>>,
-    /// Their state is unknown, which is no change.
-    undecoded: HashSet<String>,
+    topics: HashMap<String, TopicState>,
     pub skipped: Skipped,
 }
 
-fn keep_later(
-    known: &mut Option<(Position, Value<'static>)>,
-    position: Position,
-    value: impl FnOnce() -> Value<'static>,
-) {
-    if known.as_ref().is_none_or(|(last, _)| *last <= position) {
-        *known = Some((position, value()));
+pub struct DiffRules<'a> {
+    pub moments: [i64; 2],
+    pub filter: &'a ValueFilter,
+    pub holds: &'a Holds,
+}
+
+/// Sparkplug's historical values say nothing of the present.
+fn current_values(row: Row<'_>) -> Result<Value<'_>, Undecodable> {
+    if !row.is_sparkplug() {
+        return row.decode(&Wanted::All);
     }
+    let mut metrics = row.decoders().metrics(&row.encoded(), &Wanted::All)?;
+    metrics.retain(|metric| !metric.is_historical);
+    Ok(sparkplug::as_map(metrics))
 }
 
 impl States {
-    /// For the messages that are their topic's last up to the first moment (`side` 0) or the second.
-    pub fn of_last_messages(page: &Page, side: usize, filter: &ValueFilter) -> Self {
+    pub fn of(page: &Page, origin: Origin, rules: &DiffRules) -> Self {
         let (mut states, mut room) = (Self::default(), String::new());
         page.for_each_row(|row| {
-            if row.is_sparkplug() {
-                return;
-            }
-            let decoded = row.decode(&Wanted::All);
-            states.undecoded.extend(decoded.is_err().then(|| row.topic().to_owned()));
-            filter.for_each_decoded(row, &decoded, &mut states.skipped, |fields, _| {
-                let topic = entry(&mut states.topics, row.topic());
-                fields.for_each(&mut room, &mut |name, value| {
-                    entry(topic, name)[side] = Some((row.position(), value.clone().into_owned()))
-                });
+            let sender = row.is_sparkplug().then(|| Topic::parse(row.topic())).flatten();
+            let is_state = sender.is_none_or(|topic| {
+                matches!(topic.kind, MessageType::Birth | MessageType::Data)
+                    && Topic::of_certificate(row.topic()).is_none()
             });
+            if is_state && origin.includes(row.is_sparkplug()) {
+                states.add(row, sender, rules, &mut room);
+            }
         });
         states
     }
 
-    /// Sparkplug sends only what has changed, so its state is made of all messages so far.
-    pub fn of_sparkplug(page: &Page, moments: [i64; 2], filter: &ValueFilter, holds: &Holds) -> Self {
-        let (mut states, mut room) = (Self::default(), String::new());
-        page.for_each_row(|row| {
-            let sender = Topic::parse(row.topic());
-            if !row.is_sparkplug()
-                || sender.is_some_and(|topic| matches!(topic.kind, MessageType::Command | MessageType::Death))
+    fn add(&mut self, row: Row, sender: Option<Topic>, rules: &DiffRules, room: &mut String) {
+        let (stamp, data_topic) = (row.stamp(), sender.map(|topic| topic.of_data()));
+        let topic = entry(&mut self.topics, data_topic.as_deref().unwrap_or(row.topic()));
+        topic.first_seq.get_or_insert(stamp.seq);
+        let decoded = current_values(row);
+        let truth = rules.filter.test(row, decoded.as_ref().ok().map(Fields::of), &mut self.skipped);
+        let root = match decoded {
+            _ if truth == Some(false) => return,
+            Ok(root) => root,
+            Err(reason) => return self.skipped.payload(reason, row.topic()),
+        };
+        let hold = rules.holds.of(row, rules.holds.connection(row.connection()), sender.as_ref());
+        let sides = rules.moments.map(|moment| (row.time() <= moment).then(|| hold.includes(moment)));
+        let note = |known: &mut Sides, value: &Value| {
+            for (newest, is_held) in
+                known.iter_mut().zip(sides).filter_map(|(newest, side)| Some((newest, side?)))
             {
-                return;
-            }
-            let (name, held_until) = (
-                sender.map_or(row.topic().into(), |topic| topic.of_data()),
-                holds.until(row, sender.as_ref()),
-            );
-            let decoded = row.decoders().metrics(&row.encoded(), &Wanted::All).map(|metrics| {
-                Value::map(
-                    metrics
-                        .into_iter()
-                        .filter(|metric| !metric.is_historical)
-                        .map(|metric| (metric.name, metric.value))
-                        .collect(),
-                )
-            });
-            filter.for_each_decoded(row, &decoded, &mut states.skipped, |fields, _| {
-                let topic = entry(&mut states.topics, &name);
-                fields.for_each(&mut room, &mut |name, value| {
-                    for (known, moment) in
-                        entry(topic, name).iter_mut().zip(moments).filter(|(_, moment)| row.time() <= *moment)
-                    {
-                        keep_later(known, row.position(), || {
-                            if held_until > moment { value.clone().into_owned() } else { Value::Null }
-                        });
-                    }
+                newest.see(stamp, || match is_held {
+                    _ if is_unknown(value) => Said::Unknown,
+                    true => Said::Value(value.clone().into_owned()),
+                    false => Said::Value(Value::Null),
                 });
-            });
+            }
+        };
+        if is_unknown(&root) {
+            topic.is_ever_cleared = true;
+            return note(&mut topic.cleared, &root);
+        }
+        Fields::of(&root).for_each(room, &mut |name, value| {
+            if truth.is_some() || is_unknown(value) {
+                note(entry(&mut topic.fields, name), value);
+            }
         });
-        states
     }
 
-    pub fn merge(&mut self, other: Self) {
-        for (topic, fields) in other.topics {
+    pub fn merge(&mut self, later: Self) {
+        let merge = |ours: &mut Sides, theirs: Sides| {
+            ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| ours.merge(theirs));
+        };
+        for (topic, theirs) in later.topics {
             let ours = self.topics.entry(topic).or_default();
-            for (field, theirs) in fields {
-                for (known, theirs) in ours.entry(field).or_default().iter_mut().zip(theirs) {
-                    theirs.into_iter().for_each(|(position, value)| keep_later(known, position, || value));
-                }
+            for (field, sides) in theirs.fields {
+                merge(ours.fields.entry(field).or_default(), sides);
             }
+            merge(&mut ours.cleared, theirs.cleared);
+            ours.is_ever_cleared |= theirs.is_ever_cleared;
+            ours.first_seq = ours.first_seq.or(theirs.first_seq);
         }
-        self.undecoded.extend(other.undecoded);
-        self.skipped.merge(other.skipped);
+        self.skipped.merge(later.skipped);
     }
 
-    pub fn differences(&self) -> Result<Table> {
-        let mut rows = Vec::new();
-        for (topic, fields) in self.topics.iter().filter(|(topic, _)| !self.undecoded.contains(*topic)) {
-            let mut fields: Vec<_> = fields.iter().collect();
-            fields.sort_by_key(|(name, _)| *name);
-            let names = column_names(&[], &fields.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>());
-            for (name, (_, values)) in names.into_iter().zip(fields) {
-                let [before, after] =
-                    values.each_ref().map(|known| known.as_ref().map_or(&Value::Null, |(_, value)| value));
-                if !is_same(before, after) {
-                    rows.push((
-                        topic,
-                        name,
-                        [before, after].map(|value| (!value.is_null()).then(|| value.text())),
-                    ));
-                }
-            }
-        }
+    /// `self` is of each topic's newest message up to the first moment, and `between` of all up to the second.
+    /// Forgets and returns the topics for which that does not settle what has changed.
+    pub fn merge_if_settled(&mut self, between: Self) -> Vec<String> {
+        let is_unsettled = |(topic, later): &(&String, &TopicState)| {
+            self.topics.get(*topic).is_some_and(|earlier| {
+                later.is_ever_cleared
+                    || later.first_seq < earlier.first_seq
+                    || later.fields.keys().any(|field| !earlier.fields.contains_key(field))
+            })
+        };
+        let unsettled: Vec<_> =
+            between.topics.iter().filter(is_unsettled).map(|(topic, _)| topic.clone()).collect();
+        self.merge(between);
+        unsettled.iter().for_each(|topic| _ = self.topics.remove(topic));
+        unsettled
+    }
+
+    /// Keeps only these topics, whose skipped values have been counted before.
+    pub fn retain(&mut self, topics: &[String]) {
+        self.topics = topics.iter().filter_map(|topic| self.topics.remove_entry(topic)).collect();
+        self.skipped = Skipped::default();
+    }
+
+    pub fn differences(self) -> Result<Table> {
+        let topics: Vec<_> = self.topics.into_iter().map(|(topic, state)| (topic, state.changes())).collect();
+        let mut rows: Vec<_> = topics
+            .iter()
+            .flat_map(|(topic, changes)| changes.iter().map(move |change| (topic, change)))
+            .collect();
         rows.sort();
-        check_size(rows.iter().flat_map(|(.., texts)| texts.iter().flatten()).map(|text| text.len()).sum())?;
+        check_size(rows.iter().flat_map(|(_, (_, texts))| texts.iter().flatten()).map(String::len).sum())?;
         let side = |side: usize| {
-            Arc::new(rows.iter().map(|(.., texts)| texts[side].as_deref()).collect::<StringArray>())
+            Arc::new(rows.iter().map(|(_, (_, texts))| texts[side].as_deref()).collect::<StringArray>())
         };
         let columns: [(_, ArrayRef); 4] = [
-            ("topic", Arc::new(StringArray::from_iter_values(rows.iter().map(|(topic, ..)| topic)))),
-            ("field", Arc::new(StringArray::from_iter_values(rows.iter().map(|(_, field, _)| field)))),
+            ("topic", Arc::new(StringArray::from_iter_values(rows.iter().map(|(topic, _)| topic)))),
+            ("field", Arc::new(StringArray::from_iter_values(rows.iter().map(|(_, (field, _))| field)))),
             ("before", side(0)),
             ("after", side(1)),
         ];
         Ok(Table::of(RecordBatch::try_from_iter(columns)?))
+    }
+}
+
+impl TopicState {
+    /// Each field that differs, with its two values as text.
+    fn changes(self) -> Vec<(String, [Option<String>; 2])> {
+        let cleared = self.cleared.map(Newest::finish);
+        let fields: HashMap<_, _> =
+            self.fields.into_iter().map(|(name, sides)| (name, sides.map(Newest::finish))).collect();
+        let value = |name: &str, side: usize| {
+            let Some((stamp, Said::Value(value))) = &fields[name][side] else { return &Value::Null };
+            let outer =
+                name.match_indices(['.', '[']).filter_map(|(end, _)| Some(&fields.get(&name[..end])?[side]));
+            let is_voided = outer
+                .chain([&cleared[side]])
+                .flatten()
+                .any(|(other, said)| matches!(said, Said::Unknown) && is_newer(*other, *stamp));
+            if is_voided { &Value::Null } else { value }
+        };
+        let mut names: Vec<_> = fields.keys().map(String::as_str).collect();
+        names.sort_unstable();
+        let change = |(shown, name): (String, &&str)| {
+            let values = [0, 1].map(|side| value(name, side));
+            let texts = || values.map(|value| (!value.is_null()).then(|| value.text().into_owned()));
+            (!is_same(values[0], values[1])).then(|| (shown, texts()))
+        };
+        column_names(&[], &names).into_iter().zip(&names).filter_map(change).collect()
+    }
+}
+
+fn is_newer(one: Stamp, other: Stamp) -> bool {
+    match one.seq.cmp(&other.seq) {
+        _ if one.recorder != other.recorder => one > other,
+        std::cmp::Ordering::Greater => one.supersedes(other),
+        _ => !other.supersedes(one),
     }
 }
 

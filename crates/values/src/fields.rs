@@ -1,18 +1,22 @@
 //! `fields()`: what the payloads hold.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
 use columns::Table;
-use decode::{Decoders, Position, Value, Wanted, switch_state};
+use decode::{Decoders, Value, Wanted};
+use foldhash::quality::FixedState;
 use foldhash::{HashMap, HashSet};
 use model::error::{Result, bail, quoted};
+use model::newest::Newest;
 
 use crate::names::column_names;
 use crate::page::entry;
+use crate::readings::Content;
 use crate::unpack::FieldType;
-use crate::{Page, Skipped, ValueFilter};
+use crate::{Page, Row, Skipped, ValueFilter};
 
 const MOST_FIELDS: usize = 200_000;
 /// In characters.
@@ -25,7 +29,7 @@ struct FieldTotals {
     topics: HashSet<u64>,
     count: i64,
     range: Option<(f64, f64)>,
-    last: Option<(Position, Value<'static>)>,
+    last: Newest<Value<'static>>,
 }
 
 impl FieldTotals {
@@ -33,8 +37,15 @@ impl FieldTotals {
         self.range = Some(self.range.map_or((low, high), |ours| (ours.0.min(low), ours.1.max(high))));
     }
 
-    fn is_after_last(&self, position: Position) -> bool {
-        self.last.as_ref().is_none_or(|(last, _)| *last <= position)
+    fn add(&mut self, row: Row, value: &Value) {
+        self.count += 1;
+        // A state has no range.
+        let number = Content::of(value)
+            .ok()
+            .filter(|content| !content.is_switch())
+            .and_then(|content| content.number());
+        number.into_iter().for_each(|number| self.widen((number, number)));
+        self.last.see(row.stamp(), || value.clone().into_owned());
     }
 }
 
@@ -62,29 +73,24 @@ impl FieldSummary {
         let Self { fields: all, undecoded, skipped, too_wide } = &mut summary;
         page.for_each_row(|row| {
             let (decoded, skipped_before) = (row.decode(&Wanted::All), skipped.count);
-            let topic = std::hash::BuildHasher::hash_one(&foldhash::quality::FixedState::default(), row.topic());
+            let topic = FixedState::default().hash_one(row.topic());
             filter.for_each_decoded(row, &decoded, skipped, |fields, _| {
                 fields.for_each(&mut room, &mut |name, value| {
                     if all.len() > MOST_FIELDS {
                         too_wide.get_or_insert_with(|| row.topic().to_owned());
-return;
+                        return;
                     }
                     let totals = entry(all, name);
                     totals.kind.include(value);
                     totals.topics.insert(topic);
                     if !value.is_null() {
-                        totals.count += 1;
-                        // A state has no range, and '12ab' is more likely a name than a quantity.
-                        let is_number = |_: &f64| switch_state(value).is_none() && !matches!(value, Value::Text(text) if !text.contains([' ', ',']) && value.unquoted().is_none());
-                        value.number().filter(is_number).into_iter().for_each(|number| totals.widen((number, number)));
-                        if totals.is_after_last(row.position()) {
-                            totals.last = Some((row.position(), value.clone().into_owned()));
-                        }
+                        totals.add(row, value);
                     }
                 });
             });
             if let (Err(reason), true) = (decoded, skipped.count > skipped_before) {
-                let first = || Undecoded { count: 0, reason: reason.0, suggestion: Decoders::suggest(row.encoded().payload) };
+                let suggestion = || Decoders::suggest(row.encoded().payload);
+                let first = || Undecoded { count: 0, reason: reason.0, suggestion: suggestion() };
                 undecoded.entry(row.topic().to_owned()).or_insert_with(first).count += 1;
             }
         });
@@ -98,8 +104,7 @@ return;
             ours.topics.extend(theirs.topics);
             ours.count += theirs.count;
             theirs.range.into_iter().for_each(|range| ours.widen(range));
-            ours.last =
-                theirs.last.filter(|(position, _)| ours.is_after_last(*position)).or(ours.last.take());
+            ours.last.merge(theirs.last);
         }
         for (topic, theirs) in other.undecoded {
             self.undecoded.entry(topic).or_insert(Undecoded { count: 0, ..theirs }).count += theirs.count;
@@ -119,11 +124,11 @@ return;
         let names = column_names(&levels, &fields.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>());
         let all = || fields.iter().map(|(_, totals)| totals);
         let last = |totals: &FieldTotals| {
-            let text = totals.last.as_ref()?.1.text();
+            let text = totals.last.clone().finish()?.1.text().into_owned();
             Some(
                 text.char_indices()
                     .nth(LONGEST_LAST)
-                    .map_or(text.to_string(), |(end, _)| format!("{}…", &text[..end])),
+                    .map_or(text.clone(), |(end, _)| format!("{}…", &text[..end])),
             )
         };
         let columns: [(_, ArrayRef); 7] = [

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::BooleanArray;
 use arrow_select::filter::filter_record_batch;
+use decode::sparkplug::Metric;
 use decode::{Fields, Undecodable, Value, Wanted};
 use jiff::tz::TimeZone;
 use model::error::Result;
@@ -52,6 +53,29 @@ impl ValueFilter {
         Wanted::fields(self.field_names().chain(others))
     }
 
+    /// Whether the condition holds. `fields` is `None` for a payload that does not decode.
+    #[inline]
+    pub(crate) fn test<'v>(
+        &self,
+        row: Row<'v>,
+        fields: Option<Fields<'v, 'v>>,
+        skipped: &mut Skipped,
+    ) -> Option<bool> {
+        self.condition.as_ref().map_or(Some(true), |condition| condition.test(row, fields, skipped))
+    }
+
+    /// As `test`. A Sparkplug message may have several readings of a metric, of which any may match.
+    #[inline]
+    fn test_message<'v>(&self, row: Row<'v>, root: &'v Value<'v>, skipped: &mut Skipped) -> Option<bool> {
+        let truth = self.test(row, Some(Fields::of(root)), skipped);
+        let is_any_match = || {
+            let metrics = row.decoders().metrics(&row.encoded(), &self.wanted([])).unwrap_or_default();
+            let is_match = |state: &Value| self.test(row, Some(Fields::of(state)), &mut Skipped::default());
+            Metric::by_moment(metrics).any(|(state, _)| is_match(&state) == Some(true))
+        };
+        if truth != Some(true) && row.is_sparkplug() && is_any_match() { Some(true) } else { truth }
+    }
+
     /// Calls `visit` for the message, or with `each` for each element, if it matches.
     pub(crate) fn for_each_match<'v>(
         &self,
@@ -60,31 +84,21 @@ impl ValueFilter {
         skipped: &mut Skipped,
         mut visit: impl FnMut(Option<Fields<'v, 'v>>, &mut Skipped),
     ) {
-        if let (Ok(root), None) = (decoded, &self.each) {
-            let fields = Some(Fields::of(root));
-            if self
-                .condition
-                .as_ref()
-                .is_none_or(|condition| condition.test(row, fields, skipped) == Some(true))
-            {
-                visit(fields, skipped);
-            }
-            return;
-        }
-        let test = |fields, skipped: &mut Skipped| match &self.condition {
-            Some(condition) => condition.test(row, fields, skipped),
-            None => Some(true),
-        };
         match decoded {
+            Ok(root) if self.each.is_none() => {
+                if self.test_message(row, root, skipped) == Some(true) {
+                    visit(Some(Fields::of(root)), skipped);
+                }
+            }
             Ok(root) => {
                 for fields in Fields::rows(root, self.each.as_deref()) {
-                    if test(Some(fields), skipped) == Some(true) {
+                    if self.test(row, Some(fields), skipped) == Some(true) {
                         visit(Some(fields), skipped);
                     }
                 }
             }
             // Its stored columns may be enough to decide.
-            Err(reason) => match test(None, skipped) {
+            Err(reason) => match self.test(row, None, skipped) {
                 Some(false) => {}
                 Some(true) if self.each.is_none() => visit(None, skipped),
                 _ => skipped.payload(*reason, row.topic()),
@@ -111,9 +125,10 @@ impl ValueFilter {
     pub fn truths(&self, page: &Page, skipped: &mut Skipped) -> Vec<Option<bool>> {
         let (wanted, mut truths) = (self.wanted([]), Vec::new());
         page.for_each_row(|row| {
-            truths.push(self.condition.as_ref().map_or(Some(true), |condition| {
-                condition.test(row, row.decode(&wanted).as_ref().ok().map(Fields::of), skipped)
-            }));
+            truths.push(match self.condition.as_ref().map(|_| row.decode(&wanted)) {
+                Some(Ok(root)) => self.test_message(row, &root, skipped),
+                _ => self.test(row, None, skipped),
+            });
         });
         truths
     }

@@ -32,31 +32,23 @@ pub fn column_names(levels: &[&str], fields: &[&str]) -> Vec<String> {
     named.map(|((prefix, name), is_free)| if is_free { name } else { rename(prefix, name) }).collect()
 }
 
-/// What it means that no message has a field.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Strictness {
-    /// It may be yet to come, unless its name is much like that of another.
-    MayBeAbsent,
-    Required,
-}
-
 /// Finds out whether the fields that a user names exist.
 #[derive(Clone, Default)]
 pub struct FieldNames {
-    pub missing: Vec<(String, Strictness)>,
+    pub missing: Vec<String>,
     known: BTreeSet<String>,
     each: Option<String>,
     has_undecodable: bool,
 }
 
 impl FieldNames {
-    pub fn new(names: Vec<(String, Strictness)>, each: Option<String>) -> Self {
+    pub fn new(names: Vec<String>, each: Option<String>) -> Self {
         Self { missing: names, each, ..Self::default() }
     }
 
     /// Those of the missing names that `page` has.
     pub fn found_in(&self, page: &Page) -> HashSet<String> {
-        let names = self.missing.iter().map(|(name, _)| name.as_str());
+        let names = self.missing.iter().map(String::as_str);
         let (wanted, mut found) =
             (Wanted::fields(names.clone().chain(self.each.as_deref())), HashSet::default());
         page.for_each_row(|row| {
@@ -73,7 +65,7 @@ impl FieldNames {
 
     /// Says whether any are still missing.
     pub fn strike_out(&mut self, found: &HashSet<String>) -> bool {
-        self.missing.retain(|(name, _)| !found.contains(name));
+        self.missing.retain(|name| !found.contains(name));
         !self.missing.is_empty()
     }
 
@@ -92,15 +84,9 @@ impl FieldNames {
         });
     }
 
-    /// Keeps only the missing names that look like mistakes. Says whether there are any.
-    pub fn keep_suspects(&mut self) -> bool {
-        let has_messages = !self.known.is_empty() || self.has_undecodable;
-        let mut missing = std::mem::take(&mut self.missing);
-        missing.retain(|(name, strictness)| {
-            (*strictness == Strictness::Required && has_messages) || !self.nearest(name).is_empty()
-        });
-        self.missing = missing;
-        !self.missing.is_empty()
+    /// Until the topics have sent something, no name is a mistake.
+    pub fn has_messages(&self) -> bool {
+        !self.known.is_empty() || self.has_undecodable
     }
 
     fn nearest(&self, name: &str) -> Vec<&str> {
@@ -123,7 +109,7 @@ impl FieldNames {
 
     /// For the first name that is missing.
     pub fn error(&self) -> Option<Error> {
-        let (name, _) = self.missing.first()?;
+        let name = self.missing.first().filter(|_| self.has_messages())?;
         let listed = |names: Vec<&str>, joint| names.into_iter().map(quoted).collect::<Vec<_>>().join(joint);
         let mut known: Vec<_> = self.known.iter().map(String::as_str).collect();
         if name != "value" {

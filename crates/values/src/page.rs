@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{TimestampMicrosecondType, UInt8Type};
-use arrow_array::{Array, BinaryArray, RecordBatch, StringArray};
+use arrow_array::types::{TimestampMicrosecondType, UInt8Type, UInt32Type};
+use arrow_array::{Array, BinaryArray, BooleanArray, RecordBatch, StringArray};
 use columns::Cell;
 use decode::{Decoders, DecodersByStash, Encoded, Position, Undecodable, Value, Wanted};
 use foldhash::HashMap;
+use model::message::Delivery;
+use model::newest::Stamp;
 
 /// The batches may lack columns that the work at hand does not need.
 #[derive(Clone, Default)]
@@ -19,6 +21,8 @@ pub struct Page {
 impl Page {
     /// The columns that decoding needs.
     pub const COLUMNS: [&str; 6] = ["stash", "seq", "time", "topic", "payload", "content_type"];
+    /// Those that `Row::stamp` needs too.
+    pub const STAMP_COLUMNS: [&str; 2] = ["live", "recorder"];
 
     pub fn for_each_row(&self, mut visit: impl FnMut(Row)) {
         self.batches.iter().for_each(|batch| Rows::of(batch, &self.decoders).iter().for_each(&mut visit));
@@ -41,6 +45,9 @@ pub struct Rows<'a> {
     payloads: Option<&'a BinaryArray>,
     content_types: Option<&'a StringArray>,
     connections: Option<&'a StringArray>,
+    deliveries: Option<&'a StringArray>,
+    live: Option<&'a BooleanArray>,
+    recorders: &'a [u32],
     levels_of_service: &'a [u8],
     times: &'a [i64],
     seqs: &'a [i64],
@@ -53,6 +60,7 @@ impl<'a> Rows<'a> {
             .column_by_name("time")
             .and_then(|times| times.as_primitive_opt::<TimestampMicrosecondType>());
         let qos = batch.column_by_name("qos").and_then(|levels| levels.as_primitive_opt::<UInt8Type>());
+        let recorders = batch.column_by_name("recorder").and_then(|all| all.as_primitive_opt::<UInt32Type>());
         Self {
             batch,
             by_stash,
@@ -62,6 +70,9 @@ impl<'a> Rows<'a> {
             payloads: batch.column_by_name("payload").and_then(|column| column.as_binary_opt()),
             content_types: texts("content_type"),
             connections: texts("connection"),
+            deliveries: texts("delivery"),
+            live: batch.column_by_name("live").and_then(|column| column.as_boolean_opt()),
+            recorders: recorders.map_or(&[], |recorders| recorders.values()),
             levels_of_service: qos.map_or(&[], |levels| levels.values()),
             times: times.map_or(&[], |times| times.values()),
             seqs: columns::seqs(batch),
@@ -98,6 +109,22 @@ impl<'a> Row<'a> {
     #[inline]
     pub fn connection(self) -> &'a str {
         self.text(self.rows.connections).unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn delivery(self) -> Delivery {
+        let others = [Delivery::Retained, Delivery::Backlog];
+        others
+            .into_iter()
+            .find(|kind| self.text(self.rows.deliveries) == Some(kind.as_str()))
+            .unwrap_or(Delivery::Live)
+    }
+
+    #[inline]
+    pub fn stamp(self) -> Stamp {
+        let (time, seq) = self.position();
+        let recorder = self.rows.recorders.get(self.index).copied().unwrap_or(0);
+        Stamp { time, seq, recorder, live: self.rows.live.is_some_and(|live| live.value(self.index)) }
     }
 
     pub fn qos(self) -> u8 {

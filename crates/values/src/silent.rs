@@ -4,50 +4,43 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, DurationMicrosecondArray, RecordBatch, StringArray, TimestampMicrosecondArray};
 use columns::Table;
-use decode::Value;
 use decode::sparkplug::{MessageType, Topic};
 use foldhash::HashMap;
-use model::clock::SECOND;
 use model::error::Result;
 use model::message::Delivery;
+use model::newest::Newest;
 
+use crate::Page;
 use crate::page::entry;
-use crate::{Holds, Page};
-
-/// A topic's rhythm is that of its last messages.
-const REMEMBERED: usize = 101;
-/// A topic is overdue after this many times the interval that 19 of 20 stay within.
-const PATIENCE: i64 = 3;
+use crate::readings::Holds;
+use crate::rhythm::Rhythm;
 
 #[derive(Default)]
 struct TopicArrivals {
-    live: Vec<i64>,
-    /// Whether it was more than a retained snapshot, which says nothing of its sender, and its time.
-    last: Option<(bool, i64)>,
-    connection: String,
+    /// The times of the messages that came as they were sent.
+    on_time: Vec<i64>,
+    /// Each with its connection. A retained snapshot says nothing of its sender, and counts only if there is no other.
+    newest: Newest<u16>,
+    newest_snapshot: Newest<u16>,
 }
 
 impl TopicArrivals {
-    fn note_last(&mut self, last: Option<(bool, i64)>, connection: &str) {
-        if last > self.last {
-            self.last = last;
-            connection.clone_into(&mut self.connection);
-        }
-    }
-
     fn forget_old(&mut self) {
-        self.live.sort_unstable();
-        self.live.drain(..self.live.len().saturating_sub(REMEMBERED));
+        self.on_time.sort_unstable();
+        self.on_time.dedup();
+        self.on_time.drain(..self.on_time.len().saturating_sub(Rhythm::REMEMBERED + 1));
     }
 }
 
+/// Each recorder's messages must be added in `seq` order.
 #[derive(Default)]
 pub struct Arrivals(HashMap<String, TopicArrivals>);
 
 impl Arrivals {
-    pub const COLUMNS: [&str; 6] = ["stash", "seq", "time", "topic", "connection", "delivery"];
+    pub const COLUMNS: [&str; 8] =
+        ["stash", "seq", "time", "topic", "connection", "delivery", "live", "recorder"];
 
-    pub fn of(page: &Page) -> Self {
+    pub fn of(page: &Page, holds: &Holds) -> Self {
         let mut all = Self::default();
         page.for_each_row(|row| {
             // Births, deaths and commands have no rhythm.
@@ -56,21 +49,25 @@ impl Arrivals {
             {
                 return;
             }
-            let delivery = row.stored("delivery");
-            let is = |kind: Delivery| matches!(&delivery, Value::Text(text) if text == kind.as_str());
-            let arrivals = entry(&mut all.0, row.topic());
-            arrivals.note_last(Some((!is(Delivery::Retained), row.time())), row.connection());
-            arrivals.live.extend(is(Delivery::Live).then_some(row.time()));
+            let (arrivals, delivery) = (entry(&mut all.0, row.topic()), row.delivery());
+            let newest = if delivery == Delivery::Retained {
+                &mut arrivals.newest_snapshot
+            } else {
+                &mut arrivals.newest
+            };
+            newest.see(row.stamp(), || holds.connection(row.connection()));
+            arrivals.on_time.extend((delivery == Delivery::Live).then_some(row.time()));
         });
         all
     }
 
-    pub fn merge(&mut self, other: Self) {
-        for (topic, theirs) in other.0 {
+    pub fn merge(&mut self, later: Self) {
+        for (topic, theirs) in later.0 {
             let ours = self.0.entry(topic).or_default();
-            ours.note_last(theirs.last, &theirs.connection);
-            ours.live.extend(theirs.live);
-            if ours.live.len() > 2 * REMEMBERED {
+            ours.newest.merge(theirs.newest);
+            ours.newest_snapshot.merge(theirs.newest_snapshot);
+            ours.on_time.extend(theirs.on_time);
+            if ours.on_time.len() > 2 * Rhythm::REMEMBERED {
                 ours.forget_old();
             }
         }
@@ -81,18 +78,17 @@ impl Arrivals {
         let mut rows = Vec::new();
         for (topic, mut arrivals) in self.0 {
             arrivals.forget_old();
-            let recorded = |start, end| holds.recorded_between(&arrivals.connection, start, end);
-            let mut intervals: Vec<_> =
-                arrivals.live.windows(2).map(|pair| recorded(pair[0], pair[1])).collect();
-            intervals.sort_unstable();
-            let percentile = |percent: usize| {
-                (intervals.len() >= 2).then(|| intervals[(intervals.len() - 1) * percent / 100])
+            let Some((last, connection)) = arrivals.newest.finish().or(arrivals.newest_snapshot.finish())
+            else {
+                continue;
             };
-            let allowed =
-                longer_than.or(percentile(95).map(|long| long.saturating_mul(PATIENCE).max(SECOND)));
-            let last = arrivals.last.map_or(at, |(_, time)| time);
-            if allowed.is_some_and(|allowed| recorded(last, at) > allowed) {
-                rows.push((std::cmp::Reverse(recorded(last, at)), topic, last, percentile(50)));
+            let (mut rhythm, silence) = (Rhythm::default(), holds.recorded(connection, last.time..at));
+            arrivals
+                .on_time
+                .windows(2)
+                .for_each(|pair| rhythm.observe(holds.recorded(connection, pair[0]..pair[1])));
+            if longer_than.map_or_else(|| rhythm.is_overdue(silence), |allowed| silence > allowed) {
+                rows.push((std::cmp::Reverse(silence), topic, last.time, rhythm.usual_interval()));
             }
         }
         rows.sort();

@@ -13,6 +13,8 @@ from mqttstash.read.series import AGGREGATES, FILLS
 from mqttstash.store import importing
 
 _DECODER_EXAMPLES = "'lora/#=cbor', 'meters/#=meter.proto:acme.Reading' or 'frames/#=<hH:celsius,humidity'"
+_TIME_FORMATS = "s, ms, us, ns, or a pattern like '%%d/%%m/%%Y %%H:%%M'"
+_ACROSS_GAPS = "let values hold through gaps in the recording"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -258,6 +260,8 @@ def parser() -> argparse.ArgumentParser:
     add("--agg", choices=AGGREGATES)
     add("--fill", choices=FILLS)
     add("--time", metavar="FIELD", help="holds the reading's time")
+    add("--time-format", help=_TIME_FORMATS)
+    add("--across-gaps", action="store_true", help=_ACROSS_GAPS)
     add("--by", metavar="NAME", help="the field or level that makes a column; by default the topic")
     add = command(
         "diff",
@@ -269,6 +273,7 @@ def parser() -> argparse.ArgumentParser:
     )
     add("first", metavar="BEFORE", help="like 1h, or '2026-12-31 10:00'")
     add("second", metavar="AFTER", nargs="?", default="0s", help="by default now")
+    add("--across-gaps", action="store_true", help=_ACROSS_GAPS)
     add = command(
         "silent",
         value_commands.silent,
@@ -336,7 +341,7 @@ def parser() -> argparse.ArgumentParser:
     add("-f", "--format", choices=importing.FORMATS, help="by default the content tells")
     add("--payload-encoding", choices=importing.ENCODINGS)
     add("--tz", metavar="ZONE", help="of times that name none")
-    add("--time-format", help="s, ms, us, ns, or a pattern like '%%d/%%m/%%Y %%H:%%M'")
+    add("--time-format", help=_TIME_FORMATS)
     add("--column", action="append", type=_pair, metavar="OURS=THEIRS", help="like payload=message")
     add("-t", "--topic", action="append", help="for a line log: filters, and each topic with spaces")
     add("--as-topic", metavar="TOPIC", help="that of all messages, for a file that names none")

@@ -15,7 +15,9 @@ def fields(arguments: Namespace) -> None:
 
 def series(arguments: Namespace) -> None:
     names = [*arguments.fields, *(arguments.field or ())]
-    options = passed_options(arguments, "every", "agg", "fill", "time", "by") | selection(arguments)
+    options = passed_options(
+        arguments, "every", "agg", "fill", "time", "time_format", "by", "across_gaps"
+    ) | selection(arguments)
     with open_source(arguments) as source:
         found = source.series(
             options.pop("topic", None), names[0] if len(names) == 1 else names or None, **options
@@ -26,7 +28,12 @@ def series(arguments: Namespace) -> None:
 def diff(arguments: Namespace) -> None:
     with open_source(arguments) as source:
         Printer(arguments.format).print_whole(
-            source.diff(arguments.first, arguments.second, **selection(arguments))
+            source.diff(
+                arguments.first,
+                arguments.second,
+                **passed_options(arguments, "across_gaps"),
+                **selection(arguments),
+            )
         )
 
 

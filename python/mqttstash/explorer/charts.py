@@ -8,12 +8,13 @@ from mqttstash._base import values
 from mqttstash._base.calls import wait_async
 from mqttstash.explorer.subject import Explorable
 from mqttstash.explorer.view import Json, period, with_birth
+from mqttstash.read.messages import Messages
 from mqttstash.read.reader import Reader
 from mqttstash.read.series import SeriesQuery
-from mqttstash.views.lines import Pixel, Trace, line_of
+from mqttstash.views.lines import Line
 
 _MOST_BUCKETS = 2000
-# So many readings tell a topic's rhythm. Those that the range lacks are taken from before it.
+# So many messages from before the range tell a topic's rhythm at its start.
 _FOR_RHYTHM = 25
 
 
@@ -36,45 +37,22 @@ async def timeline(
     }
 
 
-async def _trace(source: Explorable, topic: str, field: str, selection: Json) -> Trace | None:
-    query = SeriesQuery(with_birth(topic), field, None, None)
-    selected = Reader(source, query.topic, **selection)._for_core().accepted_by_default()
-    traces, _, _ = await wait_async(source._source.traces(selected, query.core))
-    for group, entry, states, is_sparkplug, pixels in traces:
-        return Trace(group, entry, states, is_sparkplug, [Pixel(*pixel) for pixel in pixels])
-    return None
-
-
-def _joined(earlier: Trace | None, later: Trace | None) -> Trace | None:
-    if earlier is None or later is None or bool(earlier.states) != bool(later.states):
-        return later or earlier
-    states = list(dict.fromkeys([*later.states, *earlier.states]))
-
-    def renumbered(pixel: Pixel) -> Pixel:
-        time, place = pixel.last
-        last = (time, float(states.index(earlier.states[int(place)]))) if states else pixel.last
-        return Pixel(last, last, last, last, pixel.holds_until, 1)
-
-    return Trace(
-        later.group, 0, states, later.is_sparkplug, [*map(renumbered, earlier.pixels), *later.pixels]
-    )
-
-
 async def line(source: Explorable, topic: str, field: str, since: int, until: int) -> Json:
-    within = await _trace(source, topic, field, period(since, until))
-    lead_in = {"newest_first": True, "limit": max(1, _FOR_RHYTHM - (within.readings if within else 0))}
-    # A Sparkplug metric has its own time, and may rest for any number of messages.
-    earlier = period(None, since - 1) | ({} if topic.startswith("spBv1.0/") else lead_in)
-    trace = _joined(await _trace(source, topic, field, earlier), within)
-    if trace is None:
+    query = SeriesQuery(with_birth(topic), field, by=None)
+    earlier = Reader(source, query.topic, newest_first=True, limit=_FOR_RHYTHM, **period(None, since - 1))
+    lead_in = Messages(await wait_async(source._source.read(earlier._for_core().accepted_by_default())))
+    start = min([since, *((time - values.EPOCH) // values.MICROSECOND for time in lead_in["time"])])
+    selected = Reader(source, query.topic, **period(start, until))._for_core().accepted_by_default()
+    lines, _, _ = await wait_async(source._source.lines(selected, query.core, style=None, fills_range=True))
+    if not lines:
         return {"times": [], "values": [], "states": [], "is_stepped": False}
-    points, is_stepped = line_of(trace, until, None)
+    found = Line(*lines[0])
+    states = sorted(found.states, key=str.casefold)
+    points = found.with_states(states).points
     points = points[max(0, sum(time < since for time, _ in points) - 1) :]
-    states = sorted(trace.states, key=str.casefold)
-    places = {float(place): states.index(state) for place, state in enumerate(trace.states)}
     return {
         "times": [time for time, _ in points],
-        "values": [places.get(value, value) if math.isfinite(value) else None for _, value in points],
+        "values": [value if math.isfinite(value) else None for _, value in points],
         "states": states,
-        "is_stepped": is_stepped,
+        "is_stepped": found.is_stepped,
     }

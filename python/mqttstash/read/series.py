@@ -40,8 +40,19 @@ class Entry(NamedTuple):
 class SeriesQuery:
     """Which readings, and in which columns: what `series` and `plot` have in common."""
 
-    def __init__(self, topic: Topic | NamedColumns, field: Field, by: str | None, time: str | None) -> None:
-        by, self.time = values.optional_text("by", by), values.optional_text("time", time)
+    def __init__(
+        self,
+        topic: Topic | NamedColumns,
+        field: Field,
+        *,
+        by: str | None,
+        time: str | None = None,
+        time_format: str | None = None,
+        across_gaps: bool = False,
+    ) -> None:
+        by = values.optional_text("by", by)
+        if time is None and time_format is not None:
+            raise InvalidInput("time_format says how the field time= is written, so it needs that too")
         self.topic: Topic
         if isinstance(topic, Mapping):
             self.entries = [_named_entry(name, source, field) for name, source in topic.items()]
@@ -56,20 +67,26 @@ class SeriesQuery:
             self.topic, self.by = None if topic is None else values.texts("topic", topic), by
         if not self.entries:
             raise InvalidInput("a series needs at least one field")
-        self.core = _native.SeriesOptions(self.entries, by=self.by, time=self.time)
+        self.core = _native.SeriesOptions(
+            self.entries,
+            by=self.by,
+            time=values.optional_text("time", time),
+            time_format=values.optional_text("time_format", time_format),
+            across_gaps=values.flag("across_gaps", across_gaps),
+        )
 
     def check_fields(self, reader: Reader) -> Operation[None]:
         yield from flush_own_publishes()
-        yield reader.stash._source.check_fields(reader._for_core(), self.core)
+        yield reader.stash._source.check_fields(reader._for_core(expects_new_fields=True), self.core)
 
     def run(
-        self, reader: Reader, every: values.Duration | None, agg: str, fill: str | None
+        self, reader: Reader, every: values.Duration | None, agg: str | None, fill: str | None
     ) -> Operation[Series]:
         table = yield reader.stash._source.series(
-            reader._for_core().accepted_by_default(),
+            reader._for_core(expects_new_fields=True).accepted_by_default(),
             self.core,
             every=every if isinstance(every, str | None) else f"{values.microseconds('every', every)}us",
-            agg=values.choice("agg", agg, AGGREGATES),
+            agg=None if agg is None else values.choice("agg", agg, AGGREGATES),
             fill=None if fill is None else values.choice("fill", fill, FILLS),
         )
         return Series(table)

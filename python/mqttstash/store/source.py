@@ -92,10 +92,12 @@ class Source:
         field: Field = None,
         *,
         every: values.Duration | None = None,
-        agg: str = "mean",
+        agg: str | None = None,
         fill: str | None = None,
         time: str | None = None,
+        time_format: str | None = None,
         by: str | None = "topic",
+        across_gaps: bool = False,
         **selection: Unpack[SeriesOptions],
     ) -> Operation[Series]:
         """Readings in aligned columns: `series("plant/+/oven", "celsius", every="1m").to_pandas()`.
@@ -105,12 +107,14 @@ class Source:
             field: One field or several. By default the bare value.
             every: The width of a bucket, aligned to the clock in `tz`. Without it, a row per distinct time.
             agg: `mean`, `min`, `max`, `first`, `last`, `sum`, `count`, or `time_mean`, which weighs each
-                value by how long it held. Text takes `last`.
-            fill: `previous` or `linear`, for rows without a reading. Neither crosses a gap in the recording.
+                value by how long it held. By default the mean of numbers, and the last of texts.
+            fill: `previous` or `linear`, for rows without a reading. Neither fills where a value is unknown.
             time: The field that holds a reading's time, to which `since` and `until` then apply.
+            time_format: How that is written: `s`, `ms`, `us`, `ns`, or a pattern such as `%y%m%d%H%M%S`.
             by: What makes a column: `topic`, a field, or one of the `levels`. None joins all topics.
+            across_gaps: Lets values hold through gaps in the recording, in which changes may be missed.
         """
-        query = SeriesQuery(topic, field, by, time)
+        query = SeriesQuery(topic, field, by=by, time=time, time_format=time_format, across_gaps=across_gaps)
         reader = Reader(self, query.topic, **selection)
         yield from query.check_fields(reader)
         return (yield from query.run(reader, every, agg, fill))
@@ -123,18 +127,25 @@ class Source:
         before: values.Moment,
         after: values.Moment,
         topic: Topic = None,
+        *,
+        across_gaps: bool = False,
         **selection: Unpack[StateOptions],
     ) -> Operation[Messages]:
         """A row for each value that differs between two moments.
 
-        It has `topic`, `field`, and `before` and `after` as text.
+        It has `topic`, `field`, and `before` and `after` as text, or None where the value was unknown.
+
+        Args:
+            across_gaps: Lets values hold through gaps in the recording, in which changes may be missed.
         """
         selected = Reader(self, topic, **selection)._for_core().accepted_by_default()
         first, second = (
             _instant(name, moment, selection) for name, moment in [("before", before), ("after", after)]
         )
         yield from flush_own_publishes()
-        return Overview((yield self._source.diff(selected, first, second)))
+        return Overview(
+            (yield self._source.diff(selected, first, second, values.flag("across_gaps", across_gaps)))
+        )
 
     diff_async = async_variant(diff)
 
@@ -226,6 +237,7 @@ class Source:
         field: Field = None,
         *,
         time: str | None = None,
+        time_format: str | None = None,
         by: str | None = "topic",
         style: str | None = None,
         ax: Axes | None = None,
@@ -245,7 +257,8 @@ class Source:
         """
         from mqttstash.views.plot import plot_rate, plot_values
 
-        query, most = SeriesQuery(topic, field, by, time), values.integer("max_topics", max_topics, 1)
+        query = SeriesQuery(topic, field, by=by, time=time, time_format=time_format)
+        most = values.integer("max_topics", max_topics, 1)
         reader = Reader(self, query.topic, **selection)
         if topic is None and field is None:
             return plot_rate(reader, ax)

@@ -18,7 +18,7 @@ from mqttstash.read.series import SeriesQuery
 from mqttstash.views import drawing
 from mqttstash.views.drawing import GapParts
 from mqttstash.views.labels import distinct_labels
-from mqttstash.views.lines import Pixel, Trace, line_of
+from mqttstash.views.lines import Line
 from mqttstash.views.topics import Topics
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _RATE_BUCKETS = 200
 
 @dataclass
 class _Found:
-    traces: list[Trace] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)
     gaps: list[GapParts] = field(default_factory=list)
     skipped: int = 0
     title: str = ""
@@ -64,17 +64,13 @@ def plot_rate(reader: Reader, ax: Axes | None) -> Axes:
     return ax
 
 
-def _find(reader: Reader, query: SeriesQuery, most: int) -> _Found:
+def _find(reader: Reader, query: SeriesQuery, most: int, style: str | None) -> _Found:
     def read(topics: list[str] | None) -> _Found:
-        traces, gaps, skipped = wait(
-            reader.stash._source.traces(reader._for_core(topics).accepted_by_default(), query.core)
+        selected = reader._for_core(topics, expects_new_fields=True).accepted_by_default()
+        lines, gaps, skipped = wait(
+            reader.stash._source.lines(selected, query.core, style=style, fills_range=False)
         )
-        found = _Found(gaps=gaps, skipped=skipped)
-        for group, entry, states, is_sparkplug, pixels in traces:
-            found.traces.append(
-                Trace(group, entry, states, is_sparkplug, [Pixel(*pixel) for pixel in pixels])
-            )
-        return found
+        return _Found([Line(*parts) for parts in lines], gaps, skipped)
 
     topics = _topics(reader)["topic"] if query.by == "topic" else []
     # The busiest topics mostly have the field, which spares decoding the others.
@@ -82,20 +78,20 @@ def _find(reader: Reader, query: SeriesQuery, most: int) -> _Found:
         busiest = topics[:count]
         if count < len(topics) and not any("BIRTH/" in topic or "DATA/" in topic for topic in busiest):
             found = read([_native.topic_filter_for(topic) for topic in busiest])
-            if len({trace.group for trace in found.traces}) >= most:
+            if len({line.group for line in found.lines}) >= most:
                 return _keep_busiest(found, most, f"the {most} busiest of {len(topics):,} topics")
     found = read(None)
-    groups = len({trace.group for trace in found.traces})
+    groups = len({line.group for line in found.lines})
     what = plural(groups, "topic") if query.by == "topic" else f"{groups:,}"
     return _keep_busiest(found, most, f"the {most} busiest of {what}") if groups > most else found
 
 
 def _keep_busiest(found: _Found, most: int, title: str) -> _Found:
     readings = Counter[str]()
-    for trace in found.traces:
-        readings[trace.group] += trace.readings
+    for line in found.lines:
+        readings[line.group] += line.readings
     kept = dict(readings.most_common(most))
-    return _Found([trace for trace in found.traces if trace.group in kept], found.gaps, found.skipped, title)
+    return _Found([line for line in found.lines if line.group in kept], found.gaps, found.skipped, title)
 
 
 def plot_values(reader: Reader, query: SeriesQuery, ax: Axes | None, most: int, style: str | None) -> Axes:
@@ -103,8 +99,8 @@ def plot_values(reader: Reader, query: SeriesQuery, ax: Axes | None, most: int, 
         run(query.check_fields(reader))
     except NotFound as error:
         raise NoData(str(error)) from None
-    found = _find(reader, query, most)
-    if not (traces := found.traces):
+    found = _find(reader, query, most, style)
+    if not (lines := found.lines):
         sample = Messages(wait(reader.stash._source.read(reader._for_core(limit=1))))
         if not sample:
             raise _nothing_selected(reader)
@@ -115,37 +111,36 @@ def plot_values(reader: Reader, query: SeriesQuery, ax: Axes | None, most: int, 
         )
 
     # Fields have different units, and states have none.
-    panels: dict[tuple[int, bool], list[Trace]] = {}
-    for trace in sorted(traces, key=lambda trace: (trace.entry, bool(trace.states))):
-        panels.setdefault((0, False) if ax else (trace.entry, bool(trace.states)), []).append(trace)
+    panels: dict[tuple[int, bool], list[Line]] = {}
+    for line in sorted(lines, key=lambda line: (line.entry, bool(line.states))):
+        panels.setdefault((0, False) if ax else (line.entry, bool(line.states)), []).append(line)
     axes = [ax] if ax else drawing.panels(len(panels))
     first, last = (
-        min(trace.pixels[0].first[0] for trace in traces),
-        max(trace.pixels[-1].last[0] for trace in traces),
+        min(line.points[0][0] for line in lines),
+        max(line.points[-1][0] for line in lines),
     )
-    groups = sorted({trace.group for trace in traces})
+    groups = sorted({line.group for line in lines})
     labels = dict(zip(groups, distinct_labels(groups), strict=True))
     for panel, shown in zip(axes, panels.values(), strict=True):
-        states = sorted({state for trace in shown for state in trace.states}, key=str.casefold)
+        states = sorted({state for line in shown for state in line.states}, key=str.casefold)
         names = {
-            trace.entry: query.entries[trace.entry].label or query.entries[trace.entry].field
-            for trace in shown
+            line.entry: query.entries[line.entry].label or query.entries[line.entry].field for line in shown
         }
-        for number, trace in enumerate(shown):
-            line = line_of(trace, last, style)
-            places = {place: float(states.index(state)) for place, state in enumerate(trace.states)}
-            line.points[:] = [(time, places.get(value, value)) for time, value in line.points]  # type: ignore[call-overload]
+        for number, line in enumerate(shown):
             parts = [
-                labels[trace.group],
-                cell(names[trace.entry], 30) if len(names) > 1 or not trace.group else "",
+                labels[line.group],
+                cell(names[line.entry], 30) if len(names) > 1 or not line.group else "",
             ]
             drawing.draw_line(
-                panel, line, ":".join(filter(None, parts)), number if ax else groups.index(trace.group)
+                panel,
+                line.with_states(states),
+                ":".join(filter(None, parts)),
+                number if ax else groups.index(line.group),
             )
         shades = drawing.shade_gaps(panel, found.gaps, first, last)
         drawing.draw_legend(panel, [*panel.lines[-len(shown) :], *(shades if panel is axes[0] else ())])
         drawing.draw_value_axis(
-            panel, ", ".join(names.values()), states if all(trace.states for trace in shown) else []
+            panel, ", ".join(names.values()), states if all(line.states for line in shown) else []
         )
     notes = [found.title, f"{plural(found.skipped, 'value')} skipped" if found.skipped else ""]
     axes[0].set_title("; ".join(filter(None, notes)), loc="left", fontsize="medium")

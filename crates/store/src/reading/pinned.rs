@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use model::cancel::Cancel;
 use model::clock;
 use model::error::Result;
-use values::{ExtraColumns, FieldNames, Page, Skipped, Strictness, ValueFilter};
+use values::{ExtraColumns, FieldNames, Page, Skipped, ValueFilter};
 
 use super::Source;
 use super::decoders::SourceDecoders;
@@ -74,33 +74,26 @@ impl Pinned {
         };
         if !selection.expects_new_fields {
             let unpacked = pinned.extra_columns.field_names().iter().map(String::as_str);
-            pinned.check_names(
-                pinned.filter.field_names().chain(unpacked),
-                Strictness::MayBeAbsent,
-                cancel,
-            )?;
+            let names = pinned.filter.field_names().chain(unpacked);
+            pinned.look_for(names, cancel)?.error().map_or(Ok(()), Err)?;
         }
         Ok(pinned)
     }
 
-    /// Fails if none of the topics has ever had one of these fields, and that looks like a mistake.
-    pub(super) fn check_names<'a>(
+    /// Finds those of these fields that none of the topics has ever had.
+    pub(super) fn look_for<'a>(
         &self,
         names: impl Iterator<Item = &'a str>,
-        strictness: Strictness,
         cancel: &Cancel,
-    ) -> Result<()> {
-        let mut names = FieldNames::new(
-            names.map(|name| (name.to_owned(), strictness)).collect(),
-            self.filter.each.clone(),
-        );
+    ) -> Result<FieldNames> {
+        let mut names = FieldNames::new(names.map(str::to_owned).collect(), self.filter.each.clone());
         let Criteria { topics, through, since, until, .. } = self.criteria.clone();
         let ever = Criteria { topics, through, ..Criteria::default() }.with_columns(&Page::COLUMNS);
         let first = Criteria { since, until, limit: Some(SAMPLE), ..ever.clone() };
         let last = Criteria { latest: true, newest_first: true, limit: Some(10 * SAMPLE), ..ever.clone() };
         for sample in [first, last] {
             if names.missing.is_empty() {
-                return Ok(());
+                return Ok(names);
             }
             self.source.scan(sample, cancel, &mut |batch| {
                 let page = self.decoders.page(vec![batch], cancel)?;
@@ -111,7 +104,7 @@ impl Pinned {
                 Ok(is_wanting)
             })?;
         }
-        if names.keep_suspects() {
+        if !names.missing.is_empty() && names.has_messages() {
             let suspects = names.clone();
             self.map_unfiltered(
                 ever,
@@ -120,7 +113,7 @@ impl Pinned {
                 |found| Ok(names.strike_out(&found)),
             )?;
         }
-        names.error().map_or(Ok(()), Err)
+        Ok(names)
     }
 
     /// `work` must apply the filter itself.

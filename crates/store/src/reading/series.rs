@@ -1,13 +1,12 @@
-//! Which messages a series or a plot must read.
+//! `series`, and what a plot draws.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashMap;
 use model::cancel::Cancel;
-use model::error::Result;
-use model::topic::filter_for;
-use values::series::{Aggregate, Entry, Fill, Frame, Origin, ReadingRules, Readings, Trace, Traces};
-use values::{RecordingGap, Skipped, Strictness};
+use model::error::{Result, bail, quoted};
+use values::readings::{Columns, ReadingOptions};
+use values::series::{Aggregate, Fill, Frame, Line, Style, Trace};
+use values::{RecordingGap, Skipped};
 
 use super::{Found, Pinned};
 use crate::selection::Criteria;
@@ -16,26 +15,28 @@ use crate::tables::Summary;
 /// So many of the newest messages are read first, to see how long a series will be.
 const NEWEST: usize = 200;
 
-/// Which readings, and in which columns.
-#[derive(Clone)]
-pub struct SeriesOptions {
-    pub entries: Vec<Entry>,
-    pub by: Option<String>,
-    /// The field that holds a reading's time.
-    pub time: Option<String>,
-}
-
 impl Pinned {
-    fn reading_rules(&self, SeriesOptions { entries, by, time }: SeriesOptions) -> ReadingRules {
-        let mut rules =
-            ReadingRules::new(entries, by.as_deref(), time, self.filter.clone(), self.zone.clone());
-        rules.range = self.criteria.since.unwrap_or(i64::MIN)..self.criteria.until.unwrap_or(i64::MAX);
-        rules
-    }
-
-    /// Fails if a field does not exist on the topics that it is asked of.
-    pub fn check_fields(&self, options: &SeriesOptions, cancel: &Cancel) -> Result<()> {
-        let shared = self.reading_rules(SeriesOptions { entries: Vec::new(), ..options.clone() });
+    /// Fails if a field, also of `where`, does not exist on the topics that it is asked of.
+    pub fn check_fields(&self, options: &ReadingOptions, cancel: &Cancel) -> Result<()> {
+        let of_filter = self.look_for(self.filter.field_names(), cancel)?;
+        if let Some(error) = of_filter.error() {
+            let name = of_filter.missing.first();
+            let Some(entry) = options
+                .entries
+                .iter()
+                .find(|entry| entry.label.as_ref() == name && name != Some(&entry.field))
+            else {
+                return Err(error);
+            };
+            bail!(
+                NotFound,
+                "{} is a column of the result, and where tests the fields of each message; write {} in its place, \
+                 or to choose rows filter the result",
+                quoted(entry.label.as_deref().unwrap_or_default()),
+                quoted(&entry.field)
+            );
+        }
+        let shared = self.reading_rules(ReadingOptions { entries: Vec::new(), ..options.clone() });
         let mut by_topics = BTreeMap::from([(&self.criteria.topics, Vec::from_iter(shared.field_names()))]);
         for entry in &options.entries {
             by_topics
@@ -48,100 +49,39 @@ impl Pinned {
                 criteria: Criteria { topics: topics.clone(), ..self.criteria.clone() },
                 ..self.clone()
             };
-            narrowed.check_names(names.into_iter(), Strictness::Required, cancel)
+            narrowed.look_for(names.into_iter(), cancel)?.error().map_or(Ok(()), Err)
         })
-    }
-
-    /// A reading that has its own time may have arrived at any other.
-    fn scans(&self, rules: &ReadingRules) -> Vec<(Criteria, Origin)> {
-        let (selected, is_bounded) =
-            (self.criteria.clone(), self.criteria.since.or(self.criteria.until).is_some());
-        match self.sparkplug_criteria() {
-            _ if rules.time_field.is_some() => {
-                vec![(Criteria { since: None, until: None, ..selected }, Origin::Any)]
-            }
-            Some(sparkplug) if is_bounded => {
-                vec![(selected, Origin::NotSparkplug), (sparkplug, Origin::Sparkplug)]
-            }
-            _ => vec![(selected, Origin::Any)],
-        }
-    }
-
-    fn scan_readings(
-        &self,
-        rules: &ReadingRules,
-        scans: &[(Criteria, Origin)],
-        cancel: &Cancel,
-        mut consume: impl FnMut(Readings) -> Result<()>,
-    ) -> Result<()> {
-        scans.iter().try_for_each(|(criteria, origin)| {
-            let criteria = criteria.clone().with_columns(&rules.columns());
-            self.map_unfiltered(
-                criteria,
-                cancel,
-                |page| Ok(rules.read(&page, *origin)),
-                |page| consume(page).map(|()| true),
-            )
-        })
-    }
-
-    /// The scans for the last readings before `since`. Most often, each topic's last message has them.
-    fn earlier_scans(&self, rules: &ReadingRules, cancel: &Cancel) -> Result<Vec<(Criteria, Origin)>> {
-        if !rules.takes_earlier || rules.time_field.is_some() || self.criteria.since.is_none() {
-            return Ok(Vec::new());
-        }
-        let earlier = Criteria { since: None, until: self.criteria.since, ..self.criteria.clone() };
-        if !rules.has_one_column_per_topic() {
-            return Ok(vec![(earlier, Origin::NotSparkplug)]);
-        }
-        let (last, mut complete) = (Criteria { latest: true, ..earlier.clone() }, HashMap::default());
-        self.map_unfiltered(
-            last.clone().with_columns(&rules.columns()),
-            cancel,
-            |page| Ok(rules.complete_messages(&page)),
-            |found| {
-                complete.extend(found);
-                Ok(true)
-            },
-        )?;
-        let totals = self.topic_totals(earlier.clone(), cancel)?;
-        let wanting = totals.spans().filter(|(topic, _, last_time)| complete.get(*topic) != Some(last_time));
-        let wanting: Vec<_> = wanting.map(|(topic, ..)| filter_for(topic)).collect();
-        let rest = (!wanting.is_empty()).then_some(Criteria { within_topics: Some(wanting), ..earlier });
-        Ok([last].into_iter().chain(rest).map(|criteria| (criteria, Origin::NotSparkplug)).collect())
     }
 
     /// With `every`, the rows reach `end` even if the readings do not.
     pub fn series(
         &self,
-        options: SeriesOptions,
+        options: ReadingOptions,
         every: Option<&str>,
-        aggregate: Aggregate,
+        aggregate: Option<Aggregate>,
         fill: Option<Fill>,
         end: Option<i64>,
         cancel: &Cancel,
     ) -> Result<Found> {
-        let mut rules = self.reading_rules(options);
-        let mut frame = Frame::new(&mut rules, every, aggregate, fill, self.zone.clone())?;
-        if frame.needs_holds() {
-            rules.holds = self.holds(cancel)?;
-        }
-        let scans = self.scans(&rules);
+        let mut frame = Frame::new(every, aggregate, fill, self.zone.clone())?;
+        let plan = self.plan_readings(options, frame.needs_holds(), frame.needs_holds(), cancel)?;
+        let rules = &plan.rules;
         let bounds = [self.criteria.since, self.criteria.until.map(|until| until - 1).or(end)];
         bounds
             .into_iter()
             .flatten()
             .filter(|time| rules.range.contains(time))
             .for_each(|time| frame.cover(time));
-        for (criteria, origin) in &scans {
-            let newest = Criteria { newest_first: true, limit: Some(NEWEST), ..criteria.clone() };
-            let newest = self.source.read_stored(newest.with_columns(&rules.columns()), cancel)?;
-            frame.cover_all(&rules, &rules.read(&self.decoders.page(newest.batches, cancel)?, *origin));
+        for (criteria, origin) in &plan.scans {
+            let newest =
+                Criteria { newest_first: true, by_arrival: true, limit: Some(NEWEST), ..criteria.clone() };
+            let newest = self.source.read_stored(newest, cancel)?;
+            frame.expect_span(&rules.read(&self.decoders.page(newest.batches, cancel)?, *origin));
         }
-        let all = [self.earlier_scans(&rules, cancel)?, scans.clone()].concat();
-        self.scan_readings(&rules, &all, cancel, |page| {
-            frame.add(&rules, page);
-            if !frame.is_too_large() {
+        let mut columns = Columns::new(rules, frame.blank_column());
+        self.collect_readings(&plan, &mut columns, cancel, |page, known_columns| {
+            frame.expect_rows(page);
+            if !frame.is_too_large(known_columns) {
                 return Ok(());
             }
             let topics = if rules.is_by_topic() {
@@ -149,31 +89,33 @@ impl Pinned {
             } else {
                 1
             };
-            Err(frame.refusal(topics * rules.entries.len()))
+            Err(frame.refusal(known_columns.max(topics * rules.entries.len())))
         })?;
-        if frame.needs_second_scan() {
-            self.scan_readings(&rules, &scans, cancel, |page| {
-                frame.add_again(&rules, page);
-                Ok(())
-            })?;
-        }
-        let (table, skipped) = frame.finish(&rules)?;
+        let (table, skipped) = frame.finish(columns, rules)?;
         Ok(Found { skipped, ..table.into() })
     }
 
-    pub fn traces(
+    /// With the gaps of the connections that the messages came from.
+    /// If `fills_range`, values hold into the range and to its end. Otherwise the lines span just the readings.
+    pub fn lines(
         &self,
-        options: SeriesOptions,
+        options: ReadingOptions,
+        style: Option<Style>,
+        fills_range: bool,
         cancel: &Cancel,
-    ) -> Result<(Vec<Trace>, Vec<RecordingGap>, Skipped)> {
-        let mut rules = self.reading_rules(options);
-        rules.holds = self.holds(cancel)?;
-        let mut traces = Traces::new(&rules);
-        self.scan_readings(&rules, &self.scans(&rules), cancel, |page| {
-            traces.add(&rules, page);
+    ) -> Result<(Vec<Line>, Vec<RecordingGap>, Skipped)> {
+        let plan = self.plan_readings(options, true, fills_range, cancel)?;
+        let (holds, mut connections) = (plan.rules.holds.clone().unwrap_or_default(), BTreeSet::<u16>::new());
+        let mut columns = Columns::new(&plan.rules, Trace::new(holds.clone()));
+        self.collect_readings(&plan, &mut columns, cancel, |page, _| {
+            connections.extend(&page.connections);
             Ok(())
         })?;
-        Ok(traces.finish(&rules))
+        let end = columns.span().filter(|_| !fills_range).map_or(columns.present(), |(_, last)| last);
+        let (columns, skipped) = columns.finish(&plan.rules, end)?;
+        let lines = columns.into_iter().filter_map(|column| Line::of(column, style));
+        let gaps = connections.into_iter().flat_map(|connection| holds.gaps_of(connection)).cloned();
+        Ok((lines.collect(), gaps.collect(), skipped))
     }
 
     /// How many messages arrived in each `width` from `start` on, and the gaps of their connections.

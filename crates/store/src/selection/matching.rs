@@ -10,15 +10,20 @@ use model::topic::FilterSet;
 use super::Criteria;
 
 impl Criteria {
+    /// These apply after `latest`, so that a topic's newest message may be missing from its result.
+    pub fn has_filters(&self) -> bool {
+        !self.include.is_empty() || !self.exclude.is_empty()
+    }
+
     /// Whether only topics, connection, verdict, times and `seq` decide.
     pub fn is_only_a_scope(&self) -> bool {
-        self.include.is_empty()
-            && self.exclude.is_empty()
+        !self.has_filters()
             && self.within_topics.is_none()
             && self.seqs.is_none()
             && self.limit.is_none()
             && !self.latest
             && !self.retained_only
+            && !self.live_only
     }
 
     /// For criteria that are only a scope, and rows within their range of `seq`.

@@ -63,6 +63,8 @@ pub struct Criteria {
     /// Only the messages with these numbers.
     pub seqs: Option<Vec<i64>>,
     pub retained_only: bool,
+    /// Only the messages that got their time from our clock.
+    pub live_only: bool,
     pub latest: bool,
     pub limit: Option<usize>,
     pub newest_first: bool,

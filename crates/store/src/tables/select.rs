@@ -95,6 +95,7 @@ pub fn scope(criteria: &Criteria, within: &str, query: &mut Query) -> String {
         criteria.seqs.iter().map(|seqs| format!("seq IN (SELECT unnest({}))", integers(seqs, query))),
     );
     conditions.extend(criteria.retained_only.then(|| "retain".into()));
+    conditions.extend(criteria.live_only.then(|| "live".into()));
     conditions.join(" AND ")
 }
 

@@ -1,5 +1,7 @@
 //! `every`: buckets that are aligned to the clock of a time zone.
 
+use std::ops::Range;
+
 use jiff::Span;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::{Offset, TimeZone};
@@ -17,6 +19,8 @@ pub struct Buckets {
     months: Option<i32>,
     pub width: i64,
     zone: TimeZone,
+    /// A time in which the clock does not change, and the start of one of its buckets. The others follow by arithmetic.
+    steady: (Range<i64>, i64),
 }
 
 impl Buckets {
@@ -24,12 +28,13 @@ impl Buckets {
         let span = every.trim().parse::<Span>().unwrap_or_default();
         let months = i32::from(span.get_years()) * 12 + span.get_months();
         let buckets = if months > 0 && span.years(0).months(0).is_zero() {
-            Self { months: Some(months), width: i64::from(months) * 28 * DAY, zone }
+            Self { months: Some(months), width: i64::from(months) * 28 * DAY, zone, steady: (0..0, 0) }
         } else {
             Self {
                 months: None,
                 width: clock::duration(every)?.as_micros().try_into().unwrap_or(i64::MAX),
                 zone,
+                steady: (0..0, 0),
             }
         };
         if !(1..=LONGEST).contains(&buckets.width) {
@@ -42,8 +47,28 @@ impl Buckets {
         i64::from(self.zone.to_offset(clock::timestamp(time)).seconds()) * SECOND
     }
 
-    /// The start of the bucket that `time` lies in.
-    pub fn start(&self, time: i64) -> i64 {
+    /// The bucket that `time` lies in.
+    #[inline]
+    pub fn containing(&mut self, time: i64) -> Range<i64> {
+        if let (steady, known_start) = &self.steady
+            && steady.contains(&time)
+        {
+            let start = time - (time - known_start).rem_euclid(self.width);
+            return start..start + self.width;
+        }
+        let (start, moment) = (self.start(time), clock::timestamp(time));
+        let margin = 2 * self.width + if self.width > HOUR { DAY } else { 0 };
+        let changes =
+            [self.zone.preceding(clock::timestamp(time + 1)).next(), self.zone.following(moment).next()];
+        let [last, next] = changes.map(|change| change.map(|change| change.timestamp().as_microsecond()));
+        let steady = last.map_or(i64::MIN, |last| last + margin)..next.map_or(i64::MAX, |next| next - margin);
+        if self.months.is_none() && steady.contains(&time) {
+            self.steady = (steady, start);
+        }
+        start..self.next(start)
+    }
+
+    fn start(&self, time: i64) -> i64 {
         let offset = self.offset(time);
         let origin = if self.width % (7 * DAY) == 0 { FIRST_MONDAY } else { 0 };
         let past_start = (time + offset - origin).rem_euclid(self.width);
@@ -73,7 +98,7 @@ impl Buckets {
     }
 
     /// The start of the bucket after the one that begins at `start`.
-    pub fn next(&self, start: i64) -> i64 {
+    fn next(&self, start: i64) -> i64 {
         let probes = (0..).map(|step| start + self.width + step * (self.width / 8).max(1));
         let mut next = probes
             .take(100_000)
@@ -101,13 +126,14 @@ mod tests {
                     .following(clock::timestamp(1_767_225_600 * SECOND))
                     .take(2)
                     .map(|change| change.timestamp().as_microsecond());
-                let buckets = Buckets::parse(every, zone.clone()).unwrap();
+                let mut buckets = Buckets::parse(every, zone.clone()).unwrap();
                 for change in change.chain([1_767_225_600 * SECOND]) {
-                    let mut start = buckets.start(change - 3 * buckets.width);
-                    for _ in 0..8 {
+                    let mut start = buckets.start(change - 30 * buckets.width);
+                    for _ in 0..60 {
                         let next = buckets.next(start);
                         for time in [start, random.i64(start..next), next - 1] {
-                            assert_eq!(buckets.start(time), start, "{zone:?} {every} {}", clock::iso(time));
+                            let found = (buckets.start(time), buckets.containing(time));
+                            assert_eq!(found, (start, start..next), "{zone:?} {every} {}", clock::iso(time));
                         }
                         start = next;
                     }

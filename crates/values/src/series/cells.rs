@@ -1,119 +1,203 @@
-//! One column's readings, summed up by bucket. They may come in any order.
+//! One column of a series: its samples and held values, summed up by bucket.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 
-use foldhash::HashMap;
 use model::words;
 
-use super::readings::Reading;
+use super::Buckets;
+use crate::readings::{Content, Held, Reading, Summary, Track};
 
 words!(Aggregate, "agg": Mean = "mean", Min = "min", Max = "max", First = "first", Last = "last", Sum = "sum", Count = "count", TimeMean = "time_mean");
+words!(Fill, "fill": Previous = "previous", Linear = "linear");
 
-/// The bucket of all readings from before the range.
-pub const EARLIER: i64 = i64::MIN;
-
-#[derive(Clone, Copy)]
-pub struct Cell {
-    pub bucket: i64,
-    pub first_time: i64,
-    pub last_time: i64,
-    pub last: f64,
-    /// Of the last reading.
-    pub holds_until: i64,
-    /// The aggregate so far. For a mean it is the sum, and for `time_mean` the integral up to the last reading.
-    pub total: f64,
-    /// The count, or for `time_mean` the time that the integral covers.
-    pub weight: f64,
-}
-
-impl Cell {
-    fn new(bucket: i64, &Reading { time, holds_until, number, .. }: &Reading, aggregate: Aggregate) -> Self {
-        let (total, weight) = if aggregate == Aggregate::TimeMean { (0.0, 0.0) } else { (number, 1.0) };
-        Self { bucket, first_time: time, last_time: time, last: number, holds_until, total, weight }
-    }
-
-    /// Says whether it could. A mean over time cannot take a reading between two that it has.
-    fn add(&mut self, reading: &Reading, aggregate: Aggregate) -> bool {
-        let (is_first, is_last) = (reading.time < self.first_time, reading.time >= self.last_time);
-        let (total, weight) = match aggregate {
-            Aggregate::Min => (self.total.min(reading.number), 1.0),
-            Aggregate::Max => (self.total.max(reading.number), 1.0),
-            Aggregate::First => (if is_first { reading.number } else { self.total }, 1.0),
-            Aggregate::TimeMean => {
-                let (value, held) = match (is_first, is_last) {
-                    (true, _) => (reading.number, reading.holds_until.min(self.first_time) - reading.time),
-                    (_, true) => (self.last, self.holds_until.min(reading.time) - self.last_time),
-                    _ => return false,
-                };
-                (self.total + value * held as f64, held as f64)
-            }
-            _ => (self.total + reading.number, 1.0),
-        };
-        (self.total, self.weight, self.first_time) =
-            (total, self.weight + weight, self.first_time.min(reading.time));
-        if is_last {
-            (self.last_time, self.last, self.holds_until) =
-                (reading.time, reading.number, reading.holds_until);
-        }
-        true
+impl Aggregate {
+    pub fn needs_numbers(self) -> bool {
+        !matches!(self, Self::First | Self::Last | Self::Count)
     }
 }
 
-#[derive(Default)]
+/// A bucket's value if its column turns out to be of numbers, and if of text.
+#[derive(Clone)]
+struct Cell {
+    bucket: i64,
+    /// NaN for none.
+    number: f64,
+    text: Content,
+    /// Numbers have held without a break from the sample before its first.
+    is_joined: bool,
+}
+
+/// What the bucket that is being filled has had so far.
+#[derive(Clone, Default)]
+struct Tally {
+    numbers: Option<Summary>,
+    held: Option<Held>,
+    is_joined: bool,
+    /// Of samples of any kind.
+    count: i64,
+    text: Option<Content>,
+    first_held_text: Option<Content>,
+}
+
+#[derive(Clone)]
 pub struct Cells {
-    in_order: Vec<Cell>,
-    /// Those whose first reading came after that of a later bucket.
-    late: BTreeMap<i64, Cell>,
-    /// In a column of text, each bucket's last.
-    pub texts: HashMap<i64, String>,
-    /// The buckets that must be made again from all of their readings, which a second scan puts here.
-    pub unordered: HashMap<i64, Vec<Reading>>,
+    /// Without them, each instant is a bucket.
+    buckets: Option<Buckets>,
+    aggregate: Aggregate,
+    fill: Option<Fill>,
+    current: Range<i64>,
+    tally: Tally,
+    /// How far numbers have held without a break since the last sample.
+    unbroken_until: i64,
+    cells: Vec<Cell>,
+    /// What held throughout the buckets that have no cell.
+    held_between: Vec<(Range<i64>, Content)>,
+}
+
+impl Track for Cells {
+    #[inline]
+    fn sample(&mut self, reading: &Reading) {
+        let time = reading.time();
+        self.enter(time);
+        let tally = &mut self.tally;
+        if let Some(number) = reading.content.number() {
+            let sample = Summary::of((time, number));
+            tally.is_joined |= tally.numbers.is_none() && self.unbroken_until >= time;
+            tally.numbers = Some(tally.numbers.map_or(sample, |before| before.followed_by(sample)));
+            self.unbroken_until = time;
+        }
+        tally.count += 1;
+        if tally.count == 1 || self.aggregate != Aggregate::First {
+            tally.text = Some(reading.content.clone());
+        }
+    }
+
+    #[inline]
+    fn hold(&mut self, during: Range<i64>, reading: &Reading) {
+        let content = &reading.content;
+        if during.start <= self.unbroken_until && content.number().is_some() {
+            self.unbroken_until = during.end;
+        }
+        if self.buckets.is_none() {
+            return self.held_between.push((during, content.clone()));
+        }
+        self.enter(during.start);
+        let first_end = self.current.end.min(during.end);
+        self.tally_held(first_end - during.start, content);
+        if first_end < during.end {
+            self.enter(during.end - 1);
+            let whole_buckets = first_end..self.current.start;
+            self.held_between.extend((!whole_buckets.is_empty()).then(|| (whole_buckets, content.clone())));
+            self.tally_held(during.end - self.current.start, content);
+        }
+    }
 }
 
 impl Cells {
-    fn find(&mut self, bucket: i64) -> Option<&mut Cell> {
-        let place = match self.in_order.last()?.bucket {
-            last if last < bucket => return None,
-            last if last == bucket => Ok(self.in_order.len() - 1),
-            _ => self.in_order.binary_search_by_key(&bucket, |cell| cell.bucket),
-        };
-        place.map_or_else(|_| self.late.get_mut(&bucket), |place| self.in_order.get_mut(place))
-    }
-
-    pub fn add(&mut self, bucket: i64, reading: &Reading, text: Option<&str>, aggregate: Aggregate) {
-        let aggregate = if text.is_some() || bucket == EARLIER { Aggregate::Last } else { aggregate };
-        let (is_last, is_added) = match self.find(bucket) {
-            Some(cell) => (reading.time >= cell.last_time, cell.add(reading, aggregate)),
-            None => {
-                let cell = Cell::new(bucket, reading, aggregate);
-                match self.in_order.last() {
-                    Some(last) if last.bucket > bucket => _ = self.late.insert(bucket, cell),
-                    _ => self.in_order.push(cell),
-                }
-                (true, true)
-            }
-        };
-        if !is_added {
-            self.unordered.entry(bucket).or_default();
-        }
-        if let Some(text) = text.filter(|_| is_last) {
-            text.clone_into(self.texts.entry(bucket).or_default());
+    pub(super) fn new(buckets: Option<Buckets>, aggregate: Aggregate, fill: Option<Fill>) -> Self {
+        Self {
+            buckets,
+            aggregate,
+            fill,
+            current: 0..0,
+            tally: Tally::default(),
+            unbroken_until: i64::MIN,
+            cells: Vec::new(),
+            held_between: Vec::new(),
         }
     }
 
-    /// In the order of their buckets.
-    pub fn sorted(&mut self) -> &[Cell] {
-        for (bucket, mut readings) in std::mem::take(&mut self.unordered) {
-            readings.sort_by_key(|reading| reading.time);
-            if let (Some(cell), Some((first, rest))) = (self.find(bucket), readings.split_first()) {
-                *cell = Cell::new(bucket, first, Aggregate::TimeMean);
-                rest.iter().for_each(|reading| _ = cell.add(reading, Aggregate::TimeMean));
+    #[inline]
+    fn enter(&mut self, time: i64) {
+        if !self.current.contains(&time) {
+            self.close();
+            self.current = self.buckets.as_mut().map_or(time..time + 1, |buckets| buckets.containing(time));
+        }
+    }
+
+    #[inline]
+    fn tally_held(&mut self, duration: i64, content: &Content) {
+        let tally = &mut self.tally;
+        tally.first_held_text.get_or_insert_with(|| content.clone());
+        if let Some(held) = content.number().map(|number| Held::of(number, duration)) {
+            tally.held = Some(tally.held.map_or(held, |before| before.followed_by(held)));
+        }
+    }
+
+    /// Makes a cell of the current bucket.
+    pub(super) fn close(&mut self) {
+        let Tally { numbers, held, is_joined, count, text, first_held_text } =
+            std::mem::take(&mut self.tally);
+        if text.is_none() && first_held_text.is_none() {
+            return;
+        }
+        let filled = held.filter(|_| self.fill == Some(Fill::Previous));
+        let sampled = |read: fn(Summary) -> f64| numbers.map(read);
+        let extreme =
+            |sampled: Option<f64>, held: Option<f64>, pick| sampled.into_iter().chain(held).reduce(pick);
+        let number = match self.aggregate {
+            Aggregate::Mean => sampled(|all| all.sum / all.count as f64),
+            Aggregate::Min => {
+                extreme(sampled(|all| all.low.1), filled.map(|held| held.low), f64::min as fn(_, _) -> _)
+            }
+            Aggregate::Max => extreme(sampled(|all| all.high.1), filled.map(|held| held.high), f64::max),
+            Aggregate::First => sampled(|all| all.first.1),
+            Aggregate::Last => sampled(|all| all.last.1),
+            Aggregate::Sum => sampled(|all| all.sum),
+            Aggregate::Count => sampled(|all| all.count as f64),
+            Aggregate::TimeMean => held.map(|held| held.mean).or(sampled(|all| all.last.1)),
+        };
+        let text = match self.aggregate {
+            Aggregate::Count => Some(Content::Integer(count)),
+            _ => text.or(first_held_text.filter(|_| self.fill.is_some())),
+        };
+        self.cells.push(Cell {
+            bucket: self.current.start,
+            number: number.or(filled.map(|held| held.first)).unwrap_or(f64::NAN),
+            text: text.unwrap_or(Content::Unknown),
+            is_joined,
+        });
+    }
+
+    /// Without buckets, the times at which it has a value.
+    pub(super) fn instants(&self, is_numeric: bool) -> impl Iterator<Item = i64> {
+        self.cells.iter().filter(move |cell| !is_numeric || !cell.number.is_nan()).map(|cell| cell.bucket)
+    }
+
+    /// For each row its own cell, and the value that holds throughout it.
+    fn by_row<'c>(&'c self, times: &[i64]) -> impl Iterator<Item = (Option<&'c Cell>, Option<&'c Content>)> {
+        let (mut cells, mut held) = (self.cells.iter().peekable(), self.held_between.iter().peekable());
+        times.iter().map(move |time| {
+            while cells.next_if(|cell| cell.bucket < *time).is_some() {}
+            while held.next_if(|(during, _)| during.end <= *time).is_some() {}
+            let held = held.peek().copied().filter(|(during, _)| during.start <= *time);
+            (cells.next_if(|cell| cell.bucket == *time), held.map(|(_, content)| content))
+        })
+    }
+
+    pub(super) fn texts<'c>(&'c self, times: &[i64]) -> impl Iterator<Item = Option<&'c Content>> {
+        self.by_row(times)
+            .map(|(own, held)| own.map(|cell| &cell.text).or(held.filter(|_| self.fill.is_some())))
+    }
+
+    pub(super) fn numbers(&self, times: &[i64]) -> Vec<Option<f64>> {
+        let number = |own: Option<&Cell>| Some(own?.number).filter(|number| !number.is_nan());
+        let takes_held = self.fill == Some(Fill::Previous) || self.aggregate == Aggregate::TimeMean;
+        let rows = self
+            .by_row(times)
+            .map(|(own, held)| number(own).or_else(|| held.filter(|_| takes_held)?.number()));
+        let mut values: Vec<_> = rows.collect();
+        if self.fill == Some(Fill::Linear) && !takes_held {
+            let mut last_known = None;
+            for (end, (own, _)) in self.by_row(times).enumerate() {
+                let Some(to) = number(own) else { continue };
+                let before = last_known.replace((end, to)).filter(|_| own.is_some_and(|cell| cell.is_joined));
+                let Some((start, from)) = before else { continue };
+                let share =
+                    |row: usize| (times[row] - times[start]) as f64 / (times[end] - times[start]) as f64;
+                (start + 1..end).for_each(|row| values[row] = Some(from + (to - from) * share(row)));
             }
         }
-        if !self.late.is_empty() {
-            self.in_order.extend(std::mem::take(&mut self.late).into_values());
-            self.in_order.sort_by_key(|cell| cell.bucket);
-        }
-        &self.in_order
+        values
     }
 }

@@ -1,17 +1,14 @@
 //! `series` and `plot`: readings over time.
 //!
-//! `readings` takes them out of messages, and `columns` sorts them into columns. From there `frame` makes aligned rows
-//! of `cells`, and `trace` the few points that a picture needs.
+//! For a series, `cells` sums up each column by its `buckets`, and `frame` aligns the columns into rows.
+//! For a plot, `line` keeps the few points that a picture needs.
 
 mod buckets;
 mod cells;
-mod columns;
 mod frame;
-mod readings;
-mod trace;
+mod line;
 
 pub use buckets::Buckets;
-pub use cells::Aggregate;
-pub use frame::{Fill, Frame};
-pub use readings::{Entry, Origin, ReadingRules, Readings};
-pub use trace::{Trace, Traces};
+pub use cells::{Aggregate, Cells, Fill};
+pub use frame::Frame;
+pub use line::{Line, Style, Trace};

@@ -1,0 +1,198 @@
+//! Which messages must be read to find a selection's readings, and for how long each holds.
+
+use model::cancel::Cancel;
+use model::error::Result;
+use model::topic::{self, filter_for};
+use values::Page;
+use values::readings::{Columns, Holds, Origin, ReadingOptions, ReadingRules, Readings, Track};
+
+use super::Pinned;
+use crate::selection::{Condition, Criteria};
+
+type Scan = (Criteria, Origin);
+
+pub(super) struct ReadingPlan {
+    pub rules: ReadingRules,
+    pub scans: Vec<Scan>,
+    /// Values from before `since` hold into the range.
+    looks_back: bool,
+}
+
+impl Pinned {
+    pub(super) fn reading_rules(&self, options: ReadingOptions) -> ReadingRules {
+        let range = self.criteria.since.unwrap_or(i64::MIN)..self.criteria.until.unwrap_or(i64::MAX);
+        ReadingRules::new(options, self.filter.clone(), self.zone.clone(), range)
+    }
+
+    /// Topic filters for all Sparkplug messages, if any can be selected.
+    pub(super) fn sparkplug_filters(&self) -> Option<Vec<String>> {
+        let filters = self.decoders.sparkplug_filters();
+        let overlaps = |selected: &String| filters.iter().any(|filter| topic::overlap(filter, selected));
+        self.criteria.topics.as_ref().is_none_or(|selected| selected.iter().any(overlaps)).then_some(filters)
+    }
+
+    /// With the deaths of Sparkplug nodes and devices, whether those are selected or not.
+    pub(super) fn holds(&self, across_gaps: bool, cancel: &Cancel) -> Result<Holds> {
+        let gaps = if across_gaps { Vec::new() } else { self.source.recording_gaps(cancel)? };
+        let confirmed = gaps.iter().any(|gap| gap.end.is_some());
+        let confirmed = confirmed.then(|| self.source.confirmations(self.criteria.topics.as_deref(), cancel));
+        let mut holds = Holds::new(gaps, confirmed.transpose()?.unwrap_or_default());
+        if let within_topics @ Some(_) = self.sparkplug_filters() {
+            let Criteria { through, verdict, .. } = self.criteria;
+            let include = vec![Condition::TopicContains("DEATH/".into())];
+            let deaths = Criteria { within_topics, through, verdict, include, ..Criteria::default() };
+            self.source.scan(deaths.with_columns(&Page::COLUMNS), cancel, &mut |batch| {
+                holds.add_deaths(&self.decoders.page(vec![batch], cancel)?);
+                Ok(true)
+            })?;
+        }
+        Ok(holds)
+    }
+
+    pub(super) fn plan_readings(
+        &self,
+        options: ReadingOptions,
+        needs_holds: bool,
+        looks_back: bool,
+        cancel: &Cancel,
+    ) -> Result<ReadingPlan> {
+        let (across_gaps, mut selected) = (options.across_gaps, self.criteria.clone());
+        let mut rules = self.reading_rules(options);
+        if needs_holds {
+            selected.topics = rules.with_holds(self.holds(across_gaps, cancel)?, selected.topics.as_deref());
+        }
+        rules.takes_earlier = looks_back;
+        let selected = selected.with_columns(&rules.columns());
+        // A reading that has its own time may have arrived at any later one.
+        let since = selected.since.filter(|_| !looks_back).map(|since| since - ReadingRules::MOST_AHEAD);
+        let by_own_time = Criteria { since, until: None, ..selected.clone() };
+        let scans = match self.sparkplug_filters() {
+            _ if rules.time_field.is_some() => vec![(by_own_time, Origin::Any)],
+            within_topics @ Some(_) if selected.since.or(selected.until).is_some() => {
+                vec![
+                    (selected, Origin::NotSparkplug),
+                    (Criteria { within_topics, ..by_own_time }, Origin::Sparkplug),
+                ]
+            }
+            _ => vec![(selected, Origin::Any)],
+        };
+        Ok(ReadingPlan { rules, scans, looks_back })
+    }
+
+    /// The scans for the newest readings before `since`. Most often, each topic's newest message has them.
+    fn earlier_scans(
+        &self,
+        rules: &ReadingRules,
+        topics: Option<Vec<String>>,
+        cancel: &Cancel,
+    ) -> Result<Vec<Scan>> {
+        if rules.time_field.is_some()
+            || self.criteria.since.is_none()
+            || topics.as_ref().is_some_and(Vec::is_empty)
+        {
+            return Ok(Vec::new());
+        }
+        let earlier = Criteria {
+            since: None,
+            until: self.criteria.since,
+            within_topics: topics,
+            ..self.criteria.clone()
+        };
+        let earlier = earlier.with_columns(&rules.columns());
+        if !rules.has_one_column_per_topic() || earlier.has_filters() {
+            return Ok(vec![(earlier, Origin::NotSparkplug)]);
+        }
+        let (mut scans, mut incomplete) = (Vec::new(), Vec::new());
+        let mut next = Some(Criteria { latest: true, ..earlier.clone() });
+        while let Some(newest) = next {
+            let mut not_live = Vec::new();
+            let work = |page: Page| {
+                let mut not_live = Vec::new();
+                page.for_each_row(|row| {
+                    not_live.extend((!row.stamp().live).then(|| filter_for(row.topic())))
+                });
+                Ok((rules.incomplete_topics(&page), not_live))
+            };
+            self.map_unfiltered(newest.clone(), cancel, work, |(topics, more_not_live)| {
+                incomplete.extend(topics.iter().map(|topic| filter_for(topic)));
+                not_live.extend(more_not_live);
+                Ok(true)
+            })?;
+            // A topic's last live message overrules all that were stored before it, also those dated within the range.
+            next = (!not_live.is_empty()).then(|| Criteria {
+                live_only: true,
+                within_topics: Some(not_live),
+                ..newest.clone()
+            });
+            scans.push(newest);
+        }
+        scans.extend(
+            (!incomplete.is_empty()).then_some(Criteria { within_topics: Some(incomplete), ..earlier }),
+        );
+        Ok(scans.into_iter().rev().map(|criteria| (criteria, Origin::NotSparkplug)).collect())
+    }
+
+    fn scan_readings(
+        &self,
+        rules: &ReadingRules,
+        (criteria, origin): Scan,
+        cancel: &Cancel,
+        mut consume: impl FnMut(Readings) -> Result<()>,
+    ) -> Result<()> {
+        self.map_unfiltered(
+            criteria,
+            cancel,
+            |page| Ok(rules.read(&page, origin)),
+            |page| consume(page).map(|()| true),
+        )
+    }
+
+    /// `inspect` sees each page once, with the number of columns so far.
+    pub(super) fn collect_readings<T: Track + Clone>(
+        &self,
+        ReadingPlan { rules, scans, looks_back }: &ReadingPlan,
+        columns: &mut Columns<T>,
+        cancel: &Cancel,
+        mut inspect: impl FnMut(&Readings, usize) -> Result<()>,
+    ) -> Result<()> {
+        let mut done = Vec::new();
+        let mut run = |columns: &mut Columns<T>, scans: Vec<Scan>| {
+            scans.into_iter().try_for_each(|scan| {
+                done.push(scan.clone());
+                self.scan_readings(rules, scan, cancel, |page| {
+                    inspect(&page, columns.count())?;
+                    columns.add(done.len() - 1, page);
+                    Ok(())
+                })
+            })
+        };
+        if *looks_back {
+            run(columns, self.earlier_scans(rules, None, cancel)?)?;
+        }
+        run(columns, scans.clone())?;
+        if !looks_back && rules.holds.is_none() {
+            let topics =
+                columns.topics_that_may_begin_with_a_repeat().iter().map(|topic| filter_for(topic)).collect();
+            run(columns, self.earlier_scans(rules, Some(topics), cancel)?)?;
+        }
+        for window in columns.begin_second_pass() {
+            for (scan, arrivals) in &window.scans {
+                let (criteria, origin) = &done[*scan];
+                // In less time, another message would be the newest.
+                let parts = arrivals.iter().map(|arrivals| Criteria {
+                    since: criteria.since.max(Some(arrivals.start)),
+                    until: Some(criteria.until.map_or(arrivals.end, |until| until.min(arrivals.end))),
+                    ..criteria.clone()
+                });
+                for part in if criteria.latest { vec![criteria.clone()] } else { parts.collect() } {
+                    self.scan_readings(rules, (part, *origin), cancel, |page| {
+                        columns.add_again(&window, page);
+                        Ok(())
+                    })?;
+                }
+            }
+            columns.release_all();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! Whether a column is of numbers or of text, and in which unit. That is known only at its end.
+
+use std::ops::Range;
+
+use super::{Content, Reading, Track};
+
+/// `OFF` is a number among numbers and a state among states, so it has no say.
+#[derive(Clone, Copy, Default)]
+struct Votes {
+    numbers: u64,
+    texts: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct Census {
+    sampled: Votes,
+    /// By time. They decide if the samples do not.
+    held: Votes,
+    /// The first two.
+    pub units: Vec<String>,
+    /// The times of the first and the last sample.
+    pub span: Option<(i64, i64)>,
+    has_hold: bool,
+}
+
+impl Votes {
+    #[inline]
+    fn add(&mut self, content: &Content, weight: u64) {
+        match content.number() {
+            None => self.texts += weight,
+            Some(_) if !content.is_switch() => self.numbers += weight,
+            Some(_) => {}
+        }
+    }
+
+    fn is_for_numbers(self) -> Option<bool> {
+        (self.numbers + self.texts > 0).then_some(self.numbers > self.texts)
+    }
+}
+
+impl Census {
+    #[inline]
+    fn note_unit(&mut self, content: &Content) {
+        if let Some(unit) = content.unit()
+            && self.units.len() < 2
+            && !self.units.iter().any(|known| known == unit)
+        {
+            self.units.push(unit.into());
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.span.is_none() && !self.has_hold
+    }
+
+    fn verdict(&self) -> Option<bool> {
+        self.sampled.is_for_numbers().or(self.held.is_for_numbers())
+    }
+
+    pub fn is_numeric(&self) -> bool {
+        self.verdict().unwrap_or(true)
+    }
+
+    pub fn is_only_switched(&self) -> bool {
+        self.verdict().is_none()
+    }
+
+    /// How many samples are no number.
+    pub fn texts(&self) -> u64 {
+        self.sampled.texts
+    }
+}
+
+/// Takes the census on the way to a track.
+impl<T: Track> Track for (Census, T) {
+    #[inline]
+    fn sample(&mut self, reading: &Reading) {
+        let (census, track) = self;
+        census.sampled.add(&reading.content, 1);
+        census.note_unit(&reading.content);
+        census.span = Some((census.span.map_or(reading.time(), |(first, _)| first), reading.time()));
+        track.sample(reading);
+    }
+
+    #[inline]
+    fn hold(&mut self, during: Range<i64>, reading: &Reading) {
+        let (census, track) = self;
+        census.held.add(&reading.content, during.end.abs_diff(during.start));
+        census.note_unit(&reading.content);
+        census.has_hold = true;
+        track.hold(during, reading);
+    }
+}

@@ -1,0 +1,66 @@
+//! What a reading is, and for how long its value holds. Every answer about values builds on this.
+//!
+//! `collector` takes readings out of messages by the `rules`, and `holds` says when each ceases to be known.
+//! `columns` brings each column's readings into the order of their times. Its `timeline` then turns them into
+//! samples and held values, which a `Track` sums up.
+
+mod census;
+mod collector;
+mod columns;
+mod content;
+mod holds;
+mod rules;
+mod second_pass;
+mod summary;
+mod timeline;
+
+pub use collector::{Origin, Readings};
+pub use columns::{Column, Columns};
+pub use content::Content;
+pub use holds::{Hold, Holds, RecordingGap};
+use model::message::Delivery;
+use model::newest::Stamp;
+pub use rules::{ColumnKey, Entry, ReadingOptions, ReadingRules};
+pub use second_pass::Window;
+pub use summary::{Held, Point, Summary};
+pub use timeline::Track;
+
+/// One field's value in one message.
+#[derive(Clone, Debug)]
+pub struct Reading {
+    /// That of its message, but with the reading's own time if it has one.
+    pub stamp: Stamp,
+    pub clock: Clock,
+    pub content: Content,
+    pub role: Role,
+    pub hold: Hold,
+    /// The hash of its topic. A column may join several.
+    pub sender: u64,
+    pub delivery: Delivery,
+    /// As `Holds` numbers them.
+    pub connection: u16,
+}
+
+/// Where a reading's time comes from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Clock {
+    Message,
+    /// The field that `time=` names.
+    Field,
+    Sparkplug,
+}
+
+/// Most readings are both: a measurement at their time, and the value from then on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Both,
+    SampleOnly,
+    HoldOnly,
+}
+
+impl Reading {
+    #[inline]
+    pub fn time(&self) -> i64 {
+        self.stamp.time
+    }
+}

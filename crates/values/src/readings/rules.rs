@@ -1,0 +1,163 @@
+//! Which readings are asked for, and which column each goes into.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use decode::sparkplug::Births;
+use decode::{Value, Wanted};
+use jiff::tz::TimeZone;
+use model::clock::{DAY, EARLIEST_PLAUSIBLE, TimeFormat};
+use model::topic::FilterSet;
+
+use super::{Holds, Role};
+use crate::condition::Operand;
+use crate::{Page, ValueFilter};
+
+/// One field that is asked for.
+#[derive(Clone)]
+pub struct Entry {
+    /// Goes after the group in its columns' names.
+    pub label: Option<String>,
+    /// `None` for all selected topics.
+    pub topics: Option<Vec<String>>,
+    pub field: String,
+}
+
+#[derive(Clone)]
+pub struct ReadingOptions {
+    pub entries: Vec<Entry>,
+    /// What makes a column. `None` puts all of an entry's readings into one.
+    pub by: Option<String>,
+    /// The field that holds a reading's time.
+    pub time: Option<String>,
+    pub time_format: Option<String>,
+    /// Values hold through the gaps in the recording.
+    pub across_gaps: bool,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ColumnKey {
+    pub group: String,
+    pub entry: usize,
+}
+
+pub struct ReadingRules {
+    pub entries: Vec<Entry>,
+    /// Each entry's topics, unless it takes every message that is scanned.
+    filters: Vec<Option<FilterSet>>,
+    pub(super) by: Option<Operand>,
+    pub time_field: Option<String>,
+    time_format: Option<TimeFormat>,
+    pub(super) filter: ValueFilter,
+    pub(super) wanted: Wanted,
+    zone: TimeZone,
+    pub range: Range<i64>,
+    /// Readings with their own time are wanted from before the range too, as they may hold into it.
+    pub takes_earlier: bool,
+    /// Set if it matters for how long values hold.
+    pub holds: Option<Arc<Holds>>,
+}
+
+fn filter_set(filters: &[String]) -> FilterSet {
+    FilterSet::new(filters.iter().map(String::as_bytes))
+}
+
+impl ReadingRules {
+    /// A payload's time may be this far ahead of its arrival. Any more is a clock that has not been set.
+    pub const MOST_AHEAD: i64 = DAY;
+
+    pub fn new(options: ReadingOptions, filter: ValueFilter, zone: TimeZone, range: Range<i64>) -> Self {
+        let mut rules = Self {
+            filters: options.entries.iter().map(|entry| entry.topics.as_deref().map(filter_set)).collect(),
+            entries: options.entries,
+            by: options.by.map(|name| Operand::named(&name, &filter.levels)),
+            time_field: options.time,
+            time_format: options.time_format.as_deref().map(TimeFormat::new),
+            filter,
+            wanted: Wanted::All,
+            zone,
+            range,
+            takes_earlier: false,
+            holds: None,
+        };
+        rules.wanted = rules.filter.wanted(rules.field_names());
+        rules
+    }
+
+    /// A Sparkplug metric holds from its birth on, also if only data topics are selected. Returns the topics to scan.
+    pub fn with_holds(&mut self, holds: Holds, selected: Option<&[String]>) -> Option<Vec<String>> {
+        self.holds = Some(Arc::new(holds));
+        let selected = selected?;
+        let scanned = Births::add_to_filters(selected);
+        if scanned.len() > selected.len() {
+            self.filters
+                .iter_mut()
+                .for_each(|filters| _ = filters.get_or_insert_with(|| filter_set(selected)));
+        }
+        Some(scanned)
+    }
+
+    pub fn field_names(&self) -> impl Iterator<Item = &str> {
+        let fields = self.entries.iter().map(|entry| entry.field.as_str());
+        fields.chain(self.by.as_ref().and_then(Operand::first_field)).chain(self.time_field.as_deref())
+    }
+
+    pub fn columns(&self) -> Vec<&'static str> {
+        let by = if let Some(Operand::Stored(column)) = self.by { Some(column) } else { None };
+        let for_holds = self.holds.iter().flat_map(|holds| holds.columns()).copied();
+        let always = Page::COLUMNS.into_iter().chain(Page::STAMP_COLUMNS).chain(["delivery"]);
+        always.chain(self.filter.columns()).chain(for_holds).chain(by).collect()
+    }
+
+    /// Whether all of a topic's readings of a field go into one column.
+    pub fn has_one_column_per_topic(&self) -> bool {
+        matches!(self.by, None | Some(Operand::Stored("topic") | Operand::Level(_)))
+    }
+
+    pub fn is_by_topic(&self) -> bool {
+        matches!(self.by, Some(Operand::Stored("topic")))
+    }
+
+    pub(super) fn has_groups(&self) -> bool {
+        self.by.is_some()
+    }
+
+    pub fn name(&self, key: &ColumnKey) -> String {
+        let parts = [self.by.as_ref().map(|_| key.group.as_str()), self.entries[key.entry].label.as_deref()];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(":")
+    }
+
+    /// The columns that exist even without a reading.
+    pub(super) fn fixed_columns(&self) -> impl Iterator<Item = ColumnKey> + use<> {
+        (0..if self.has_groups() { 0 } else { self.entries.len() })
+            .map(|entry| ColumnKey { group: String::new(), entry })
+    }
+
+    /// The entries that take readings from `topic`. `data_topic` differs from it for a Sparkplug birth.
+    #[inline]
+    pub(super) fn entries_for(&self, topic: &str, data_topic: &str) -> impl Iterator<Item = (usize, Role)> {
+        self.filters.iter().enumerate().filter_map(move |(entry, filters)| match filters {
+            None => Some((entry, Role::Both)),
+            Some(filters) if filters.matches(topic.as_bytes()) => Some((entry, Role::Both)),
+            Some(filters) => (topic != data_topic && filters.matches(data_topic.as_bytes()))
+                .then_some((entry, Role::HoldOnly)),
+        })
+    }
+
+    /// What the field `time=` says, or why that is of no use.
+    pub(super) fn own_time(&self, value: Option<&Value>, arrival: i64) -> Result<i64, &'static str> {
+        let time = value.and_then(|value| match &self.time_format {
+            Some(format) => value.instant_as(format, &self.zone, arrival),
+            None => value.instant(&self.zone, arrival),
+        });
+        by_a_set_clock(time.ok_or("missing, or not a time")?, arrival)
+    }
+}
+
+pub(super) fn by_a_set_clock(time: i64, arrival: i64) -> Result<i64, &'static str> {
+    match time {
+        ..EARLIEST_PLAUSIBLE => Err("before 1990, as from a clock that is not set"),
+        _ if time > arrival + ReadingRules::MOST_AHEAD => Err("over a day after its message's time"),
+        _ => Ok(time),
+    }
+}

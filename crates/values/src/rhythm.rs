@@ -1,0 +1,107 @@
+//! When a topic is silent: for much longer than it usually is. `silent` and the breaks in a plot's lines both ask this.
+
+use std::collections::VecDeque;
+
+use model::clock::SECOND;
+
+/// A topic is overdue after this many times the interval that 19 of 20 stay within.
+const PATIENCE: i64 = 3;
+/// So many intervals make a rhythm if they are regular, and so many whatever they are.
+const FEWEST_REGULAR: usize = 5;
+const FEWEST_IRREGULAR: usize = 20;
+/// Quick messages for a shorter time and in a smaller number are a burst, as from a dimmer.
+const BURST: (i64, usize) = (5 * SECOND, 50);
+
+/// The last intervals between a topic's messages.
+#[derive(Clone, Default)]
+pub struct Rhythm(VecDeque<i64>);
+
+fn percentile(sorted: &[i64], percent: usize) -> i64 {
+    sorted[(sorted.len() - 1) * percent / 100]
+}
+
+fn is_regular(sorted: &[i64]) -> bool {
+    let near_usual = |interval: &&i64| {
+        let usual = percentile(sorted, 50);
+        **interval * 2 >= usual && **interval <= usual * 2
+    };
+    sorted.len() >= FEWEST_REGULAR && sorted.iter().filter(near_usual).count() * 10 >= sorted.len() * 7
+}
+
+impl Rhythm {
+    pub const REMEMBERED: usize = 100;
+
+    #[inline]
+    pub fn observe(&mut self, interval: i64) {
+        if interval > 0 {
+            if self.0.len() == Self::REMEMBERED {
+                self.0.pop_back();
+            }
+            self.0.push_front(interval);
+        }
+    }
+
+    fn sorted(&self) -> Vec<i64> {
+        let mut sorted = Vec::from(self.0.clone());
+        sorted.sort_unstable();
+        sorted
+    }
+
+    pub fn usual_interval(&self) -> Option<i64> {
+        (self.0.len() >= 2).then(|| percentile(&self.sorted(), 50))
+    }
+
+    /// Whether most intervals are from half to twice the usual one.
+    pub fn is_regular(&self) -> bool {
+        is_regular(&self.sorted())
+    }
+
+    #[inline]
+    pub fn is_overdue(&self, silence: i64) -> bool {
+        // A plot asks at every reading, and mostly the last few intervals show that it is not.
+        let mut as_long = self.0.iter().filter(|interval| **interval * PATIENCE >= silence);
+        if silence <= SECOND || self.0.len() < FEWEST_REGULAR || as_long.nth(Self::REMEMBERED / 20).is_some()
+        {
+            return false;
+        }
+        let sorted = self.sorted();
+        let allowed = percentile(&sorted, 95) * PATIENCE;
+        let in_rhythm: i64 = sorted.iter().filter(|interval| **interval <= allowed).sum();
+        let is_burst = in_rhythm < BURST.0 && sorted.len() < BURST.1;
+        silence > allowed && !is_burst && (sorted.len() >= FEWEST_IRREGULAR || is_regular(&sorted))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// In milliseconds.
+    fn is_overdue(intervals: &[i64], silence: i64) -> bool {
+        let mut rhythm = Rhythm::default();
+        intervals.iter().for_each(|interval| rhythm.observe(interval * 1000));
+        rhythm.is_overdue(silence * 1000)
+    }
+
+    #[test]
+    fn a_regular_sender_is_overdue_after_three_intervals() {
+        assert!(!is_overdue(&[10_000; 5], 30_000));
+        assert!(is_overdue(&[10_000; 5], 30_001));
+        assert!(!is_overdue(&[10_000; 4], 3_600_000));
+        assert!(!is_overdue(&[10; 100], 1000));
+        assert!(is_overdue(&[10; 100], 1001));
+    }
+
+    #[test]
+    fn bursts_are_no_rhythm() {
+        assert!(!is_overdue(&[100; 3], 3_600_000));
+        assert!(!is_overdue(&[100; 30], 3_600_000));
+        assert!(!is_overdue(&[100, 100, 100, 7_200_000].repeat(25), 3_600_000));
+    }
+
+    #[test]
+    fn one_outage_does_not_change_the_rhythm_and_old_intervals_are_forgotten() {
+        assert!(is_overdue(&[&[10_000; 50][..], &[3_600_000], &[10_000; 5]].concat(), 60_000));
+        assert!(is_overdue(&[[600_000; 100], [10_000; 100]].concat(), 60_000));
+    }
+}
