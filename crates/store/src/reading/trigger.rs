@@ -13,6 +13,7 @@ use model::cancel::Cancel;
 use model::clock::{self, SECOND};
 use model::error::{Kind, Result};
 use model::message::Delivery;
+use process::uptime;
 use values::{Page, Skipped, ValueFilter};
 
 use super::decoders::SourceDecoders;
@@ -21,6 +22,7 @@ use crate::selection::Selection;
 use crate::store::Store;
 
 const LONGEST_WAIT: i64 = 5 * SECOND;
+const SMALLEST_STEP: i64 = SECOND / 10;
 const FEW_TOPICS: usize = 1024;
 
 #[derive(Default)]
@@ -42,6 +44,8 @@ pub struct Trigger {
     hold: i64,
     cooldown: i64,
     started_at: i64,
+    /// The wall clock less the uptime, which only a step of the clock changes.
+    booted_at: i64,
     handled: Option<i64>,
     topics: HashMap<String, TopicState>,
     /// The count of `topics` at which those without a state are forgotten.
@@ -71,6 +75,7 @@ impl Trigger {
             hold,
             cooldown,
             started_at: clock::now() - SECOND,
+            booted_at: clock::now() - uptime::now(),
             handled: None,
             topics: HashMap::default(),
             sweep_at: FEW_TOPICS,
@@ -82,7 +87,7 @@ impl Trigger {
     /// Waits for the next messages that fire. After an error it can be called again.
     pub fn next(&mut self, cancel: &Cancel) -> Result<Found> {
         while self.fired.is_empty() {
-            let now = clock::now();
+            let now = self.now();
             let wait = self.due.first().map_or(LONGEST_WAIT, |(time, _)| (time - now).clamp(0, LONGEST_WAIT));
             match self.follower.next(self.handled, Duration::from_micros(wait as u64), cancel) {
                 Ok(Some(found)) => {
@@ -106,9 +111,24 @@ impl Trigger {
         Ok(Found { decoders, ..Table { schema: batches[0].schema(), batches }.into() })
     }
 
+    /// Holds and cooldowns move along with a step of the clock, so that they keep their length.
+    fn now(&mut self) -> i64 {
+        let now = clock::now();
+        let step = now - uptime::now() - self.booted_at;
+        if step.abs() >= SMALLEST_STEP {
+            self.booted_at += step;
+            for state in self.topics.values_mut() {
+                state.cool_at = state.cool_at.saturating_add(step);
+                state.pending.iter_mut().for_each(|(due, _)| *due = due.saturating_add(step));
+            }
+            let due = std::mem::take(&mut self.due).into_iter();
+            self.due = due.map(|(due, topic)| (due.saturating_add(step), topic)).collect();
+        }
+        now
+    }
+
     fn take(&mut self, page: Page) -> Result<()> {
-        let (now, mut truths) =
-            (clock::now(), self.filter.truths(&page, &mut Skipped::default()).into_iter());
+        let (now, mut truths) = (self.now(), self.filter.truths(&page, &mut Skipped::default()).into_iter());
         // Live messages must fire also after the clock was set back.
         self.started_at = self.started_at.min(now - SECOND);
         for batch in &page.batches {
