@@ -8,7 +8,7 @@ from typing import Any
 
 from mqttstash._base.calls import wait
 from mqttstash._base.runtime import log
-from mqttstash.errors import NotFound
+from mqttstash.errors import FileError, NotFound
 from mqttstash.service.plan import Plan
 from mqttstash.store.store import UNLIMITED, Store
 
@@ -44,7 +44,13 @@ class StashSettings:
                 name, **{key: _NO_LIMITS[key] for key in _NO_LIMITS if is_declared or key in given}
             )
         for name, archive in plan.archives.items():
-            self._store[name]._register_archive(archive.folder)
+            try:
+                self._store[name]._register_archive(archive.folder)
+            except FileError as error:
+                # A new folder may be a mistake in the file. A known one is away, and retention waits for it.
+                if str(archive.folder.resolve()) not in self._infos()[name].archives:
+                    raise
+                log.error("cannot archive %r for now: %s", name, error)
         for name, forward in plan.forwards.items():
             after = self._removed_forwards.get(json.dumps([forward.stash, name]), 0)
             if name not in self._infos()[forward.stash].forwards:
