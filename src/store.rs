@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ::store::{Archive, Follower, ForwardMark, Gap, Limit, Param, Source, StashInfo, StashSettings, Store};
+use ::store::{
+    Archive, Follower, ForwardMark, Gap, Limit, Param, SkippedSeqs, Source, StashInfo, StashSettings, Store,
+};
 use model::cancel::Cancel;
 use model::clock;
 use model::error::Error;
@@ -21,22 +23,41 @@ use crate::source::{PyFollower, PySource};
 use crate::table::PyTable;
 use crate::value::Parameter;
 
-#[pyclass(frozen, get_all, name = "StashInfo", module = "mqttstash._native")]
+#[pyclass(frozen, name = "StashInfo", module = "mqttstash._native")]
 pub struct PyStashInfo {
+    #[pyo3(get)]
     description: Option<String>,
+    #[pyo3(get)]
     last_seq: i64,
     /// In microseconds.
+    #[pyo3(get)]
     max_age: Option<i64>,
+    #[pyo3(get)]
     max_messages: Option<i64>,
+    #[pyo3(get)]
     max_bytes: Option<i64>,
+    #[pyo3(get)]
     keep_latest: bool,
+    #[pyo3(get)]
     cursors: BTreeMap<String, i64>,
     /// How far each folder has the messages.
+    #[pyo3(get)]
     archives: BTreeMap<String, i64>,
     /// Each one's position, and the messages that it has forwarded, had refused, skipped and found expired.
+    #[pyo3(get)]
     forwards: BTreeMap<String, (i64, u64, u64, u64, u64)>,
     /// Each topic filter, with its decoder's name.
+    #[pyo3(get)]
     decode: Vec<(String, &'static str)>,
+    skipped: SkippedSeqs,
+}
+
+#[pymethods]
+impl PyStashInfo {
+    /// How many messages were stored after `seq`.
+    fn count_after(&self, seq: i64) -> i64 {
+        self.skipped.used_between(seq, self.last_seq)
+    }
 }
 
 impl From<&StashInfo> for PyStashInfo {
@@ -54,6 +75,7 @@ impl From<&StashInfo> for PyStashInfo {
             archives: stash.archives.iter().map(|(folder, mark)| (folder.clone(), mark.through)).collect(),
             forwards: stash.forwards.iter().map(|(name, mark)| (name.clone(), counts(mark))).collect(),
             decode: stash.decode.iter().map(|rule| (rule.filter.clone(), rule.decoder.name())).collect(),
+            skipped: stash.skipped.clone(),
         }
     }
 }

@@ -1,5 +1,6 @@
 """The `mqttstash` command in a process whose clock the test sets."""
 
+import shutil
 import time
 
 import mqttstash as ms
@@ -67,3 +68,10 @@ class Recorder:
     def stop(self, kill=False):
         self.process.kill() if kill else self.process.terminate()
         assert self.process.finish() == 0 or kill, self.process.lines
+
+
+def restore(backup, path):
+    """As `docs/recipes/backup.md` says."""
+    path.with_name(path.name + ".wal").unlink(missing_ok=True)
+    shutil.rmtree(path.with_name(path.name + ".journal"), ignore_errors=True)
+    shutil.copy(backup, path)

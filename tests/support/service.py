@@ -4,6 +4,7 @@ import json
 import textwrap
 
 from support.processes import command, run
+from support.recorder import command_with_clock
 
 
 class Service:
@@ -13,10 +14,13 @@ class Service:
     def write(self, text):
         self.file.write_text('store = "plant.duckdb"\n' + textwrap.dedent(text))
 
-    def start(self, text=None, *options, **keywords):
+    def start(self, text=None, *options, clock=None, **keywords):
+        """With a `clock`, which is an offset in seconds, it needs `env=with_faults`."""
         if text is not None:
             self.write(text)
-        self.process = self._spawn(command("record", "--config", self.file, *options), **keywords)
+        arguments = ["record", "--config", self.file, *options]
+        line = command(*arguments) if clock is None else command_with_clock(clock, *arguments)
+        self.process = self._spawn(line, **keywords)
         self.process.said("ready")
         return self
 

@@ -25,9 +25,11 @@ const OPEN_FILES: usize = 8;
 /// A day since 1970, and whether the messages are live. A part has a file for each.
 type FileKey = (i64, bool);
 
+/// Leaves out the messages whose `seq` is in `archived`.
 pub fn write_part(
     source: &Source,
     part: Criteria,
+    archived: &BTreeSet<i64>,
     folder: &Path,
     name: &str,
     cancel: &Cancel,
@@ -41,7 +43,7 @@ pub fn write_part(
         let mut postponed = None;
         let since = first.map(|(day, _)| day * DAY);
         source.scan(Criteria { since, ..part.clone() }, cancel, &mut |batch| {
-            for (key @ (day, live), rows) in by_file(&batch)? {
+            for (key @ (day, live), rows) in by_file(&without(batch, archived)?)? {
                 if Some(key) < first || postponed.is_some_and(|postponed| key >= postponed) {
                     continue;
                 }
@@ -86,6 +88,14 @@ pub fn new_file(folder: &Path, name: &str) -> Result<Replacement> {
     };
     prepare().map_err(|cause| Error::file(folder, cause))?;
     Replacement::new(&folder.join(name), name)
+}
+
+fn without(batch: RecordBatch, seqs: &BTreeSet<i64>) -> Result<RecordBatch> {
+    if seqs.is_empty() {
+        return Ok(batch);
+    }
+    let wanted: BooleanArray = columns::seqs(&batch).iter().map(|seq| Some(!seqs.contains(seq))).collect();
+    Ok(arrow_select::filter::filter_record_batch(&batch, &wanted)?)
 }
 
 fn by_file(batch: &RecordBatch) -> Result<Vec<(FileKey, RecordBatch)>> {

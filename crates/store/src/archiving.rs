@@ -1,15 +1,20 @@
 //! Writing what is new. A part is announced in the store, written, and then marked as done:
 //! after a kill the same rows go to the same file names, so none is missing or doubled.
+//! Where the archive has files that the store does not know of, as after a restore, the messages are compared.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use uuid::Uuid;
 
-use crate::archive::{BIRTHS_SUFFIX, StashNotes, save_confirmations, stash_folder};
+use crate::archive::{
+    Archived, BIRTHS_SUFFIX, Fingerprint, PART_SEQS, StashNotes, save_confirmations, stash_folder,
+};
 use crate::archive_files::{new_file, write_part};
-use crate::catalog::ArchiveMark;
+use crate::catalog::{ArchiveMark, StashInfo};
 use crate::change::Change;
 use crate::locks::claim::{Claim, beside};
 use crate::reading::Source;
@@ -21,9 +26,6 @@ use model::cancel::{Cancel, POLL};
 use model::error::{Error, Result};
 use process::files;
 use process::fork::PerProcess;
-
-/// The most `seq` numbers in one part, which is what a kill can cost in repeated work.
-const PART: i64 = 2_000_000;
 
 static ARCHIVING: PerProcess<Mutex<()>> = PerProcess::new(Mutex::default);
 
@@ -57,33 +59,122 @@ pub fn archive(
             cancel,
         )
     };
-    let (source, mut written) = (Source::Stash(store.clone(), stash.to_owned()), 0);
     save(&mark)?;
-    if write {
-        let notes = StashNotes {
-            stash: stash.into(),
-            decode: info.decode.clone(),
-            gaps: source.recording_gaps(cancel)?,
-        };
-        notes.save(folder, &info.id)?;
-        save_confirmations(folder, stash, &info.id, store.confirmation_logs(stash, None, cancel)?)?;
-        write_deleted_births(store, stash, &info.id, mark.through, folder, cancel)?;
+    let list = |mark: &ArchiveMark| {
+        let begun = mark.begun.as_ref().map(|(_, name)| name.as_str());
+        Archived::list(folder, stash, mark.alias.as_ref().unwrap_or(&info.id), begun)
+    };
+    let note_restore =
+        |used, since| store.change(Change::NoteRestore { stash: stash.into(), used, since }, cancel);
+    let mut archived = list(&mark)?;
+    let unknown = archived.reach(mark.through, 0, cancel)?.unwrap_or_default();
+    if let Some(lost) = archived.reach(mark.through, info.last_seq, cancel)? {
+        note_restore(lost.last_seq, lost.first_time)?;
     }
-    while write && mark.through < info.last_seq {
-        let (through, name) = mark.begun.clone().unwrap_or_else(|| {
-            // The random part keeps the copies of one store from overwriting each other's files.
-            let random = uuid::Uuid::new_v4().simple().to_string();
-            let name = format!("{:.12}-{:012}-{random:.8}.parquet", info.id, mark.through + 1);
-            (info.last_seq.min(mark.through + PART), name)
-        });
-        mark.begun = Some((through, name.clone()));
-        save(&mark)?;
-        let part = Criteria { after: Some(mark.through), through: Some(through), ..Criteria::default() };
-        written += write_part(&source, part, &folder.join(stash_folder(stash)), &name, cancel)?;
-        (mark.through, mark.begun) = (through, None);
+    if !write {
+        return Ok(0);
+    }
+    let (source, mut written) = (Source::Stash(store.clone(), stash.to_owned()), 0);
+    let save_notes = || {
+        let (stash, decode, gaps) = (stash.into(), info.decode.clone(), source.recording_gaps(cancel)?);
+        let recorded_until = unknown.last_times.clone().into_iter().collect();
+        StashNotes { stash, decode, gaps, recorded_until }.save(folder, &info.id)
+    };
+    save_notes()?;
+    save_confirmations(folder, stash, &info.id, store.confirmation_logs(stash, None, cancel)?)?;
+    write_deleted_births(store, stash, &info.id, mark.through, folder, cancel)?;
+    mark.found_through = mark.found_through.max(unknown.last_seq);
+    let StashInfo { last_seq, skipped, .. } = store.catalog_as_it_is(cancel)?.stash(stash)?.clone();
+    while mark.through < last_seq {
+        let after = skipped.past(mark.through);
+        let through = mark.begun.as_ref().map_or(last_seq.min(after + PART_SEQS), |(through, _)| *through);
+        let part = if after < mark.found_through {
+            Part::compare(&source, &archived, after, through, cancel)?
+        } else {
+            Part::whole(after, through)
+        };
+        if let Some(first) = part.first {
+            let name = mark.begun.take().map_or_else(|| part_name(&info, &mark, first), |(_, name)| name);
+            mark.begun = Some((part.through, name.clone()));
+            save(&mark)?;
+            let range = Criteria { after: Some(after), through: Some(part.through), ..Criteria::default() };
+            let files = folder.join(stash_folder(stash));
+            written += write_part(&source, range, &part.archived, &files, &name, cancel)?;
+        }
+        (mark.through, mark.begun) = (part.through, None);
+        if let Some((ours, theirs)) = part.clash {
+            note_restore(0, theirs.time)?;
+            save_notes()?;
+            mark.alias = Some(alias(&info, ours));
+            archived = list(&mark)?;
+            mark.found_through = archived.reach(mark.through, 0, cancel)?.unwrap_or_default().last_seq;
+        }
         save(&mark)?;
     }
     Ok(written)
+}
+
+/// What to write next.
+struct Part {
+    /// No message before this `seq` is to be written. `None` if none at all is.
+    first: Option<i64>,
+    through: i64,
+    /// The `seq`s that the archive has already.
+    archived: BTreeSet<i64>,
+    /// The message that follows it, and another that the archive has under the same `seq`.
+    clash: Option<(Fingerprint, Fingerprint)>,
+}
+
+impl Part {
+    fn whole(after: i64, through: i64) -> Self {
+        Self {
+            first: (after < through).then_some(after + 1),
+            through,
+            archived: BTreeSet::new(),
+            clash: None,
+        }
+    }
+
+    fn compare(
+        source: &Source,
+        archived: &Archived,
+        after: i64,
+        through: i64,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let all_theirs = archived.fingerprints(after, through, cancel)?;
+        let mut part = Self { first: None, ..Self::whole(after, through) };
+        let range = Criteria { after: Some(after), through: Some(through), ..Criteria::default() };
+        source.scan(range.with_columns(&Fingerprint::COLUMNS), cancel, &mut |batch| {
+            for ours in Fingerprint::of_each(&batch) {
+                let from = Fingerprint { time: i64::MIN, checksum: 0, ..ours };
+                if all_theirs.contains(&ours) {
+                    part.archived.insert(ours.seq);
+                } else if let Some(theirs) =
+                    all_theirs.range(from..).next().filter(|next| next.seq == ours.seq)
+                {
+                    (part.through, part.clash) = (ours.seq - 1, Some((ours, *theirs)));
+                    return Ok(false);
+                } else {
+                    part.first.get_or_insert(ours.seq);
+                }
+            }
+            Ok(true)
+        })?;
+        Ok(part)
+    }
+}
+
+/// The random part keeps the copies of one store from overwriting each other's files.
+fn part_name(stash: &StashInfo, mark: &ArchiveMark, first: i64) -> String {
+    let random = Uuid::new_v4().simple().to_string();
+    format!("{:.12}-{first:012}-{random:.8}.parquet", mark.alias.as_ref().unwrap_or(&stash.id))
+}
+
+/// A later copy of this store comes to the same alias, and so finds what is archived under it.
+fn alias(stash: &StashInfo, Fingerprint { seq, time, checksum }: Fingerprint) -> String {
+    let name = format!("{}/{seq}/{time}/{checksum}", stash.id);
+    Uuid::new_v5(&Uuid::NAMESPACE_OID, name.as_bytes()).simple().to_string()
 }
 
 /// Stops holding retention back for an archive.
@@ -102,12 +193,12 @@ fn archive_id(folder: &Path) -> std::io::Result<String> {
     let marker = folder.join("_mqttstash");
     if !marker.exists() {
         fs::create_dir_all(folder)?;
-        let new = folder.join(format!("_{}", uuid::Uuid::new_v4()));
+        let new = folder.join(format!("_{}", Uuid::new_v4()));
         let mut new = tempfile::NamedTempFile::from_parts(
             fs::File::create(&new)?,
             tempfile::TempPath::try_from_path(new)?,
         );
-        std::io::Write::write_all(&mut new, uuid::Uuid::new_v4().to_string().as_bytes())?;
+        std::io::Write::write_all(&mut new, Uuid::new_v4().to_string().as_bytes())?;
         new.as_file().sync_all()?;
         // Another recorder may have been first.
         new.persist_noclobber(&marker).ok();

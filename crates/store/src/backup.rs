@@ -37,7 +37,7 @@ impl Store {
                 crate::locks::create_private_folder(&folder).map_err(|cause| Error::file(&folder, cause))?;
                 sparing_space(&folder, cancel, |cancel| copy_files(store, &copy, !is_live, cancel))
             })?;
-            close_copy(&copy, is_live.then_some(began), cancel)?;
+            close_copy(&copy, began, is_live, cancel)?;
             let publish = || {
                 let file = File::options().write(true).open(&copy)?;
                 file.set_permissions(store.metadata()?.permissions())?;
@@ -93,11 +93,11 @@ fn copy_files(store: &Path, copy: &Path, with_journal: bool, cancel: &Cancel) ->
     Ok(())
 }
 
-/// Makes the copy a closed store. If the original was live, its recording ends at `live_until`.
-fn close_copy(copy: &Path, live_until: Option<i64>, cancel: &Cancel) -> Result<()> {
+/// Makes the copy a closed store that knows it is a backup. If the original was live, its recording ends at `time`.
+fn close_copy(copy: &Path, time: i64, is_live: bool, cancel: &Cancel) -> Result<()> {
     let engine = Engine::try_open(copy, OpenMode::Write)?.ok_or_else(|| claim::busy(copy))?;
     let mut writer = Writer::load(&engine)?;
-    if let Some(time) = live_until {
+    if is_live {
         writer.transact(&engine, |transaction| {
             let catalog = transaction.edit();
             (catalog.owner, catalog.journal) = (None, None);
@@ -113,5 +113,7 @@ fn close_copy(copy: &Path, live_until: Option<i64>, cancel: &Cancel) -> Result<(
         })?;
     }
     recover(&mut writer, &engine, copy, || cancel.check())?;
+    let made = Event { time, connection: None, kind: EventKind::Backup, detail: String::new(), count: None };
+    writer.transact(&engine, |transaction| transaction.add_events(&[made]))?;
     writer.checkpoint(&engine)
 }

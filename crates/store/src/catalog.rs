@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::forward_mark::{ForwardMark, ForwardStep};
 use crate::journal::{JournalId, JournalPosition};
 use crate::locks::identity::FileIdentity;
+use crate::misdated::Misdated;
 use crate::part::Part;
 use crate::retention_clock::RetentionClock;
+use crate::skipped_seqs::SkippedSeqs;
 use crate::vacuum::Vacuum;
 use model::error::{Result, bail, error, quoted};
 use model::rules::check_stash_name;
@@ -33,6 +35,7 @@ pub struct Catalog {
     /// Since `events` was last compacted.
     pub new_events: i64,
     pub compacted: Option<Compacted>,
+    pub home: Option<Home>,
     /// Set for the process that finds the file to be a copy without its journal.
     #[serde(skip)]
     pub incomplete_since: Option<i64>,
@@ -43,6 +46,15 @@ pub struct Catalog {
 pub struct Compacted {
     pub file: FileIdentity,
     pub stands_for: FileIdentity,
+}
+
+/// Where the last owner found the store. Another file in that place is a copy that was put back.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Home {
+    pub path: String,
+    pub file: FileIdentity,
+    /// How many owners it has had.
+    pub runs: u64,
 }
 
 /// The owner's journal, and how far the tables have it.
@@ -82,6 +94,7 @@ pub struct StashInfo {
     pub id: String,
     pub description: Option<String>,
     pub last_seq: i64,
+    pub skipped: SkippedSeqs,
     /// In microseconds.
     pub max_age: Option<i64>,
     pub max_messages: Option<i64>,
@@ -96,7 +109,7 @@ pub struct StashInfo {
     /// By name.
     pub forwards: BTreeMap<String, ForwardMark>,
     pub totals: TotalsMark,
-    pub misdated: Option<Misdated>,
+    pub misdated: Misdated,
     /// The first that matches a topic counts.
     pub decode: Vec<DecodeRule>,
 }
@@ -116,21 +129,18 @@ impl TotalsMark {
     }
 }
 
-/// Messages that may have been recorded while the wall clock was behind. They age from `recorded_at`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Misdated {
-    pub after: i64,
-    pub through: i64,
-    pub recorded_at: i64,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ArchiveMark {
     /// Tells an archive from an earlier one in its folder.
     pub id: String,
     pub through: i64,
     /// The last `seq` and the file name of a part that was begun, so that a repeat overwrites it.
     pub begun: Option<(i64, String)>,
+    /// Up to this `seq`, the archive was found to have messages that this mark did not know of.
+    pub found_through: i64,
+    /// Stands for the stash's id in file names, since a copy of the store has archived other messages under our `seq`s.
+    pub alias: Option<String>,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -170,6 +180,24 @@ impl StashInfo {
 }
 
 impl Catalog {
+    /// `elapsed` is the uptime since the last call, or `None` if another process made that.
+    /// Returns whether anything has changed that must be saved.
+    pub fn observe_clock(&mut self, now: i64, elapsed: Option<i64>) -> bool {
+        let (right_from, mut has_changed) = (self.clock.right_from(), false);
+        let stepped_from = self.clock.observe(now, elapsed);
+        for stash in self.stashes.values_mut() {
+            let before = stash.misdated.clone();
+            if let Some(shown) =
+                stepped_from.filter(|shown| RetentionClock::matters(now - shown, stash.max_age))
+            {
+                stash.misdated.see_step(shown, now, right_from, stash.last_seq);
+            }
+            stash.misdated.see_clock(now, right_from);
+            has_changed |= stash.misdated != before;
+        }
+        has_changed
+    }
+
     pub fn moved(&self) -> JournalPosition {
         self.journal.map(|mark| mark.moved).unwrap_or_default()
     }

@@ -9,9 +9,10 @@ use model::cancel::Cancel;
 use model::error::{Error, Result, bail, quoted};
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{ArchiveMark, StashSettings, random_id};
+use crate::catalog::{ArchiveMark, StashInfo, StashSettings, random_id};
 use crate::locks::claim::live_folder;
 use crate::owner::Owner;
+use crate::restoring;
 use crate::selection::Criteria;
 use crate::tables::{Chosen, MOST_DELETED, Transaction, totals};
 
@@ -45,6 +46,12 @@ pub enum Change {
     ForgetArchive {
         stash: String,
         folder: String,
+    },
+    /// An archive has messages up to `used` that the stash never had, the first from `since`.
+    NoteRestore {
+        stash: String,
+        used: i64,
+        since: i64,
     },
     Compact,
 }
@@ -82,6 +89,10 @@ impl Change {
                 }
                 Ok(0)
             }),
+            // As with an import, followers of the journal must not foresee the next `seq` meanwhile.
+            Self::NoteRestore { stash, used, since } => owner.import(stash, cancel, |transaction| {
+                restoring::found_by_archive(transaction, stash, *used, *since).map(|()| 0)
+            }),
             Self::Compact => owner.compact(cancel),
         }
     }
@@ -96,7 +107,8 @@ fn write(owner: &Owner, cancel: &Cancel, work: impl FnOnce(&mut Transaction) -> 
 fn delete_in_steps(owner: &Owner, stash: &str, criteria: &Criteria, cancel: &Cancel) -> Result<i64> {
     owner.sync(cancel)?;
     owner.apply_retention(cancel)?;
-    let end = owner.catalog().stash(stash)?.last_seq.min(criteria.through.unwrap_or(i64::MAX));
+    let StashInfo { last_seq, skipped, .. } = owner.catalog().stash(stash)?.clone();
+    let end = last_seq.min(criteria.through.unwrap_or(i64::MAX));
     let step = if criteria.latest || criteria.limit.is_some() { i64::MAX } else { MOST_DELETED };
     let delete_after = |after: i64| {
         let through = Some(end.min(after.saturating_add(step)));
@@ -105,7 +117,9 @@ fn delete_in_steps(owner: &Owner, stash: &str, criteria: &Criteria, cancel: &Can
             transaction.delete_selected(stash, Chosen::Matching(&part), cancel)
         })
     };
-    (criteria.after.unwrap_or(0)..end).step_by(step as usize).map(delete_after).sum()
+    let first = skipped.past(criteria.after.unwrap_or(0));
+    let starts = std::iter::successors(Some(first), |after| Some(skipped.past(after.checked_add(step)?)));
+    starts.take_while(|after| *after < end).map(delete_after).sum()
 }
 
 fn drop_stash(owner: &Owner, name: &str, cancel: &Cancel) -> Result<i64> {

@@ -8,7 +8,7 @@ words!(EventKind, "kind of event":
     SessionLost = "session_lost", Downgraded = "downgraded", Refused = "refused", Malformed = "malformed",
     Dropped = "dropped", BrokerDropped = "broker_dropped", Retention = "retention", Incomplete = "incomplete",
     JournalDamaged = "journal_damaged", JournalIntact = "journal_intact",
-    ClockStepped = "clock_stepped", Restored = "restored");
+    ClockStepped = "clock_stepped", Backup = "backup", Restored = "restored");
 
 pub const BEGIN_A_GAP: [EventKind; 4] =
     [EventKind::Disconnected, EventKind::Killed, EventKind::Incomplete, EventKind::JournalDamaged];

@@ -97,7 +97,7 @@ impl Timeline {
 
     fn end_gap(&mut self, time: i64, is_resumed: bool) {
         let Some(gap) = self.take_open_gap(time) else { return };
-        let kept = !std::mem::take(&mut self.is_open_gap_lost) && is_resumed;
+        let kept = !std::mem::take(&mut self.is_open_gap_lost) && is_resumed && gap.start.is_some();
         // Whatever a wrong clock has dated may lie within the gaps that have no end yet.
         self.undated.retain(|&(index, _)| {
             let earlier = &mut self.ended[index];

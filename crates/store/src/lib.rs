@@ -12,10 +12,12 @@ mod locks;
 mod part;
 mod retention_clock;
 mod selection;
+mod skipped_seqs;
 mod space;
 mod vacuum;
 
 mod forward_mark;
+mod misdated;
 
 mod journal;
 
@@ -24,6 +26,7 @@ mod catalog;
 mod tables;
 
 mod moving;
+mod restoring;
 
 mod owner;
 
@@ -58,6 +61,7 @@ pub use locks::identity::FileIdentity;
 pub use owner::{Commit, Owner, OwnerState, Queue, ServiceCommand, ServiceRequest, StoreStatus};
 pub use reading::{Follower, Found, MessageSet, NeededBirth, Pinned, SeriesOptions, Source, Trigger};
 pub use selection::{Filter, FilterValue, Selection, VerdictChoice};
+pub use skipped_seqs::SkippedSeqs;
 pub use store::Store;
 pub use tables::Notes;
 pub use transfer::export;

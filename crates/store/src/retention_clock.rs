@@ -1,17 +1,25 @@
 //! The time by which messages age. A wrong wall clock must not make a whole stash look expired.
 
-use model::clock::SECOND;
+use model::clock::{DAY, SECOND};
 use serde::{Deserialize, Serialize};
+
+use crate::clock_steps::EARLIEST_SET_CLOCK;
 
 /// Smaller steps are followed at once.
 pub const TOLERANCE: i64 = 60 * SECOND;
 /// How long a larger step must last to be believed. Time without an owner looks like a step too.
-const PROBATION: i64 = 3600 * SECOND;
+pub const PROBATION: i64 = 3600 * SECOND;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RetentionClock {
-    pub trusted: Option<i64>,
+    trusted: Option<i64>,
     doubted: Option<Step>,
+    /// The latest time that was ever trusted.
+    #[serde(default)]
+    highest: i64,
+    /// What the wall clock said last.
+    #[serde(skip)]
+    shown: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -23,8 +31,10 @@ struct Step {
 }
 
 impl RetentionClock {
-    /// `elapsed` is the monotonic time since the last call, or `None` if another process made that.
-    pub fn observe(&mut self, wall: i64, elapsed: Option<i64>) {
+    /// `elapsed` is the uptime since the last call, or `None` if another process made that.
+    /// If the wall clock is seen to step forward, returns what it would show without that.
+    pub fn observe(&mut self, wall: i64, elapsed: Option<i64>) -> Option<i64> {
+        let expected = self.shown.replace(wall).zip(elapsed).map(|(shown, elapsed)| shown + elapsed);
         let mut trusted = self.trusted.map_or(wall, |trusted| trusted + elapsed.unwrap_or(0));
         let step =
             self.doubted.take().map(|step| Step { lasted: step.lasted + elapsed.unwrap_or(0), ..step });
@@ -43,19 +53,35 @@ impl RetentionClock {
         if (wall - trusted).abs() <= TOLERANCE {
             (trusted, self.doubted) = (wall, None);
         }
+        self.highest = self.latest(trusted);
         self.trusted = Some(trusted);
+        expected.filter(|expected| wall - expected > TOLERANCE)
     }
 
-    /// Messages from before this time are older than `max_age`. A step of up to a tenth of it counts at once.
+    /// `wall`, unless it is known to be later than that.
+    pub fn latest(&self, wall: i64) -> i64 {
+        wall.max(self.highest).max(self.trusted.unwrap_or(wall))
+    }
+
+    /// A wall clock that shows an earlier time is behind.
+    pub fn right_from(&self) -> i64 {
+        self.latest(EARLIEST_SET_CLOCK) - TOLERANCE
+    }
+
+    /// Whether a step forward is too large to count at once. A stash without a `max_age` may yet get one.
+    pub fn matters(step: i64, max_age: Option<i64>) -> bool {
+        step > max_age.unwrap_or(DAY) / 10
+    }
+
+    /// Messages from before this time are older than `max_age`.
     pub fn cutoff(&self, wall: i64, max_age: i64) -> i64 {
-        self.trusted.filter(|trusted| wall - trusted > max_age / 10).unwrap_or(wall).saturating_sub(max_age)
+        let now = self.trusted.filter(|trusted| Self::matters(wall - trusted, Some(max_age)));
+        now.unwrap_or(wall).saturating_sub(max_age)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use model::clock::DAY;
-
     use super::*;
 
     const NOW: i64 = 20_000 * DAY;

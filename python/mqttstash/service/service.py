@@ -102,8 +102,10 @@ class Service:
 
     def status(self, catches_up: bool = True) -> status.Status:
         found: status.Status = {"problems": [], "stashes": [], "forwards": []}
+        stashes: dict[str, _native.StashInfo] = {}
         if self.store is not None and self.store.path is not None:
-            found = status.of_store(self.store.path, wait(self.store._core.status(catches_up)))
+            core = wait(self.store._core.status(catches_up))
+            found, stashes = status.of_store(self.store.path, core), core["stashes"]
         parts, forwards = self.parts, self.parts.forwards.copy()
         found["connections"] = [
             status.of_connection(name, each) for name, (_, each) in parts.connections.copy().items()
@@ -116,7 +118,7 @@ class Service:
                 stored |= status.of_forward(running[1])
         found["problems"] += [each.trouble for each in parts.archives.values() if each.trouble]
         found["problems"] += ["it is starting"] if self._is_starting else []
-        return status.judged(found | {"refused_reload": self._refused_reload})
+        return status.judged(found | {"refused_reload": self._refused_reload}, stashes)
 
     def _answer_requests(self) -> None:
         while self._requests is not None and not self._stopped.is_set():

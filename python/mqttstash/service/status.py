@@ -95,7 +95,7 @@ def of_store(path: Path, core: Status) -> Status:
                 "max_messages": stash.max_messages,
                 "max_bytes": stash.max_bytes,
                 "keep_latest": stash.keep_latest,
-                "not_archived": stash.last_seq - min(stash.archives.values()) if stash.archives else None,
+                "not_archived": stash.count_after(min(stash.archives.values())) if stash.archives else None,
             }
             for name, stash in core["stashes"].items()
         ],
@@ -109,11 +109,10 @@ def of_store(path: Path, core: Status) -> Status:
     }
 
 
-def judged(status: Status) -> Status:
+def judged(status: Status, stashes: dict[str, _native.StashInfo]) -> Status:
     """Adds how far each forward is behind, and whether all is well."""
-    ends = {stash["name"]: stash["last_seq"] for stash in status["stashes"]}
     for forward in status["forwards"]:
-        forward["behind"] = max(0, ends[forward["stash"]] - forward["position"])
+        forward["behind"] = stashes[forward["stash"]].count_after(forward["position"])
     for kind in ("connection", "forward", "trigger"):
         parts = status[f"{kind}s"]
         status["problems"] += [
@@ -125,7 +124,7 @@ def judged(status: Status) -> Status:
 def ask(path: Path) -> Status:
     """The status of whatever records into `path`."""
     answer, core = wait(_native.ask_service(path, False))
-    status: Status = json.loads(answer) if answer else judged(of_store(path.resolve(), core))
+    status: Status = json.loads(answer) if answer else judged(of_store(path.resolve(), core), core["stashes"])
     counts = _message_counts(path)
     status["stashes"] = [
         {"name": stash["name"], "messages": counts.get(stash["name"])} | stash for stash in status["stashes"]

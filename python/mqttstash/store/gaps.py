@@ -20,7 +20,7 @@ class Gap:
     """None while it lasts."""
     cause: str
     kept: bool = False
-    """The session was resumed, so the broker kept QoS 1 and 2 messages, up to its own queue limit."""
+    """The broker kept QoS 1 and 2 messages, up to its own queue limit, and nothing shows a loss."""
 
     @classmethod
     def _from_core(

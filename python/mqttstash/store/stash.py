@@ -255,7 +255,7 @@ class Stash(Source):
 
     @blocking
     def forget_archive(self, folder: values.PathLike) -> Operation[None]:
-        """Lets retention delete what `folder` does not hold. Archiving there again would repeat messages."""
+        """Lets retention delete what `folder` does not hold. Archiving there again writes what it lacks."""
         yield self.store._core.forget_archive(self.name, values.local_path("folder", folder))
 
     forget_archive_async = async_variant(forget_archive)

@@ -173,6 +173,7 @@ class Store:
         """Copies the store into one consistent file while recording goes on, and returns its size.
 
         The copy is a store with the same `seq`s, cursors and settings. `path` is replaced once it is whole.
+        The first write to the copy counts as a restore, after which `seq` jumps ahead.
         """
         yield from flush_own_publishes()
         return int((yield self._core.backup(values.path("path", path))))

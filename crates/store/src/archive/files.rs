@@ -32,7 +32,7 @@ pub(super) struct File {
     pub recorder: u32,
     /// Its part's place among those that were listed with it, by recorder and then by `seq`.
     pub part: i64,
-    first_seq: i64,
+    pub first_seq: i64,
 }
 
 /// The number of each recorder's stash that has been seen, by the stash's name and id.

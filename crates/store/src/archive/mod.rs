@@ -1,5 +1,6 @@
 //! Archives: Hive-partitioned Parquet, `stash=…/date=…/`, that many recorders fill together.
 
+mod archived;
 mod confirmations;
 mod decoders;
 mod files;
@@ -7,10 +8,14 @@ mod newest_first;
 mod reader;
 mod stash_notes;
 
+pub use archived::{Archived, Fingerprint};
 pub use confirmations::save_confirmations;
 pub use files::name_for_live;
 pub use reader::Archive;
 pub use stash_notes::StashNotes;
+
+/// The most `seq` numbers in one part, which is what a kill can cost in repeated work.
+pub const PART_SEQS: i64 = 2_000_000;
 
 /// Of a Parquet file in a stash's folder, with the Sparkplug births that were deleted before they could be archived.
 pub const BIRTHS_SUFFIX: &str = ".births";

@@ -1,5 +1,6 @@
 //! What an archive keeps of a stash beside its messages: `_stash-<id>.json`, one file for each recorder's stash.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::Path;
 
@@ -10,12 +11,16 @@ use serde::{Deserialize, Serialize};
 use values::RecordingGap;
 
 use super::reader::list;
+use crate::clock_steps::EARLIEST_SET_CLOCK;
 
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct StashNotes {
     pub stash: String,
     pub decode: Vec<DecodeRule>,
     pub gaps: Vec<RecordingGap>,
+    /// When each connection's last archived message came, of each recording that a restore took from the store.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub recorded_until: BTreeSet<(String, i64)>,
 }
 
 impl StashNotes {
@@ -33,13 +38,32 @@ impl StashNotes {
         Ok(all)
     }
 
+    /// Takes from `saved` the gaps that the store has forgotten, or has lost in a restore.
+    fn merge_gaps(&mut self, saved: &[RecordingGap]) {
+        // What a clock that was never set has dated may have a better date by now.
+        let is_dated = |gap: &&RecordingGap| gap.start >= EARLIEST_SET_CLOCK;
+        let ended = || saved.iter().filter(is_dated).filter(|gap| gap.end.is_some());
+        let first = self.gaps.iter().find(is_dated).map_or(i64::MAX, |gap| gap.start);
+        let mut known: Vec<_> = ended().filter(|gap| gap.start < first).cloned().collect();
+        for (connection, until) in &self.recorded_until {
+            let is_before =
+                |gap: &RecordingGap| gap.connection.as_ref() == Some(connection) && gap.start < *until;
+            let lost = self.gaps.iter_mut().rfind(|gap| is_before(gap));
+            // To the store it is all one gap since the backup. The archive lacks only the end of that.
+            if let Some(lost) = lost.filter(|gap| gap.end.is_none_or(|end| end > *until)) {
+                known.extend(ended().filter(|gap| is_before(gap) && gap.start >= lost.start).cloned());
+                (lost.start, lost.latest_start) = (*until, *until);
+            }
+        }
+        self.gaps.extend(known);
+        self.gaps.sort_by_key(|gap| gap.start);
+    }
+
     pub fn save(mut self, folder: &Path, stash_id: &str) -> Result<()> {
         let path = folder.join(format!("_stash-{stash_id}.json"));
         let saved = Self::read(&path).ok();
-        // The store forgets its oldest gaps, and the archive must not.
-        let first = self.gaps.first().map_or(i64::MAX, |gap| gap.start);
-        let forgotten = saved.iter().flat_map(|saved| &saved.gaps).filter(|gap| gap.start < first);
-        self.gaps.splice(..0, forgotten.cloned());
+        self.recorded_until.extend(saved.iter().flat_map(|saved| saved.recorded_until.clone()));
+        self.merge_gaps(saved.as_ref().map_or(&[], |saved| &saved.gaps));
         if saved.map_or(self.decode.is_empty() && self.gaps.is_empty(), |saved| saved == self) {
             return Ok(());
         }

@@ -17,6 +17,11 @@ impl FileIdentity {
     pub fn of(path: &Path) -> Result<Self> {
         path.metadata().map(|metadata| Self::from(&metadata)).map_err(|cause| Error::file(path, cause))
     }
+
+    /// For identities from different boots, between which some file systems number their files anew.
+    pub fn is_other_than(self, other: Self) -> bool {
+        self.created.zip(other.created).map_or(self.inode != other.inode, |(ours, theirs)| ours != theirs)
+    }
 }
 
 impl From<&Metadata> for FileIdentity {

@@ -3,6 +3,7 @@
 pub mod claim;
 pub mod file_lock;
 pub mod identity;
+pub mod run_tag;
 
 use std::path::Path;
 

@@ -9,11 +9,10 @@ use model::error::Result;
 use process::log::{Level, log};
 
 use super::{BATCH_BYTES, BATCH_ROWS, concerned};
-use crate::catalog::{Catalog, JournalMark, Misdated, StashSettings};
+use crate::catalog::{JournalMark, StashSettings};
 use crate::event::{BEGIN_A_GAP, Event, EventKind};
 use crate::forward_mark::{ForwardMark, ForwardStep};
 use crate::journal::{Entry, EntryRow, Frame, JournalPosition, UnreleasedChanges};
-use crate::retention_clock::TOLERANCE;
 use crate::tables::snapshots::{self, Repeats, SnapshotRow};
 use crate::tables::{Notes, Transaction, unreleased};
 
@@ -33,7 +32,6 @@ pub struct Chunk {
     lost: Option<u64>,
     end: JournalPosition,
     time: i64,
-    earliest: Option<i64>,
 }
 
 /// The chunks of one batch.
@@ -68,7 +66,7 @@ impl<NextFrom: FnMut(u64) -> Result<Option<Frame>>> Chunks<NextFrom> {
                     _ => break,
                 },
             };
-            (chunk.time, chunk.earliest) = (frame.time, chunk.earliest.into_iter().chain([frame.time]).min());
+            chunk.time = frame.time;
             let frame_events = entry.facts.events.clone();
             while !chunk.is_full()
                 && self.rows_left > 0
@@ -148,12 +146,10 @@ impl Chunk {
         if let Some(lost) = self.lost {
             report_damage(transaction, lost, self.time)?;
         }
-        let mut ends_before = BTreeMap::new();
         for (stash, _) in &self.runs {
-            if !ends_before.contains_key(&**stash) {
+            if !transaction.catalog().stashes.contains_key(&**stash) {
                 // It is missing if it was dropped at the very moment at which a rule named it.
                 transaction.edit().define(stash, &StashSettings::default())?;
-                ends_before.insert(&**stash, transaction.catalog().stash(stash)?.last_seq);
             }
         }
         let (runs, rows) = (self.runs.iter().map(|(stash, count)| (&**stash, *count)), self.rows.finish()?);
@@ -174,22 +170,8 @@ impl Chunk {
         catalog.alive.values_mut().for_each(|alive| *alive = self.time);
         catalog.journal =
             catalog.journal.map(|mark| JournalMark { moved: self.end, complete_until: self.time, ..mark });
-        match self.earliest.zip(catalog.clock.trusted) {
-            Some((earliest, now)) if earliest < now - TOLERANCE => mark_misdated(catalog, ends_before, now),
-            _ => Ok(()),
-        }
+        Ok(())
     }
-}
-
-/// For the rows that each stash has gained since its end was as given.
-fn mark_misdated(catalog: &mut Catalog, ends_before: BTreeMap<&str, i64>, now: i64) -> Result<()> {
-    for (name, end) in ends_before {
-        let stash = catalog.stash_mut(name)?;
-        let still_holds = |old: &Misdated| stash.max_age.is_some_and(|age| now - old.recorded_at < age);
-        let after = stash.misdated.filter(still_holds).map_or(end, |old| old.after);
-        stash.misdated = stash.max_age.map(|_| Misdated { after, through: stash.last_seq, recorded_at: now });
-    }
-    Ok(())
 }
 
 fn report_damage(transaction: &mut Transaction, lost: u64, until: i64) -> Result<()> {

@@ -28,7 +28,7 @@ use crate::locks::identity::FileIdentity;
 use crate::tables::engine::{Engine, closed};
 use crate::tables::snapshots::Repeats;
 use crate::tables::{Writer, compact};
-use crate::{moving, vacuum};
+use crate::{moving, restoring, vacuum};
 use backlog::Backlog;
 pub use following::Arrival;
 use journaling::Committer;
@@ -88,12 +88,16 @@ impl Owner {
         let journal = engine.path.as_deref().map(|path| JournalFolder::new(path, id));
         let appender = journal.clone().map(Appender::create).transpose()?;
         writer.transact(&engine, |transaction| {
+            if let Some(path) = &engine.path {
+                restoring::begin_run(transaction, path, engine.file_identity())?;
+            }
             let (catalog, moved) = (transaction.edit(), JournalPosition::default());
             catalog.owner = Some(std::process::id());
             catalog.journal = Some(JournalMark { id, moved, complete_until: clock::now() });
             catalog.vacuum.wasted(vacuum::WASTE_PER_CHECKPOINT);
             Ok(())
         })?;
+        engine.path.iter().for_each(|path| restoring::tag_file(path, &writer.catalog));
         if let Some(journal) = &journal {
             journal.remove_others();
             // From now on a copy of the main file knows that it had an owner. If this fails, the next write tells why.

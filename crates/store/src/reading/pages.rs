@@ -57,7 +57,8 @@ impl Pager<'_> {
             self.read(wanted, None, Memory::Keep)?
         } else if rest.newest_first {
             let rows = fitting.unwrap_or((PAGE_BYTES * 4096 / sizes.widest.max(1)).clamp(2048, 1 << 16));
-            wanted.after = Some(rest.after.unwrap_or(0).max(rest.through.unwrap_or(0) - rows as i64));
+            let through = self.catalog.stash(self.stash)?.skipped.before(rest.through.unwrap_or(0));
+            wanted.after = Some(rest.after.unwrap_or(0).max(through - rows as i64));
             wanted.after = self.last_large_payload(&wanted)?.map(|seq| seq - 1).or(wanted.after);
             rest.through = wanted.after;
             self.read(wanted, None, memory)?
@@ -114,5 +115,6 @@ pub fn missing(store: &Store, stash: &str, after: i64, through: i64, cancel: &Ca
     let criteria = Criteria { after: Some(after), through: Some(through), ..Criteria::default() };
     let left =
         store.read(Read::Summary { stash: stash.into(), criteria, summary: Summary::Count }, cancel)?;
-    Ok(through - after - left.integer().unwrap_or(0))
+    let stored = store.catalog_as_it_is(cancel)?.stash(stash)?.skipped.used_between(after, through);
+    Ok(stored - left.integer().unwrap_or(0))
 }

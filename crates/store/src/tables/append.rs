@@ -3,13 +3,16 @@
 use arrow_array::RecordBatch;
 use arrow_array::builder::StringBuilder;
 use arrow_array::cast::AsArray;
+use arrow_array::types::TimestampMicrosecondType;
 use duck::CHUNK_ROWS;
+use model::clock;
 use model::error::Result;
 
 use super::Transaction;
 use super::parts::{self, LARGE_PAYLOAD};
 use super::retention::Size;
 use crate::catalog::RowSizes;
+use crate::retention_clock::TOLERANCE;
 
 /// The bytes in the last and the current run of `CHUNK_ROWS` rows: those of large payloads, and all others.
 #[derive(Clone, Copy, Default)]
@@ -54,10 +57,17 @@ impl Transaction<'_> {
         let rows = &rows;
         let mut names = StringBuilder::with_capacity(rows.num_rows(), rows.num_rows() * 8);
         let (mut seqs, mut sizes) = (Vec::with_capacity(rows.num_rows()), columns::content_sizes(rows));
+        let (now, right_from) = (clock::now(), self.catalog().clock.right_from());
+        let times = rows["time"].as_primitive::<TimestampMicrosecondType>().values();
+        let too_early = right_from.max(now - TOLERANCE);
+        let is_misdated = times.iter().zip(live.values()).any(|(time, is_live)| is_live && *time < too_early);
         for (name, count) in runs {
             let stash = self.edit().stash_mut(name)?;
             names.append_value_n(name, count);
             seqs.extend(stash.last_seq + 1..=stash.last_seq + count as i64);
+            if is_misdated {
+                stash.misdated.add(stash.last_seq, stash.last_seq + count as i64, now, right_from);
+            }
             stash.last_seq += count as i64;
             let bytes: usize = sizes.by_ref().take(count).sum();
             if let Some(size) = self.cache.sizes.get_mut(name) {

@@ -66,6 +66,12 @@ impl Transaction<'_> {
         self.connection.append("events", &to_rows(events)?)
     }
 
+    pub fn last_event(&self) -> Result<Option<Event>> {
+        let sql =
+            "SELECT epoch_us(time), connection, event, detail, count FROM events ORDER BY rowid DESC LIMIT 1";
+        Ok(all_in(&self.connection.execute(sql, [])?).pop())
+    }
+
     /// Adds up the older events that recur with a count, by the hour, and drops the oldest beyond `MOST_ROWS`.
     pub fn compact_events(&mut self) -> Result<()> {
         if self.catalog().new_events < DETAILED {

@@ -41,8 +41,11 @@ pub fn apply(transaction: &mut Transaction) -> Result<bool> {
             let (mut expired, cutoff) = (up_to(safe), transaction.catalog().clock.cutoff(clock::now(), age));
             let bound = expired.bind(Param::Time(cutoff));
             expired.sql += &format!(" AND time < {bound}");
-            if let Some(misdated) = stash.misdated.filter(|misdated| misdated.recorded_at >= cutoff) {
-                expired.sql += &format!(" AND (seq <= {} OR seq > {})", misdated.after, misdated.through);
+            for (after, through) in stash.misdated.younger_than(cutoff) {
+                expired.sql += &format!(" AND (seq <= {after} OR seq > {through})");
+            }
+            if stash.misdated.has_expired(cutoff) {
+                transaction.edit().stash_mut(&name)?.misdated.forget_expired(cutoff);
             }
             if trim(transaction, &name, expired, "max_age")? {
                 return Ok(true);

@@ -101,8 +101,9 @@ pub fn next_step(catalog: &crate::catalog::Catalog) -> Option<(String, i64)> {
     catalog.stashes.iter().find_map(|(name, stash)| {
         let TotalsMark { through, topics, .. } = stash.totals;
         // A step writes the block's totals again, which must cost less than its new rows.
-        let is_due = topics <= MOST_TOPICS && stash.last_seq - through >= SMALLEST_STEP.max(8 * topics);
-        is_due.then(|| (name.clone(), stash.last_seq.min(through + most)))
+        let is_due = topics <= MOST_TOPICS
+            && stash.skipped.used_between(through, stash.last_seq) >= SMALLEST_STEP.max(8 * topics);
+        is_due.then(|| (name.clone(), stash.last_seq.min(stash.skipped.past(through) + most)))
     })
 }
 

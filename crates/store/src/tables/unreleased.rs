@@ -12,6 +12,13 @@ pub fn parse(note: Option<&str>) -> Checksums {
     note.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
 
+/// For every session.
+pub fn forget_all(transaction: &mut Transaction) {
+    let keys: Vec<_> = transaction.saved_keys().filter(|key| key.starts_with("held/")).cloned().collect();
+    keys.into_iter().for_each(|key| transaction.note(key, "{}".into()));
+    transaction.cache.unreleased.clear();
+}
+
 pub fn apply(
     transaction: &mut Transaction,
     key: String,

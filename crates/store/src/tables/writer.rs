@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use duck::{Connection, Param};
 use model::clock::{self, SECOND};
 use model::error::{Result, error};
+use process::uptime;
 
 use super::append::RunWidths;
 use super::engine::{Engine, OpenMode};
@@ -36,8 +36,8 @@ pub struct Writer {
     serial: i64,
     note_bytes: usize,
     cache: Cache,
-    /// When the catalog's clock last saw the wall clock.
-    observed_at: Option<Instant>,
+    /// The uptime at which the catalog's clock last saw the wall clock.
+    observed_at: Option<i64>,
     pub has_changes_since_checkpoint: bool,
 }
 
@@ -162,15 +162,15 @@ impl Writer {
     }
 
     fn attempt<T>(&mut self, engine: &Engine, work: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {
-        let (mut catalog, now) = (Catalog::clone(&self.catalog), Instant::now());
-        catalog.clock.observe(clock::now(), self.observed_at.map(|then| (now - then).as_micros() as i64));
+        let (mut catalog, now) = (Catalog::clone(&self.catalog), uptime::now());
+        let edited = catalog.observe_clock(clock::now(), self.observed_at.map(|then| now - then));
         let mut transaction = Transaction {
             connection: &self.connection,
             cache: &mut self.cache,
             engine,
             saved_notes: &self.notes,
             catalog,
-            edited: false,
+            edited,
             notes: BTreeMap::new(),
         };
         let value = work(&mut transaction)?;
@@ -235,6 +235,10 @@ impl Transaction<'_> {
 
     pub fn saved_note(&self, key: &str) -> Option<&str> {
         self.saved_notes.get(key).map(String::as_str)
+    }
+
+    pub(super) fn saved_keys(&self) -> impl Iterator<Item = &String> {
+        self.saved_notes.keys()
     }
 
     pub fn note(&mut self, key: String, value: String) {
