@@ -233,3 +233,26 @@ def test_a_stream_that_retention_overtakes_raises(file_store):
     assert len(file_store.stash("all", max_messages=10)) == 10
     with pytest.raises(ms.CursorOvertaken):
         list(batches)
+
+
+def test_the_order_holds_across_the_numbers_that_a_restore_skips(path, tmp_path):
+    folder, backup = tmp_path / "archive", tmp_path / "backup.duckdb"
+    with ms.Store(path) as store:
+        store.stash("all").append("a", "archived")
+        store["all"].archive(folder)
+        store["all"].append("a", "backed up")
+        store.backup(backup)
+    backup.replace(path)
+    with ms.Store(path) as store:
+        stash = store.stash("all")
+        stash.append("a", "restored")
+        stash.append([own("a", "backfill", 9)])
+        stash.archive(folder)
+        stash.append("a", "last")
+        stash.archive(folder)
+        assert stash.last_seq > 10**9
+        expected = [b"last", b"restored", b"backed up", b"archived", b"backfill"]
+        for source in (stash, ms.Archive(folder)):
+            for limit in (None, 3, 9):
+                assert source.read(newest_first=True, limit=limit)["payload"] == expected[:limit]
+            assert source.read(latest=True)["payload"] == source.topics()["last_payload"] == expected[:1]

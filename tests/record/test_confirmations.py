@@ -125,3 +125,32 @@ def test_through_a_recorder_and_after_a_kill(mosquitto, retain, spawn, path, tmp
         until(lambda: runs(reader) == [("valve", 1, 1, 3)])
         reader["all"].archive(tmp_path / "archive")
         assert archived(tmp_path / "archive") == {("valve", 1): [gap.start for gap in reader.gaps()]}
+
+
+def test_a_confirmed_value_holds_again_for_every_reader(mosquitto, retain, spawn, path, tmp_path):
+    def held(source):
+        """At the first tick."""
+        columns = {topic: (topic, "value") for topic in ("valve", "pump", "tick")}
+        row = next(row for row in source.series(columns, fill="previous") if row["tick"] == 1)
+        return row["valve"], row["pump"]
+
+    retain("valve", "1")
+    retain("pump", "2")
+    with ms.Store(path) as store:
+        record_snapshot(mosquitto, store, 2)
+    retain("pump", "")
+    recorder = spawn(
+        command("record", path, "--url", mosquitto.url, "--stash", "all", "--name", "plant", "--qos", 0)
+    )
+    recorder.said("ready")
+    with ms.Store(path) as reader:
+        until(lambda: runs(reader))
+        stash = reader["all"]
+        # The gap of the kill may begin as early as the last message.
+        for tick in (1, 2):
+            retain("tick", str(tick))
+            stash.wait_for("tick", where=f"value = {tick}", after=0)
+        stash.archive(tmp_path / "archive")
+        assert held(stash) == held(ms.Archive(tmp_path / "archive")) == (1, None)
+        recorder.end()
+        assert held(stash) == (1, None)

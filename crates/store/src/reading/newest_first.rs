@@ -69,11 +69,6 @@ impl Pager<'_> {
         Ok(())
     }
 
-    /// Not counting large payloads.
-    fn rows_per_page(&self) -> usize {
-        (PAGE_BYTES * 4096 / self.catalog.sizes.widest.max(1)).clamp(1, 1 << 16)
-    }
-
     /// From the end on.
     fn blocks(&self, criteria: &Criteria) -> impl Iterator<Item = Result<Block<SeqRange>>> {
         let (start, mut end) = (criteria.after.unwrap_or(0), criteria.through.unwrap_or(0));

@@ -38,7 +38,6 @@ impl Pager<'_> {
     /// Reads the next page of criteria with a fixed end, and narrows them to what is left.
     pub fn next(&self, rest: &mut Criteria) -> Result<Table> {
         let sizes = self.catalog.sizes;
-        let fitting = (sizes.widest > BATCH_BYTES).then(|| (BATCH_BYTES / sizes.largest.max(1)).max(1));
         let memory =
             if rest.span() > LONG_STREAM || sizes.widest_large > 0 { Memory::Lower } else { Memory::Keep };
         let mut wanted = rest.clone();
@@ -56,7 +55,7 @@ impl Pager<'_> {
             rest.through = rest.after.or(Some(0));
             self.read(wanted, None, Memory::Keep)?
         } else if rest.newest_first {
-            let rows = fitting.unwrap_or((PAGE_BYTES * 4096 / sizes.widest.max(1)).clamp(2048, 1 << 16));
+            let rows = self.rows_per_page();
             let through = self.catalog.stash(self.stash)?.skipped.before(rest.through.unwrap_or(0));
             wanted.after = Some(rest.after.unwrap_or(0).max(through - rows as i64));
             wanted.after = self.last_large_payload(&wanted)?.map(|seq| seq - 1).or(wanted.after);
@@ -64,7 +63,7 @@ impl Pager<'_> {
             self.read(wanted, None, memory)?
         } else {
             wanted.through = self.last_large_payload(&wanted)?.or(wanted.through);
-            wanted.limit = rest.limit.into_iter().chain(fitting).min();
+            wanted.limit = rest.limit.into_iter().chain(self.rows_per_batch()).min();
             let table = self.read(wanted.clone(), Some(PAGE_BYTES), memory)?;
             let is_cut_short = duck::reaches(&table, PAGE_BYTES) || wanted.limit == Some(table.len());
             rest.after =
@@ -73,6 +72,18 @@ impl Pager<'_> {
         };
         rest.limit = rest.limit.map(|limit| limit - table.len());
         Ok(table)
+    }
+
+    /// Set if fewer than `CHUNK_ROWS` may fit.
+    fn rows_per_batch(&self) -> Option<usize> {
+        let sizes = self.catalog.sizes;
+        (sizes.widest > BATCH_BYTES).then(|| (BATCH_BYTES / sizes.largest.max(1)).max(1))
+    }
+
+    /// Not counting large payloads.
+    pub fn rows_per_page(&self) -> usize {
+        let by_width = PAGE_BYTES * 4096 / self.catalog.sizes.widest.max(1);
+        self.rows_per_batch().unwrap_or(by_width.clamp(2048, 1 << 16))
     }
 
     pub fn read(&self, criteria: Criteria, bytes: Option<usize>, memory: Memory) -> Result<Table> {
