@@ -179,6 +179,31 @@ def test_a_forgotten_archive_gets_no_message_again(path, folder):
     check_archive(folder, [1, 2, 3])
 
 
+def test_an_archive_whose_disk_was_not_mounted_for_a_while(path, folder, tmp_path):
+    append(path, [1, 2], folder)
+    folder.rename(tmp_path / "disk")
+    append(path, [3], folder)
+    shutil.rmtree(folder)
+    assert append(path, [4], (tmp_path / "disk").rename(folder)) == 2
+    check_archive(folder, [1, 2, 3, 4])
+
+
+@pytest.mark.parametrize("copy", ["backup without its own event", "main file alone"])
+def test_other_copies_of_a_running_store_use_no_seq_again(recorder, path, backup, copy):
+    recorder.start().record(3)
+    if copy == "main file alone":
+        shutil.copy(path, backup)
+    else:
+        # As format 2 made them.
+        output(command("backup", path, backup))
+        with duckdb.connect(backup) as plain:
+            plain.sql("DELETE FROM events WHERE event = 'backup'")
+    recorder.record(3)
+    append(backup, [6])
+    with ms.Store(backup) as store:
+        assert numbers(store["all"], after=6) == [6]
+
+
 def test_an_archive_gives_away_a_restore_that_the_file_does_not_show(recorder, path, folder, tmp_path):
     """A snapshot of a virtual machine brings back the very same file. Here, a copy in another place stands for it."""
     expected = recorder.start("--archive", folder).record(5)
