@@ -6,11 +6,11 @@ use std::sync::{Arc, LazyLock};
 
 use model::error::Result;
 use model::topic;
-use prost_reflect::MessageDescriptor;
 
-use crate::limits::{Decoded, Undecodable, is_gzip, without_gzip};
+use crate::formats::{self, Decoder, for_content_type, protobuf};
+use crate::limits::{Decoded, is_gzip, without_gzip};
 use crate::sparkplug::{self, Births, Metric};
-use crate::{DecodeRule, Value, Wanted, cbor, json, msgpack, packed, protobuf};
+use crate::{DecodeRule, Value, Wanted, json};
 
 /// A message's time and `seq`, which put it in order with the Sparkplug births.
 pub type Position = (i64, i64);
@@ -22,20 +22,6 @@ pub struct Encoded<'a> {
     pub payload: &'a [u8],
     pub content_type: Option<&'a str>,
     pub position: Position,
-}
-
-pub(crate) enum Decoder {
-    JsonOrBare,
-    Bare,
-    Json,
-    Text,
-    Cbor,
-    Msgpack,
-    Sparkplug,
-    Protobuf(MessageDescriptor),
-    Struct(packed::Layout),
-    /// The content type names something that has no fields, or needs a schema.
-    Unable(Undecodable),
 }
 
 /// The decoders of one stash.
@@ -55,20 +41,6 @@ impl DecodersByStash {
         static DEFAULT: LazyLock<Decoders> = LazyLock::new(Decoders::default);
         let only = || self.0.values().next().filter(|_| self.0.len() == 1);
         stash.map_or_else(only, |name| self.0.get(name)).unwrap_or(&DEFAULT)
-    }
-}
-
-fn for_content_type(content_type: &str) -> &'static Decoder {
-    static PROTOBUF: Decoder = Decoder::Unable(Undecodable("protobuf, and has no schema"));
-    static MEDIA: Decoder = Decoder::Unable(Undecodable("an image, a sound or a video"));
-    let media_type = content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
-    match media_type.rsplit(['/', '+', '-', '.']).next() {
-        Some("cbor") => &Decoder::Cbor,
-        Some("msgpack" | "messagepack") => &Decoder::Msgpack,
-        Some("protobuf") => &PROTOBUF,
-        _ if media_type == "text/plain" => &Decoder::Bare,
-        _ if ["image/", "audio/", "video/"].iter().any(|kind| media_type.starts_with(kind)) => &MEDIA,
-        _ => &Decoder::JsonOrBare,
     }
 }
 
@@ -117,8 +89,7 @@ impl Decoders {
         match self.choose(message.topic, message.content_type) {
             Decoder::Protobuf(_) => Some("protobuf"),
             _ if message.payload.is_empty() => None,
-            Decoder::Cbor => Some("cbor"),
-            Decoder::Msgpack => Some("msgpack"),
+            Decoder::Binary(name, _) => Some(*name),
             Decoder::Sparkplug => Some("sparkplug"),
             Decoder::Struct(_) => Some("struct"),
             _ => is_gzip(message.payload).then_some("gzip"),
@@ -155,11 +126,8 @@ impl Decoders {
             Decoder::Protobuf(descriptor) => protobuf::decode(descriptor, payload),
             _ if payload.is_empty() => Ok(Value::Null),
             Decoder::JsonOrBare => json::decode_or_bare(payload, wanted),
-            Decoder::Bare => json::bare(payload),
             Decoder::Json => json::decode(payload, wanted),
-            Decoder::Text => Ok(Value::Text(String::from_utf8_lossy(payload))),
-            Decoder::Cbor => cbor::decode(payload),
-            Decoder::Msgpack => msgpack::decode(payload),
+            Decoder::Text(decode) | Decoder::Binary(_, decode) => decode(payload),
             Decoder::Struct(layout) => layout.decode(payload, wanted),
             Decoder::Sparkplug => Ok(sparkplug::as_map(self.metrics(message, wanted)?)),
             Decoder::Unable(reason) => Err(*reason),
@@ -180,18 +148,6 @@ impl Decoders {
 
     /// A format that would read this payload as several fields. It is only ever advice.
     pub fn suggest(payload: &[u8]) -> Option<&'static str> {
-        let payload = without_gzip(payload).ok()?;
-        let has_fields =
-            |value: Decoded<Value>| matches!(value, Ok(Value::Map(members)) if !members.is_empty());
-        let is_list = |value: Decoded<Value>| matches!(value, Ok(Value::List(items)) if items.len() > 1);
-        [
-            ("cbor", has_fields(cbor::decode(&payload))),
-            ("msgpack", has_fields(msgpack::decode(&payload))),
-            ("sparkplug", sparkplug::looks_like_one(&payload)),
-            ("cbor", is_list(cbor::decode(&payload))),
-            ("msgpack", is_list(msgpack::decode(&payload))),
-        ]
-        .into_iter()
-        .find_map(|(name, fits)| fits.then_some(name))
+        formats::suggest(&without_gzip(payload).ok()?, sparkplug::looks_like_one)
     }
 }

@@ -8,8 +8,8 @@ use foldhash::HashMap;
 use super::Topic;
 use super::births::{Births, Declarations};
 use super::wire::{self, Content, DataSet, Payload};
+use crate::formats::packed::signed;
 use crate::limits::{Decoded, Undecodable, ValueCount};
-use crate::packed::signed;
 use crate::value::Member;
 use crate::{Encoded, Value, Wanted};
 

@@ -5,8 +5,9 @@ use std::borrow::Cow;
 use rmpv::ValueRef;
 use rmpv::decode::{Error, read_value_ref_with_max_depth};
 
+use super::cbor;
+use crate::Value;
 use crate::limits::{Decoded, MOST_NESTING, TOO_DEEP, Undecodable, ValueCount, check_binary_size};
-use crate::{Value, cbor};
 
 const NOT_MESSAGEPACK: Undecodable = Undecodable("not MessagePack");
 
