@@ -3,40 +3,42 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use decode::{DecodeRule, DecoderSetting, DecodersByStash, Encoded, Position, Wanted};
+use decode::{DecoderSetting, DecodersByStash, Encoded, Position, Wanted};
 use model::error::{error, quoted};
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
+use pythonize::{PythonizeError, depythonize, pythonize};
 
 use crate::call::Call;
 use crate::error::Result;
 use crate::value::Converter;
 
-#[pyclass(frozen, name = "Decoder", module = "mqttstash._native")]
-pub struct PyDecoder(DecoderSetting);
+/// It reaches Python as plain data, in the form in which a stash saves it.
+pub struct Setting(DecoderSetting);
 
-pub type DecodeArgument<'py> = Vec<(String, PyRef<'py, PyDecoder>)>;
+impl<'py> IntoPyObject<'py> for Setting {
+    type Target = PyAny;
+    type Output = Bound<'py, PyAny>;
+    type Error = PythonizeError;
 
-pub fn decode_rules(given: DecodeArgument) -> Vec<DecodeRule> {
-    given.into_iter().map(|(filter, decoder)| DecodeRule { filter, decoder: decoder.0.clone() }).collect()
+    fn into_pyobject(self, py: Python<'py>) -> Result<Self::Output, Self::Error> {
+        pythonize(py, &self.0)
+    }
 }
 
-#[pymethods]
-impl PyDecoder {
-    #[staticmethod]
-    fn named(name: &str) -> Result<Self> {
-        Ok(Self(DecoderSetting::named(name)?))
-    }
+#[pyfunction]
+pub fn named_decoder(name: &str) -> Result<Setting> {
+    Ok(Setting(DecoderSetting::named(name)?))
+}
 
-    #[staticmethod]
-    fn protobuf(path: PathBuf, message: String, include: Vec<PathBuf>) -> Call {
-        Call::blocking(move |_| DecoderSetting::protobuf(&path, &message, &include).map(Self))
-    }
+#[pyfunction]
+pub fn protobuf_decoder(path: PathBuf, message: String, include: Vec<PathBuf>) -> Call {
+    Call::blocking(move |_| DecoderSetting::protobuf(&path, &message, &include).map(Setting))
+}
 
-    #[staticmethod]
-    fn packed(format: String, fields: Vec<String>) -> Result<Self> {
-        Ok(Self(DecoderSetting::packed(format, fields)?))
-    }
+#[pyfunction]
+pub fn check_decoder(setting: &Bound<PyAny>) -> Result<()> {
+    Ok(depythonize::<DecoderSetting>(setting)?.check()?)
 }
 
 /// A message's stash, topic, payload, content type and position.

@@ -24,6 +24,12 @@ impl From<arrow_schema::ArrowError> for Exception {
     }
 }
 
+impl From<pythonize::PythonizeError> for Exception {
+    fn from(error: pythonize::PythonizeError) -> Self {
+        Self::Python(error.into())
+    }
+}
+
 impl From<PyErr> for Exception {
     fn from(error: PyErr) -> Self {
         Self::Python(error)

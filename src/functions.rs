@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
+use decode::sparkplug::{self, MessageType};
 use model::{clock, topic};
 use process::{fork, log};
 use pyo3::prelude::*;
+use values::series::Aggregate;
 
 use crate::call::Call;
 use crate::error::Result;
@@ -36,6 +38,25 @@ pub fn topic_filter_for(topic: &str) -> String {
     topic::filter_for(topic)
 }
 
+/// For a topic of Sparkplug data, that of the births which hold its first values.
+#[pyfunction]
+pub fn sparkplug_birth_topic(topic: &str) -> Option<String> {
+    let parsed = sparkplug::Topic::parse(topic).filter(|_| topic.starts_with(sparkplug::NAMESPACE))?;
+    (parsed.kind == MessageType::Data).then(|| parsed.of_kind(MessageType::Birth))
+}
+
+/// Whether it has the form of a Sparkplug birth's or data's topic, under whatever prefix.
+#[pyfunction]
+pub fn sparkplug_has_values(topic: &str) -> bool {
+    sparkplug::Topic::parse(topic)
+        .is_some_and(|topic| matches!(topic.kind, MessageType::Birth | MessageType::Data))
+}
+
+#[pyfunction]
+pub fn aggregates() -> Vec<&'static str> {
+    Aggregate::ALL.iter().map(|aggregate| aggregate.as_str()).collect()
+}
+
 #[pyfunction]
 pub fn duration(text: &str) -> Result<f64> {
     Ok(clock::duration(text)?.as_secs_f64())
@@ -54,7 +75,7 @@ pub fn shown_url(url: &str, tls: bool) -> Result<String> {
 #[pyfunction]
 pub fn load_config(py: Python, path: PathBuf) -> Result<Bound<PyAny>> {
     let tables = py.detach(|| config::load(&path))?;
-    Ok(pythonize::pythonize(py, &tables).map_err(PyErr::from)?)
+    Ok(pythonize::pythonize(py, &tables)?)
 }
 
 /// Log lines, and the tokens of asyncio calls to poll again.

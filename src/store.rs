@@ -4,16 +4,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ::store::{
-    Archive, Follower, ForwardMark, Gap, Limit, Param, SkippedSeqs, Source, StashInfo, StashSettings, Store,
-};
+use ::store::{Archive, Follower, ForwardMark, Gap, SkippedSeqs, Source, StashInfo, Store};
 use model::cancel::Cancel;
 use model::clock;
 use model::error::Error;
 use pyo3::prelude::*;
+use pythonize::depythonize;
 
 use crate::call::{Call, Counter};
-use crate::decoders::{DecodeArgument, decode_rules};
 use crate::error::Result;
 use crate::handle::Handle;
 use crate::import::{PyImportOptions, PyInput};
@@ -21,7 +19,6 @@ use crate::selection::PySelection;
 use crate::service::Status;
 use crate::source::{PyFollower, PySource};
 use crate::table::PyTable;
-use crate::value::Parameter;
 
 #[pyclass(frozen, name = "StashInfo", module = "mqttstash._native")]
 pub struct PyStashInfo {
@@ -126,31 +123,8 @@ impl PyStore {
         self.call(move |store, cancel| store.catalog(cancel)?.stash(&name).map(PyStashInfo::from))
     }
 
-    /// `unlimited` names the limits to remove. `max_age` is in microseconds.
-    #[pyo3(signature = (name, *, description, max_age, max_messages, max_bytes, unlimited, keep_latest, decode))]
-    fn define_stash(
-        &self,
-        name: String,
-        description: Option<String>,
-        max_age: Option<i64>,
-        max_messages: Option<i64>,
-        max_bytes: Option<i64>,
-        unlimited: Vec<String>,
-        keep_latest: Option<bool>,
-        decode: Option<DecodeArgument>,
-    ) -> Result<Call> {
-        let limit = |name: &str, value: Option<i64>| match unlimited.iter().any(|other| other == name) {
-            true => Limit::Removed,
-            false => value.map_or(Limit::Unchanged, Limit::Set),
-        };
-        let settings = StashSettings {
-            description,
-            max_age: limit("max_age", max_age),
-            max_messages: limit("max_messages", max_messages),
-            max_bytes: limit("max_bytes", max_bytes),
-            keep_latest,
-            decode: decode.map(decode_rules),
-        };
+    fn define_stash(&self, name: String, settings: &Bound<PyAny>) -> Result<Call> {
+        let settings = depythonize(settings)?;
         self.call(move |store, cancel| store.define_stash(&name, &settings, cancel))
     }
 
@@ -162,8 +136,8 @@ impl PyStore {
         self.call(|store, cancel| store.overview(cancel).map(PyTable::from))
     }
 
-    fn sql(&self, sql: String, params: Vec<Option<Parameter>>) -> Result<Call> {
-        let params = params.into_iter().map(|value| value.map_or(Param::Null, Parameter::for_sql)).collect();
+    fn sql(&self, sql: String, params: &Bound<PyAny>) -> Result<Call> {
+        let params = depythonize(params)?;
         self.call(move |store, cancel| store.sql(sql, params, cancel).map(PyTable::from))
     }
 

@@ -1,50 +1,13 @@
-//! Single values, to and from Python.
+//! Single values, to Python.
 
-use ::store::Param;
 use columns::Cell;
 use decode::Value;
 use model::clock::{DAY, SECOND};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict};
 
 use crate::error::Result;
-
-/// What stands for a `?`. A time comes as a tuple of its microseconds, which tells it from a number.
-#[derive(FromPyObject)]
-pub enum Parameter {
-    Flag(bool),
-    Integer(i64),
-    Real(f64),
-    Text(String),
-    Blob(PyBackedBytes),
-    Time((i64,)),
-}
-
-impl Parameter {
-    pub fn for_sql(self) -> Param {
-        match self {
-            Self::Flag(flag) => Param::Flag(flag),
-            Self::Integer(number) => Param::Integer(number),
-            Self::Real(number) => Param::Real(number),
-            Self::Text(text) => Param::Text(text),
-            Self::Blob(bytes) => Param::Blob(bytes.to_vec()),
-            Self::Time((micros,)) => Param::Time(micros),
-        }
-    }
-
-    pub fn for_where(self) -> Value<'static> {
-        match self {
-            Self::Flag(flag) => Value::Bool(flag),
-            Self::Integer(number) => Value::Integer(number.into()),
-            Self::Real(number) => Value::float(number),
-            Self::Text(text) => Value::Text(text.into()),
-            Self::Blob(bytes) => Value::Bytes(bytes.to_vec().into()),
-            Self::Time((micros,)) => Value::Time(micros),
-        }
-    }
-}
 
 /// Makes Python's values. It holds 1970 as a `datetime` in UTC and without a zone, and the class `timedelta`.
 pub struct Converter<'py>([Bound<'py, PyAny>; 3]);

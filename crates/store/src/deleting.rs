@@ -9,7 +9,7 @@ use crate::change::Change;
 use crate::reading::{Pinned, Source};
 use crate::selection::{Criteria, Selection};
 use crate::store::Store;
-use crate::tables::MOST_DELETED;
+use crate::tables::{MOST_DELETED, select};
 
 impl Store {
     /// Deletes what the selection would read. One that selects everything needs `all`.
@@ -20,12 +20,14 @@ impl Store {
         all: bool,
         cancel: &Cancel,
     ) -> Result<i64> {
-        if !all && !selection.narrows() {
+        let criteria = selection.criteria()?;
+        let narrows = select::narrows(&criteria) || selection.condition.is_some();
+        if !all && !narrows {
             bail!(InvalidInput, "delete needs a selection, or all=True");
         } else if selection.each.is_some() {
             bail!(InvalidInput, "delete takes whole messages, and so no each");
         } else if selection.condition.is_none() && !(selection.newest_first && selection.limit.is_some()) {
-            let criteria = if selection.narrows() { selection.criteria()? } else { Criteria::default() };
+            let criteria = if narrows { criteria } else { Criteria::default() };
             return self.change(Change::Delete { stash: stash.into(), criteria }, cancel);
         }
         self.check_writable()?;

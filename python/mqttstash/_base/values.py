@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import os
 import re
+import struct
 from collections.abc import Collection, Iterable
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from pathlib import Path
@@ -16,8 +17,8 @@ from mqttstash.errors import InvalidInput
 Duration: TypeAlias = str | timedelta | float
 Moment: TypeAlias = str | datetime | date | timedelta
 PathLike: TypeAlias = str | os.PathLike[str]
-SqlValue: TypeAlias = bool | int | float | str | bytes | tuple[int] | None
-"""A time is a tuple of its microseconds, which tells it from a number."""
+SqlValue: TypeAlias = str | dict[str, object]
+"""The core's `Param`: the name of its type, or that name with the value. A float goes as its bits."""
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
@@ -175,17 +176,17 @@ def parameters(values: Iterable[object]) -> list[SqlValue]:
 
 def _parameter(value: object) -> SqlValue:
     if value is None:
-        return None
+        return "Null"
     if is_flag(value):
-        return bool(value)
+        return {"Flag": bool(value)}
     if isinstance(value, numbers.Integral):
-        return integer("a parameter", value, -LARGEST - 1)
+        return {"Integer": integer("a parameter", value, -LARGEST - 1)}
     if isinstance(value, numbers.Real):
-        return float(value)
+        return {"Real": int.from_bytes(struct.pack(">d", float(value)))}
     if isinstance(value, bytes | bytearray | memoryview):
-        return bytes(value)
+        return {"Blob": bytes(value)}
     if isinstance(value, datetime):
-        return ((value.astimezone(UTC) - EPOCH) // MICROSECOND,)
+        return {"Time": (value.astimezone(UTC) - EPOCH) // MICROSECOND}
     if isinstance(value, str | date):
-        return text("a parameter", str(value))
+        return {"Text": text("a parameter", str(value))}
     raise InvalidInput(f"a parameter must be None, a number, text, bytes or a time, not {short_repr(value)}")

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from mqttstash._base import display, runtime
+from mqttstash._base.options import Option, marks
 from mqttstash.cli import commands, demo, explore, service, service_commands, value_commands
+from mqttstash.read.decoders import DECODE_EXAMPLES, DECODE_OPTION
 from mqttstash.read.selection import ForwardOptions, MatchOptions, ReadOptions, SeriesOptions, StateOptions
 from mqttstash.read.series import AGGREGATES, FILLS
 from mqttstash.store import importing
 
-_DECODER_EXAMPLES = "'lora/#=cbor', 'meters/#=meter.proto:acme.Reading' or 'frames/#=<hH:celsius,humidity'"
 _TIME_FORMATS = "s, ms, us, ns, or a pattern like '%%d/%%m/%%Y %%H:%%M'"
 _ACROSS_GAPS = "let values hold through gaps in the recording"
 
@@ -32,12 +33,6 @@ class _CommandParser(_Parser):
             return super().parse_known_args(args, namespace)
         self._is_parsing = True
         return self.parse_known_intermixed_args(args, namespace)
-
-
-def _filter(text: str) -> tuple[str, ...]:
-    if text.count(":") < 2:
-        raise argparse.ArgumentTypeError(f"write {text!r} as FIELD:TYPE:VALUE, like payload:contains:alarm")
-    return tuple(text.split(":", 2))
 
 
 def _pair(text: str) -> tuple[str, ...]:
@@ -65,49 +60,26 @@ def _format(parser: argparse.ArgumentParser) -> None:
 
 
 def _decode(add: Callable[..., object]) -> None:
-    add("--decode", action="append", metavar="FILTER=DECODER", help=f"like {_DECODER_EXAMPLES}")
+    add("--decode", **DECODE_OPTION.settings)
+
+
+def _declared(add: Callable[..., object], keywords: type) -> None:
+    for name, option in marks(keywords, Option):
+        add(*option.short, "--" + name.replace("_", "-"), **option.settings)
 
 
 def _selection(parser: argparse.ArgumentParser, options: type = ReadOptions) -> None:
-    """Adds those of `options`."""
-    group = parser.add_argument_group("selection")
-
-    def add(*names: str, keyword: str | None = None, **settings: Any) -> None:
-        if (keyword or names[-1][2:].replace("-", "_")) in {"topic", *options.__annotations__}:
-            group.add_argument(*names, **settings)
-
+    add = parser.add_argument_group("selection").add_argument
     add("-t", "--topic", action="append", metavar="FILTER", help="an MQTT filter; may be repeated")
-    add("--connection", metavar="NAME")
-    add("--verdict", choices=["accept", "deny", "any"])
-    add(
-        "--include",
-        action="append",
-        type=_filter,
-        metavar="FIELD:TYPE:VALUE",
-        help="like payload:contains:alarm",
-    )
-    add("--exclude", action="append", type=_filter, metavar="FIELD:TYPE:VALUE")
-    add("-w", "--where", metavar="CONDITION", help="like \"celsius > 80 AND status = 'running'\"")
-    add("--since", metavar="TIME", help="like 15m, 2026-12-31 or '31.12.2026 23:59'")
-    add("--until", metavar="TIME")
-    add("--after", type=int, metavar="SEQ")
-    add("--tz", metavar="ZONE", help="of times that name none")
-    add("--unpack", action="store_true", help="add a column per field")
-    add(
-        "--field",
-        keyword="unpack",
-        dest="unpack_field",
-        action="append",
-        metavar="NAME",
-        help="add a column for this field",
-    )
-    add("--each", metavar="ARRAY", help="make a row of each element of this field")
-    _decode(add)
-    add("--levels", metavar="NAMES", help="add topic levels as columns, like _/line/device")
-    add("--latest", action="store_true", help="the newest message per topic")
-    add("--limit", type=int, metavar="N")
-    add("--newest-first", action="store_true")
-    add("--on-empty", choices=["error", "abort", "ignore"])
+    _declared(add, options)
+    if "unpack" in options.__annotations__:
+        add(
+            "--field",
+            dest="unpack_field",
+            action="append",
+            metavar="NAME",
+            help="add a column for this field",
+        )
 
 
 def _connection(parser: argparse.ArgumentParser) -> None:
@@ -223,7 +195,7 @@ def parser() -> argparse.ArgumentParser:
         "--decode",
         action="append",
         metavar="FILTER=DECODER",
-        help=f"replaces all; like {_DECODER_EXAMPLES}, or none",
+        help=f"replaces all; like {DECODE_EXAMPLES}, or none",
     )
 
     add = command(

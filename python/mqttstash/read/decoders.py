@@ -9,6 +9,7 @@ from typing import TypeAlias
 from mqttstash import _native
 from mqttstash._base import values
 from mqttstash._base.calls import wait
+from mqttstash._base.options import Option
 from mqttstash.errors import InvalidInput
 
 
@@ -30,8 +31,8 @@ class Protobuf:
     ) -> None:
         self.path, self.message = values.path("path", path), values.text("message", message)
         folders = include if isinstance(include, Iterable) and not isinstance(include, str) else [include]
-        self._core: _native.Decoder = wait(
-            _native.Decoder.protobuf(
+        self._core: object = wait(
+            _native.protobuf_decoder(
                 self.path, self.message, [values.path("include", folder) for folder in folders]
             )
         )
@@ -50,7 +51,8 @@ class Struct:
 
     def __init__(self, format: str, fields: str | Iterable[str]) -> None:
         self.format, self.fields = values.text("format", format), values.texts("fields", fields)
-        self._core = _native.Decoder.packed(self.format, self.fields)
+        self._core = {"struct": {"format": self.format, "fields": tuple(self.fields)}}
+        _native.check_decoder(self._core)
 
     def __repr__(self) -> str:
         return f"Struct({self.format!r}, {self.fields!r})"
@@ -58,21 +60,23 @@ class Struct:
 
 Decoder: TypeAlias = str | Protobuf | Struct
 Decode: TypeAlias = Mapping[str, Decoder]
+DECODE_EXAMPLES = "'lora/#=cbor', 'meters/#=meter.proto:acme.Reading' or 'frames/#=<hH:celsius,humidity'"
+DECODE_OPTION = Option(action="append", metavar="FILTER=DECODER", help=f"like {DECODE_EXAMPLES}")
 
 
-def decode_rules(decode: object) -> list[tuple[str, _native.Decoder]]:
+def decode_rules(decode: object) -> list[dict[str, object]]:
     if not isinstance(decode, Mapping):
         raise InvalidInput(
             "decode maps topic filters to decoders, as in {'lora/#': 'cbor'}, "
             f"not {values.short_repr(decode)}"
         )
     return [
-        (
-            values.text("a topic filter", topics),
-            decoder._core
+        {
+            "filter": values.text("a topic filter", topics),
+            "decoder": decoder._core
             if isinstance(decoder, Protobuf | Struct)
-            else _native.Decoder.named(values.text("a decoder", decoder)),
-        )
+            else _native.named_decoder(values.text("a decoder", decoder)),
+        }
         for topics, decoder in decode.items()
     ]
 
@@ -84,10 +88,7 @@ def parse_decode(rules: Iterable[str], folder: Path = Path()) -> Decode:
         topics, equals, decoder = rule.partition("=")
         source, colon, names = decoder.rpartition(":")
         if not equals:
-            raise InvalidInput(
-                f"write the decoder {rule!r} like 'lora/#=cbor', 'meters/#=meter.proto:acme.Reading' "
-                "or 'frames/#=<hH:celsius,humidity'"
-            )
+            raise InvalidInput(f"write the decoder {rule!r} like {DECODE_EXAMPLES}")
         if not colon:
             decode.setdefault(topics, decoder)
         elif "." in source:

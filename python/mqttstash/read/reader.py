@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from datetime import tzinfo
-from typing import Any
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any, Unpack
 
 from mqttstash import _native
 from mqttstash._base import values
 from mqttstash._base.calls import Operation, async_variant, blocking, run, run_async
+from mqttstash._base.keywords import check_keywords
 from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash._base.progress import ShowProgress
 from mqttstash._base.protocols import SourceLike
 from mqttstash.errors import InvalidInput, NoData
 from mqttstash.read import messages
-from mqttstash.read.decoders import Decode
 from mqttstash.read.messages import ArrivingMessages, Messages
-from mqttstash.read.selection import Filters, Topic, Where, checked_selection, core_selection
+from mqttstash.read.selection import ARGUMENTS, ReadOptions, Topic, checked_selection
 
 
 class Reader:
@@ -24,68 +24,35 @@ class Reader:
 
     Args:
         topic: An MQTT filter or a list of them. None means every message, `$` topics too.
-        connection: Only what the Client or Broker of this name stashed.
-        verdict: `accept`, `deny` or `any`. By default `any`, but `accept` with `latest` and in a Replay.
-        include: A row must match one of these filters, if there are any.
-        exclude: A row must match none of these.
-        where: A condition on fields and stored columns, as in `celsius > 80`, or `("id = ?", [name])`.
-        since: Inclusive: a datetime, a date, text such as `31.12.2026 23:59`, or an age such as `15m`.
-        until: The same, exclusive.
-        after: Only messages with a higher `seq`.
-        latest: The newest message per topic within the connection and range, and then the filters.
-        limit: At most this many rows.
-        newest_first: Reverses the order, so that `limit` takes the newest.
-        on_empty: `error` raises NoData, `abort` gives `status == "no_data"`, `ignore` does neither.
-        tz: The zone of times that name none. By default the machine's.
-        unpack: Adds a typed column for each field, or for the named ones.
-        each: Makes a row of each element of this array, with the element's fields.
-        decode: Maps topic filters to decoders, which go before those of the stash.
-        levels: Adds topic levels as columns, as in `_/line/device`.
     """
 
-    def __init__(
-        self,
-        stash: SourceLike,
-        topic: Topic = None,
-        *,
-        connection: str | None = None,
-        verdict: str | None = None,
-        include: Filters = (),
-        exclude: Filters = (),
-        where: Where = None,
-        since: values.Moment | None = None,
-        until: values.Moment | None = None,
-        after: int | None = None,
-        latest: bool = False,
-        limit: int | None = None,
-        newest_first: bool = False,
-        on_empty: str = "ignore",
-        tz: str | tzinfo | None = None,
-        unpack: bool | str | Iterable[str] = False,
-        each: str | None = None,
-        decode: Decode | None = None,
-        levels: str | None = None,
-    ) -> None:
-        self._selection = checked_selection(topic, locals())
+    __doc__ = inspect.cleandoc(__doc__ or "") + "".join(
+        f"\n    {name}: {argument.description}" for name, argument in ARGUMENTS.items()
+    )
+
+    def __init__(self, stash: SourceLike, topic: Topic = None, **selection: Unpack[ReadOptions]) -> None:
+        check_keywords(Reader.__init__, "Reader", selection)
+        self._selection = checked_selection(topic, selection)
+        self._given = {"topics": self._selection.get("topics"), **selection}
+        self.on_empty: str = self._selection.pop("on_empty", "ignore")
+        self._for_core().check()
         if not hasattr(stash, "_source"):
             raise InvalidInput(f"a Reader reads a Stash or an Archive, not {values.short_repr(stash)}")
         self.stash = stash
-        self.on_empty = values.choice("on_empty", on_empty, ["error", "abort", "ignore"])
 
     def _for_core(self, topic: Topic = None, **changes: Any) -> _native.Selection:
         if topic is not None:
             changes["topics"] = values.texts("topic", topic)
-        return core_selection(**self._selection | changes)
+        return _native.Selection(self._selection | changes)
 
     def _arrivals(self, table: _native.Table) -> Messages:
-        is_open = self._selection["unpack"] is True or (
-            self._selection["each"] and not self._selection["unpack"]
-        )
+        unpack = self._selection.get("unpack", "Nothing")
+        is_open = unpack == "All" or (self._selection.get("each") and unpack in ("Nothing", {"Only": []}))
         return (ArrivingMessages if is_open else Messages)(table, store=self.stash._store)
 
     def _status(self, found: int, topic: Topic) -> str:
         if not found and self.on_empty == "error":
-            topics = self._selection["topics"] if topic is None else values.texts("topic", topic)
+            topics = self._selection.get("topics") if topic is None else values.texts("topic", topic)
             on = "" if topics is None else f" on {', '.join(map(values.short_repr, topics[:10]))}"
             raise NoData(f"no message{on} in {self.stash._title} matches the selection")
         return "no_data" if not found and self.on_empty == "abort" else "ok"
@@ -156,5 +123,5 @@ class Reader:
     export_async = async_variant(export)
 
     def __repr__(self) -> str:
-        arguments = [f"{name}={values.short_repr(value)}" for name, value in self._selection.items() if value]
+        arguments = [f"{name}={values.short_repr(value)}" for name, value in self._given.items() if value]
         return f"<Reader of {', '.join([self.stash._title, *arguments])}>"

@@ -14,7 +14,7 @@ from mqttstash.read.messages import Messages
 from mqttstash.read.reader import Reader
 from mqttstash.read.selection import Topic
 
-AGGREGATES = ("mean", "min", "max", "first", "last", "sum", "count", "time_mean")
+AGGREGATES = _native.aggregates()
 FILLS = ("previous", "linear")
 
 Field: TypeAlias = str | Iterable[str] | None

@@ -106,8 +106,8 @@ class Source:
             topic: Topic filters, or a dict of each column's name and its `(topic, field)`.
             field: One field or several. By default the bare value.
             every: The width of a bucket, aligned to the clock in `tz`. Without it, a row per distinct time.
-            agg: `mean`, `min`, `max`, `first`, `last`, `sum`, `count`, or `time_mean`, which weighs each
-                value by how long it held. By default the mean of numbers, and the last of texts.
+            agg: Such as `mean`, `min`, `max`, `first`, `last`, `sum`, `count`, or `time_mean`, which weighs
+                each value by how long it held. By default the mean of numbers, and the last of texts.
             fill: `previous` or `linear`, for rows without a reading. Neither fills where a value is unknown.
             time: The field that holds a reading's time, to which `since` and `until` then apply.
             time_format: How that is written: `s`, `ms`, `us`, `ns`, or a pattern such as `%y%m%d%H%M%S`.

@@ -30,6 +30,13 @@ UNLIMITED: Final = Unlimited.UNLIMITED
 """Removes a limit in `Store.stash`."""
 
 
+def _limit(convert: Callable[[str, object], int], name: str, value: object) -> object:
+    """As the core's `Limit`."""
+    return (
+        "Unchanged" if value is None else "Removed" if value is UNLIMITED else {"Set": convert(name, value)}
+    )
+
+
 class Store:
     """Opens the store at `path`, or creates it. Without a path it lives in memory.
 
@@ -87,27 +94,20 @@ class Store:
             max_messages: Deletes the oldest beyond this count.
             max_bytes: Deletes the oldest beyond this many bytes of topics and payloads, such as `"10GB"`.
             keep_latest: Retention spares each topic's newest accepted message, beyond these limits.
-            decode: Maps topic filters to `json`, `text`, `cbor`, `msgpack`, `sparkplug`, a Protobuf or a
-                Struct. The first match wins. It replaces the earlier decoders, and applies to stored
-                messages too.
+            decode: Maps topic filters to a Protobuf, a Struct, or a name such as `json`, `text`, `cbor`,
+                `msgpack` or `sparkplug`. The first match wins. It replaces the earlier decoders, and
+                applies to stored messages too.
         """
-        limits = {"max_age": max_age, "max_messages": max_messages, "max_bytes": max_bytes}
-        given = {
-            field: value for field, value in limits.items() if value is not None and value is not UNLIMITED
+        name = values.text("a stash's name", name)
+        settings = {
+            "description": values.optional_text("description", description),
+            "keep_latest": None if keep_latest is None else values.flag("keep_latest", keep_latest),
+            "decode": None if decode is None else decode_rules(decode),
+            "max_age": _limit(values.microseconds, "max_age", max_age),
+            "max_messages": _limit(values.integer, "max_messages", max_messages),
+            "max_bytes": _limit(values.size, "max_bytes", max_bytes),
         }
-        convert: dict[str, Callable[[str, object], int]] = {
-            "max_age": values.microseconds,
-            "max_messages": values.integer,
-            "max_bytes": values.size,
-        }
-        yield self._core.define_stash(
-            values.text("a stash's name", name),
-            description=values.optional_text("description", description),
-            keep_latest=None if keep_latest is None else values.flag("keep_latest", keep_latest),
-            decode=None if decode is None else decode_rules(decode),
-            unlimited=[field for field, value in limits.items() if value is UNLIMITED],
-            **{field: convert[field](field, given[field]) if field in given else None for field in limits},
-        )
+        yield self._core.define_stash(name, settings)
         return Stash(self, name)
 
     stash_async = async_variant(stash)

@@ -60,7 +60,7 @@ def plot_rate(reader: Reader, ax: Axes | None) -> Axes:
     drawing.draw_rate(ax, counts, first, width)
     if shades := drawing.shade_gaps(ax, gaps, first, last):
         drawing.draw_legend(ax, shades)
-    drawing.draw_time_axis([ax], reader._selection["tz"], first)
+    drawing.draw_time_axis([ax], reader._selection.get("tz"), first)
     return ax
 
 
@@ -144,5 +144,5 @@ def plot_values(reader: Reader, query: SeriesQuery, ax: Axes | None, most: int, 
         )
     notes = [found.title, f"{plural(found.skipped, 'value')} skipped" if found.skipped else ""]
     axes[0].set_title("; ".join(filter(None, notes)), loc="left", fontsize="medium")
-    drawing.draw_time_axis(axes, reader._selection["tz"], first)
+    drawing.draw_time_axis(axes, reader._selection.get("tz"), first)
     return axes[0]

@@ -9,20 +9,21 @@ use serde::{Deserialize, Serialize};
 words!(FilterField, "filter's field": Topic = "topic", Payload = "payload", Qos = "qos", Direction = "direction", Timestamp = "timestamp");
 words!(FilterType, "filter's type": Contains = "contains", Matches = "matches", Regex = "regex");
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize)]
 pub enum FilterValue {
     Text(String),
     Bytes(Vec<u8>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct Filter {
     field: FilterField,
+    #[serde(rename = "type")]
     kind: FilterType,
     value: FilterValue,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Condition {
     TopicContains(String),
     TopicIs(String),
@@ -33,7 +34,7 @@ pub enum Condition {
     MillisecondIn(Vec<i64>),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum BytesField {
     Topic,
     Payload,
@@ -41,7 +42,7 @@ pub enum BytesField {
     TimeText(String),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum BytesTest {
     Contains(Vec<u8>),
     Equals(Vec<u8>),
@@ -49,12 +50,6 @@ pub enum BytesTest {
 }
 
 impl Filter {
-    pub fn new(field: &str, kind: &str, value: FilterValue) -> Result<Self> {
-        let filter = Self { field: FilterField::parse(field)?, kind: FilterType::parse(kind)?, value };
-        // All that can be checked without knowing the time zone.
-        filter.condition(Some("UTC")).map(|_| filter)
-    }
-
     pub(super) fn condition(&self, tz: Option<&str>) -> Result<Condition> {
         let text = match (&self.value, self.field) {
             (FilterValue::Text(text), _) => text.as_str(),

@@ -15,15 +15,13 @@ impl Criteria {
         !self.include.is_empty() || !self.exclude.is_empty()
     }
 
-    /// Whether only topics, connection, verdict, times and `seq` decide.
+    /// Whether only topics, connection, verdict, times and `seq` decide. A criterion that is not named here
+    /// leaves the work to the SQL in `select`.
     pub fn is_only_a_scope(&self) -> bool {
-        !self.has_filters()
-            && self.within_topics.is_none()
-            && self.seqs.is_none()
-            && self.limit.is_none()
-            && !self.latest
-            && !self.retained_only
-            && !self.live_only
+        let Self { topics, connection, verdict, since, until, after, through, .. } = self.clone();
+        let Self { newest_first, by_arrival, without, hidden, .. } = self.clone();
+        let order_and_columns = Self { newest_first, by_arrival, without, hidden, ..Self::default() };
+        *self == Self { topics, connection, verdict, since, until, after, through, ..order_and_columns }
     }
 
     /// For criteria that are only a scope, and rows within their range of `seq`.

@@ -5,6 +5,7 @@ mod matching;
 
 use arrow_schema::{Fields, Schema, SchemaRef};
 use decode::{DecodeRule, Decoders, Value};
+use duck::Param;
 use model::clock;
 use model::error::{Result, bail};
 use model::message::Verdict;
@@ -16,7 +17,9 @@ pub use filter::{BytesField, BytesTest, Condition, Filter, FilterValue};
 
 words!(VerdictChoice, "verdict": Any = "any", Accept = "accept", Deny = "deny");
 
-#[derive(Clone, Debug, Default)]
+/// Python's `read/selection.py` gives it under these names. What is left out selects everything.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Selection {
     pub topics: Option<Vec<String>>,
     pub connection: Option<String>,
@@ -38,7 +41,8 @@ pub struct Selection {
     pub unpack: Unpack,
     pub levels: Option<String>,
     /// `where`, with a value for each `?`.
-    pub condition: Option<(String, Vec<Value<'static>>)>,
+    #[serde(rename = "where")]
+    pub condition: Option<(String, Vec<Param>)>,
     pub each: Option<String>,
     /// These go before the stash's own.
     pub decode: Vec<DecodeRule>,
@@ -47,7 +51,10 @@ pub struct Selection {
 }
 
 /// What DuckDB tests of a selection. It means the same at any later time, and in any process.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+///
+/// An owner that does not know one of the fields refuses the request, as one of another version.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Criteria {
     pub topics: Option<Vec<String>>,
     /// Topic filters of which one must match too.
@@ -92,21 +99,9 @@ impl Selection {
         Self { verdict: self.verdict.or(Some(VerdictChoice::Accept)), ..self.clone() }
     }
 
-    /// Whether it asks for less than every message.
-    pub fn narrows(&self) -> bool {
-        let given =
-            [self.topics.is_some(), self.connection.is_some(), self.since.is_some(), self.until.is_some()];
-        given.contains(&true)
-            || self.verdict.is_some_and(|verdict| verdict != VerdictChoice::Any)
-            || !(self.include.is_empty() && self.exclude.is_empty())
-            || self.after.is_some_and(|after| after > 0)
-            || self.condition.is_some()
-            || self.latest
-            || self.limit.is_some()
-    }
-
     pub(crate) fn value_filter(&self) -> Result<ValueFilter> {
-        let condition = self.condition.as_ref().map(|(text, values)| (text.as_str(), &values[..]));
+        let values: Vec<_> = self.condition.iter().flat_map(|(_, params)| params).map(value_of).collect();
+        let condition = self.condition.as_ref().map(|(text, _)| (text.as_str(), &values[..]));
         let (levels, zone) = (Levels::parse(self.levels.as_deref())?, clock::zone(self.tz.as_deref())?);
         ValueFilter::new(condition, self.each.clone(), levels, &zone)
     }
@@ -141,7 +136,24 @@ impl Selection {
     }
 }
 
+fn value_of(param: &Param) -> Value<'static> {
+    match param.clone() {
+        Param::Null => Value::Null,
+        Param::Flag(flag) => Value::Bool(flag),
+        Param::Integer(number) => Value::Integer(number.into()),
+        Param::Real(number) => Value::float(number),
+        Param::Text(text) => Value::Text(text.into()),
+        Param::Blob(bytes) => Value::Bytes(bytes.into()),
+        Param::Time(micros) => Value::Time(micros),
+    }
+}
+
 impl Criteria {
+    /// What `latest` looks within.
+    pub fn before_latest(&self) -> Self {
+        Self { latest: false, limit: None, include: Vec::new(), exclude: Vec::new(), ..self.clone() }
+    }
+
     /// How many rows it looks through at most, once its end is fixed.
     pub fn span(&self) -> i64 {
         self.through.unwrap_or(0).saturating_sub(self.after.unwrap_or(0))

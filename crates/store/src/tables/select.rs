@@ -189,14 +189,20 @@ fn unordered(criteria: &Criteria, columns: &str, rows: Rows, query: &mut Query) 
 pub fn selected(criteria: &Criteria, rows: Rows, query: &mut Query) -> String {
     let (from, within) = rows.source(query);
     let chosen = if criteria.latest {
-        let (include, exclude) = (Vec::new(), Vec::new());
-        let scope = Criteria { latest: false, limit: None, include, exclude, ..criteria.clone() };
-        let newest = rows.newest_by_topic(&scope, &[], query);
+        let newest = rows.newest_by_topic(&criteria.before_latest(), &[], query);
         format!("{within} AND {} IN (SELECT newest_seq FROM ({newest}))", rows.number())
     } else {
         scope(criteria, &within, query)
     };
     format!("{from} WHERE {chosen}{}", filters(criteria, query))
+}
+
+/// Whether the criteria can leave out a message. The SQL itself says so, and a criterion that it lacks does not count.
+pub fn narrows(criteria: &Criteria) -> bool {
+    let sql = |criteria: &Criteria| selected(criteria, Rows::of_stash("", None), &mut Query::default());
+    let (all, after) = (Criteria::default(), criteria.after.filter(|after| *after > 0));
+    let criteria = Criteria { after, ..criteria.clone() };
+    criteria.limit.is_some() || sql(&criteria) != sql(&all)
 }
 
 /// `columns` of the selected rows. Here `newest_first` only reverses the order; `Source::scan` does the rest.

@@ -63,7 +63,7 @@ pub struct Coverage {
 
 /// Whether totals can tell the messages within the scope of `criteria` from the others.
 pub fn can_answer(criteria: &Criteria) -> bool {
-    criteria.since.is_none() && criteria.until.is_none() && !criteria.retained_only
+    criteria.since.is_none() && criteria.until.is_none() && criteria.before_latest().is_only_a_scope()
 }
 
 pub fn coverage(connection: &Connection, stash: &str, criteria: &Criteria) -> Result<Option<Coverage>> {

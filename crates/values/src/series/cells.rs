@@ -14,6 +14,16 @@ impl Aggregate {
     pub fn needs_numbers(self) -> bool {
         !matches!(self, Self::First | Self::Last | Self::Count)
     }
+
+    /// Whether it adds readings up, so that a filled one would count as one more.
+    pub(super) fn adds_up(self) -> bool {
+        matches!(self, Self::Sum | Self::Count)
+    }
+
+    /// Whether it weighs each value by how long it held.
+    pub(super) fn weighs_by_time(self) -> bool {
+        self == Self::TimeMean
+    }
 }
 
 /// A bucket's value if its column turns out to be of numbers, and if of text.
@@ -182,7 +192,7 @@ impl Cells {
 
     pub(super) fn numbers(&self, times: &[i64]) -> Vec<Option<f64>> {
         let number = |own: Option<&Cell>| Some(own?.number).filter(|number| !number.is_nan());
-        let takes_held = self.fill == Some(Fill::Previous) || self.aggregate == Aggregate::TimeMean;
+        let takes_held = self.fill == Some(Fill::Previous) || self.aggregate.weighs_by_time();
         let rows = self
             .by_row(times)
             .map(|(own, held)| number(own).or_else(|| held.filter(|_| takes_held)?.number()));

@@ -48,14 +48,16 @@ impl Frame {
         fill: Option<Fill>,
         zone: TimeZone,
     ) -> Result<Self> {
-        if let (Some(_), Some(aggregate @ (Aggregate::Sum | Aggregate::Count))) = (fill, aggregate) {
+        if let Some(aggregate) = aggregate.filter(|aggregate| fill.is_some() && aggregate.adds_up()) {
             bail!(
                 InvalidInput,
                 "fill would invent readings for agg='{}' to add up; leave it out",
                 aggregate.as_str()
             );
-        } else if every.is_none() && aggregate == Some(Aggregate::TimeMean) {
-            bail!(InvalidInput, "agg='time_mean' needs every, as in every='1m'");
+        } else if let Some(aggregate) =
+            aggregate.filter(|aggregate| every.is_none() && aggregate.weighs_by_time())
+        {
+            bail!(InvalidInput, "agg='{}' needs every, as in every='1m'", aggregate.as_str());
         }
         let buckets = every.map(|every| Buckets::parse(every, zone.clone())).transpose()?;
         Ok(Self { buckets, aggregate, fill, zone, bounds: None, expected: None, rising_times: (0, i64::MIN) })
@@ -63,7 +65,7 @@ impl Frame {
 
     /// Whether it matters for how long a value holds.
     pub fn needs_holds(&self) -> bool {
-        self.fill.is_some() || self.aggregate == Some(Aggregate::TimeMean)
+        self.fill.is_some() || self.aggregate.is_some_and(Aggregate::weighs_by_time)
     }
 
     pub fn blank_column(&self) -> Cells {
