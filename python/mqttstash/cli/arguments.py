@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from mqttstash._base import display, runtime
 from mqttstash._base.options import Option, marks
 from mqttstash.cli import commands, demo, explore, service, service_commands, value_commands
+from mqttstash.config import keys
 from mqttstash.read.decoders import DECODE_EXAMPLES, DECODE_OPTION
 from mqttstash.read.selection import ForwardOptions, MatchOptions, ReadOptions, SeriesOptions, StateOptions
 from mqttstash.read.series import AGGREGATES, FILLS
@@ -59,10 +60,6 @@ def _format(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-f", "--format", choices=["table", "jsonl", "csv"], default="table")
 
 
-def _decode(add: Callable[..., object]) -> None:
-    add("--decode", **DECODE_OPTION.settings)
-
-
 def _declared(add: Callable[..., object], keywords: type) -> None:
     for name, option in marks(keywords, Option):
         add(*option.short, "--" + name.replace("_", "-"), **option.settings)
@@ -84,15 +81,8 @@ def _selection(parser: argparse.ArgumentParser, options: type = ReadOptions) -> 
 
 def _connection(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("connection").add_argument
-    add("--username")
-    add("--password-env", metavar="VARIABLE", help="holds the password; by default MQTTSTASH_PASSWORD")
-    add("--client-id")
-    add("--protocol", choices=["5", "3.1.1"])
-    add("--ca", metavar="FILE", help="trust this authority instead of the system's")
-    add("--cert", metavar="FILE", help="a client certificate")
-    add("--key", metavar="FILE")
-    add("--key-password-env", metavar="VARIABLE", help="holds the password of an encrypted key")
-    add("--alpn", action="append", metavar="NAME", help="a protocol name to offer in TLS")
+    _declared(add, keys.ClientKeys)
+    _declared(add, keys.TlsKeys)
 
 
 def _service(parser: argparse.ArgumentParser) -> None:
@@ -102,15 +92,8 @@ def _service(parser: argparse.ArgumentParser) -> None:
     add("-t", "--topic", action="append", metavar="FILTER", help="what to stash; by default #")
     add("-s", "--stash", help="by default the only one, or a new one named messages")
     add("--name", help="what the connection column says")
-    add("--max-age", metavar="DURATION", help="delete older messages, like 30d")
-    add("--max-messages", type=int, metavar="N")
-    add("--max-bytes", metavar="SIZE", help="like 10GB")
-    add("--keep-latest", action=argparse.BooleanOptionalAction, help="spare each topic's newest message")
-    add("--archive", metavar="FOLDER", help="copy what is new there as Parquet")
-    add("--archive-every", metavar="DURATION", help="by default 10m")
-    _decode(add)
-    add("--metrics", metavar="HOST:PORT", help="serve /metrics and /health there")
-    add("--admit-group", action="store_true", help="let the file's group read while this runs")
+    _declared(add, keys.StashKeys)
+    _declared(add, keys.Config)
 
 
 def _page(parser: argparse.ArgumentParser) -> None:
@@ -156,7 +139,7 @@ def parser() -> argparse.ArgumentParser:
     add("--store", metavar="FILE", help="keep the broker's traffic in this file")
     add("--max-messages", type=int, metavar="N", help="in memory, by default 1000000")
     add("--max-bytes", metavar="SIZE", help="in memory, by default 200MB")
-    _decode(add)
+    add("--decode", **DECODE_OPTION.settings)
 
     add = command("record", service.run, "record from a broker until stopped", _service, _connection)
     add("-u", "--url", help="like mqtt://host:1883")
@@ -164,12 +147,10 @@ def parser() -> argparse.ArgumentParser:
     add("--share", metavar="GROUP", help="split the feed with other recorders of this group")
 
     add = command("serve", service.run, "run a broker that stashes, until stopped", _service)
-    add("--host", help="by default 127.0.0.1")
-    add("-p", "--port", type=int, help="by default 1883")
+    _declared(add, keys.BrokerKeys)
     add(
         "--user", action="append", type=_pair, metavar="NAME=VARIABLE", help="the variable holds the password"
     )
-    add("--allow-anonymous", action="store_const", const=True)
 
     add = command(
         "status", service_commands.status, "say how the recorder is; exit with 1 if unhealthy", store_only

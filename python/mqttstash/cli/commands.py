@@ -10,10 +10,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mqttstash import _native, config
+from mqttstash import _native
 from mqttstash._base import display, runtime
 from mqttstash._base.calls import wait
+from mqttstash._base.options import Option, marks
 from mqttstash.cli.output import Printer, print_status
+from mqttstash.config.keys import ClientKeys, TlsKeys, password, tls_of
 from mqttstash.errors import InvalidInput, NotFound
 from mqttstash.publish.replay import Replay
 from mqttstash.read.decoders import parse_decode
@@ -21,7 +23,6 @@ from mqttstash.read.messages import Messages
 from mqttstash.read.reader import Reader
 from mqttstash.read.selection import ReadOptions
 from mqttstash.record.client import Client
-from mqttstash.record.client_settings import Tls
 from mqttstash.store.archive import Archive
 from mqttstash.store.source import Source
 from mqttstash.store.stash import Stash
@@ -32,11 +33,16 @@ def passed_options(arguments: Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
 
 
-def client_options(arguments: Namespace) -> dict[str, Any]:
-    options = passed_options(arguments, "url", "username", "client_id", "protocol", "password_env")
-    options["password"] = config.password(options) or os.environ.get("MQTTSTASH_PASSWORD")
-    tls = passed_options(arguments, "ca", "cert", "key", "alpn", "key_password_env")
-    return options | {"tls": Tls(key_password=config.password(tls, "key_password"), **tls) if tls else None}
+def passed_keys(arguments: Namespace, keys: type) -> Any:
+    """Those keys of a TypedDict that were passed as options."""
+    return passed_options(arguments, *(name for name, _ in marks(keys, Option)))
+
+
+def client_options(arguments: Namespace) -> Any:
+    options = passed_options(arguments, "url") | passed_keys(arguments, ClientKeys)
+    options["password"] = password(options) or os.environ.get("MQTTSTASH_PASSWORD")
+    options.pop("password_env", None)
+    return options | {"tls": tls_of(tls) if (tls := passed_keys(arguments, TlsKeys)) else None}
 
 
 def stash_name(store: Store, name: str | None, new: str | None = None) -> str:

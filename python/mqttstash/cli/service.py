@@ -9,13 +9,13 @@ import signal
 import sys
 import time
 from argparse import Namespace
-from typing import Any
+from collections.abc import Mapping
 
 from mqttstash import config
-from mqttstash._base import values
 from mqttstash._base.runtime import log
-from mqttstash.cli.commands import client_options, passed_options
+from mqttstash.cli.commands import client_options, passed_keys, passed_options
 from mqttstash.cli.output import CLEAR_LINE
+from mqttstash.config import keys
 from mqttstash.errors import InvalidInput, NotFound
 from mqttstash.read.decoders import parse_decode
 from mqttstash.record.rule import Rule
@@ -26,58 +26,45 @@ from mqttstash.service.status import OUTCOMES
 from mqttstash.store.store import Store
 
 _POLL_SECONDS = 0.25
-_STASH_OPTIONS = ("max_age", "max_messages", "max_bytes", "keep_latest", "archive", "archive_every", "decode")
 
 
-def _load_setup(arguments: Namespace) -> dict[str, Any]:
+def _load_setup(arguments: Namespace) -> keys.Config:
     """The configuration file with the options added."""
-    setup = config.load(arguments.config) if arguments.config else {}
-    setup["declared"] = list(setup.get("stashes", {})) if arguments.config else None
-    setup |= passed_options(arguments, "store", "metrics") | (
-        {"admit_group": True} if arguments.admit_group else {}
-    )
+    setup: keys.Config = config.load(arguments.config) if arguments.config else {}
+    setup.update(passed_options(arguments, "store") | passed_keys(arguments, keys.Config))
+    of_connection = passed_options(arguments, "name", "qos", "share")
     if arguments.command == "serve":
-        users = {name: {"password_env": variable} for name, variable in arguments.user or ()}
-        options = passed_options(arguments, "host", "port", "name", "allow_anonymous") | (
-            {"users": users} if users else {}
-        )
-        setup["broker"] = {"port": 1883} | setup.get("broker", {}) | options
+        broker = setup.setdefault("broker", {})
+        broker.setdefault("port", 1883)
+        broker.update(passed_options(arguments, "name") | passed_keys(arguments, keys.BrokerKeys))
+        if arguments.user:
+            broker["users"] = {name: {"password_env": variable} for name, variable in arguments.user}
     elif arguments.url:
-        setup.setdefault("connections", []).append(
-            client_options(arguments) | passed_options(arguments, "name", "qos", "share")
-        )
-    elif stray := passed_options(
-        arguments,
-        "name",
-        "qos",
-        "share",
-        "username",
-        "password_env",
-        "client_id",
-        "protocol",
-        "ca",
-        "cert",
-        "key",
-        "key_password_env",
-        "alpn",
+        setup.setdefault("connections", []).append(client_options(arguments) | of_connection)
+    elif (
+        stray := of_connection
+        | passed_keys(arguments, keys.ClientKeys)
+        | passed_keys(arguments, keys.TlsKeys)
     ):
         raise InvalidInput(f"--{next(iter(stray)).replace('_', '-')} goes with --url")
     elif not setup.get("connections") and "broker" not in setup:
         raise InvalidInput("pass --url, or a --config file with [[connections]]")
     if "store" not in setup and (
-        arguments.command == "record" or passed_options(arguments, "topic", "stash", *_STASH_OPTIONS)
+        arguments.command == "record"
+        or passed_options(arguments, "topic", "stash")
+        or passed_keys(arguments, keys.StashKeys)
     ):
         raise InvalidInput("name the store's file, as in `mqttstash record plant.duckdb --url mqtt://host`")
-    for connection in [*setup.get("connections", []), *setup.get("forward", [])]:
-        connection["password"] = config.password(connection)
-    for name, user in (users := setup.get("broker", {}).get("users", {})).items():
-        users[name] = values.secret(f"the password of {name!r}", config.password(user))
+    clients: list[keys.ClientKeys] = [*setup.get("connections", []), *setup.get("forward", [])]
+    for client in clients:
+        if (password := keys.password(client)) is not None:
+            client["password"] = password
     return setup
 
 
-def _add_option_rules(arguments: Namespace, setup: dict[str, Any], existing: list[str]) -> None:
-    parts = [setup, setup.get("broker", {}), *setup.get("connections", [])]
-    has_rules, settings = any(part.get("rules") for part in parts), passed_options(arguments, *_STASH_OPTIONS)
+def _add_option_rules(arguments: Namespace, setup: keys.Config, existing: list[str]) -> None:
+    parts: list[Mapping[str, object]] = [setup, setup.get("broker", {}), *setup.get("connections", [])]
+    has_rules, settings = any(part.get("rules") for part in parts), passed_keys(arguments, keys.StashKeys)
     if has_rules and not (arguments.topic or settings):
         return
     stashes = setup.setdefault("stashes", {})
@@ -88,23 +75,23 @@ def _add_option_rules(arguments: Namespace, setup: dict[str, Any], existing: lis
         arguments.stash = existing[0] if existing else "messages"
     name = next(iter(stashes)) if arguments.stash is None else arguments.stash
     settings |= {"decode": parse_decode(settings["decode"])} if "decode" in settings else {}
-    stashes[name] = stashes.get(name, {}) | settings
+    stashes.setdefault(name, {}).update(settings)
     topics = arguments.topic or ([] if has_rules else ["#"])
     setup["rules"] = [*(Rule(topic, stash=name) for topic in topics), *setup.get("rules", [])]
 
 
-def _plan(arguments: Namespace, setup: dict[str, Any]) -> Plan:
+def _plan(arguments: Namespace, setup: keys.Config) -> Plan:
     """All is checked before a store is made."""
-    existing = []
+    existing, declared = [], list(setup.get("stashes", {})) if arguments.config else None
     if "store" in setup:
         if os.path.exists(setup["store"]):
             with Store(setup["store"], read_only=True) as store:
                 existing = [stash.name for stash in store.stashes()]
         _add_option_rules(arguments, setup, existing)
-    return make_plan(setup, existing)
+    return make_plan(setup, declared, existing)
 
 
-def _reloaded_plan(arguments: Namespace, first: dict[str, Any]) -> Plan:
+def _reloaded_plan(arguments: Namespace, first: keys.Config) -> Plan:
     setup = _load_setup(arguments)
     for key in ("store", "admit_group"):
         if setup.get(key, False) != first.get(key, False):

@@ -6,6 +6,7 @@ import functools
 import socket
 from collections import Counter
 
+from mqttstash.config.keys import PublishKeys
 from mqttstash.errors import InvalidInput
 from mqttstash.publish.forward import Forward
 from mqttstash.publish.trigger import Trigger
@@ -15,7 +16,7 @@ from mqttstash.record.client import Client
 from mqttstash.record.connection import Connection
 from mqttstash.service import status
 from mqttstash.service.archiving import Archiving
-from mqttstash.service.plan import ConnectionPlan, ForwardPlan, Options, Plan, TriggerPlan
+from mqttstash.service.plan import BrokerPlan, ConnectionPlan, ForwardPlan, Plan, TriggerPlan
 from mqttstash.store.store import Store
 
 
@@ -37,8 +38,12 @@ class Parts:
 
     def check_port(self, plan: Plan) -> None:
         """A Broker that moves to another port stops first, so that port must be known to be free."""
-        ports = [each.options.get("port", 0) for each, _ in self.connections.values() if each.is_broker]
-        for broker in (each.options for each in plan.connections.values() if each.is_broker):
+        ports = [
+            each.options.get("port", 0)
+            for each, _ in self.connections.values()
+            if isinstance(each, BrokerPlan)
+        ]
+        for broker in (each.options for each in plan.connections.values() if isinstance(each, BrokerPlan)):
             host, port = broker.get("host", "127.0.0.1"), broker.get("port", 0)
             if ports and port not in ports:
                 try:
@@ -79,11 +84,12 @@ class Parts:
                 self._close(connection)
         for name, wanted in plan.connections.items():
             if name not in self.connections:
-                kind = Broker if wanted.is_broker else _RecordingClient
-                self.connections[name] = (
-                    wanted,
-                    kind(**wanted.options, store=self._store, rules=wanted.rules),
-                )
+                self.connections[name] = (wanted, self._connect(wanted))
+
+    def _connect(self, plan: ConnectionPlan) -> Connection:
+        if isinstance(plan, BrokerPlan):
+            return Broker(**plan.options, users=plan.users, store=self._store, rules=plan.rules)
+        return _RecordingClient(**plan.options, store=self._store, rules=plan.rules)
 
     def _close(self, connection: Connection) -> None:
         if isinstance(connection, Broker) and self._broker_client is not None:
@@ -101,7 +107,7 @@ class Parts:
             forward._started()[1].close()
         for name, wanted in plan.forwards.items():
             if name not in self.forwards:
-                client = Client(**wanted.target.options, wait=False)
+                client = Client(**wanted.target.options)
                 try:
                     self.forwards[name] = (
                         wanted,
@@ -111,14 +117,15 @@ class Parts:
                     client.close()
                     raise
 
-    def _publish(self, publish: Options, message: Message) -> None:
+    def _publish(self, publish: PublishKeys, message: Message) -> None:
         """Through the named connection, or the one that the message came from, or the first."""
         connections = self.connections.copy()
         arrived_on = [each for each in connections.values() if each[1].name == message.connection]
         named = [connections[publish["connection"]]] if "connection" in publish else []
         made, connection = [*named, *arrived_on, *connections.values()][0]
         if not isinstance(connection, Client):
-            username, password = next(iter(made.options.get("users", {}).items()), (None, None))
+            users = made.users if isinstance(made, BrokerPlan) else None
+            username, password = next(iter((users or {}).items()), (None, None))
             self._broker_client = self._broker_client or Client(
                 connection.url, username=username, password=password
             )

@@ -6,11 +6,13 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from mqttstash import _native, config
+from mqttstash import _native
 from mqttstash._base import values
 from mqttstash._base.calls import run
+from mqttstash.config import keys, part
+from mqttstash.config.checking import at
 from mqttstash.errors import InvalidInput
 from mqttstash.publish.forward import Forward
 from mqttstash.publish.trigger import Trigger
@@ -20,33 +22,38 @@ from mqttstash.record.payloads import outgoing
 from mqttstash.record.rule import Rule
 from mqttstash.store.store import Store
 
-Options: TypeAlias = dict[str, Any]
 
-_FORWARD_KEYS = ("name", "topic", "where", "connection", "remap", "max_payload")
+@dataclass(frozen=True)
+class ClientPlan:
+    """A Client is replaced if this differs in more than its rules, and so is the Broker."""
+
+    options: keys.ConnectionSettings
+    certificates_written: tuple[int, ...]
+    rules: tuple[Rule, ...] = field(compare=False)
 
 
 @dataclass(frozen=True)
-class ConnectionPlan:
-    """A Client or the Broker. It is replaced if it differs in more than its rules."""
+class BrokerPlan:
+    options: keys.BrokerSettings
+    users: dict[str, str] | None
+    rules: tuple[Rule, ...] = field(compare=False)
 
-    options: Options
-    is_broker: bool = False
-    certificates_written: tuple[int, ...] = ()
-    rules: tuple[Rule, ...] = field(default=(), compare=False)
+
+ConnectionPlan: TypeAlias = ClientPlan | BrokerPlan
 
 
 @dataclass(frozen=True)
 class ForwardPlan:
     stash: str
-    options: Options
-    target: ConnectionPlan
+    options: keys.ForwardSettings
+    target: ClientPlan
 
 
 @dataclass(frozen=True)
 class TriggerPlan:
     stash: str
-    options: Options
-    publish: Options
+    options: keys.TriggerSettings
+    publish: keys.PublishKeys
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,7 @@ class Plan:
     """Each part by its name; an archive by its stash's."""
 
     metrics: tuple[str, int] | None = None
-    stashes: dict[str, Options] = field(default_factory=dict)
+    stashes: dict[str, keys.StashSettings] = field(default_factory=dict)
     declared: list[str] | None = None
     """The stashes for which the file is the truth. None without a file."""
     archives: dict[str, ArchivePlan] = field(default_factory=dict)
@@ -69,23 +76,23 @@ class Plan:
     triggers: dict[str, TriggerPlan] = field(default_factory=dict)
 
 
-def make_plan(setup: Options, existing_stashes: Iterable[str]) -> Plan:
+def make_plan(setup: keys.Config, declared: list[str] | None, existing_stashes: Iterable[str]) -> Plan:
     """Tries each part on a store in memory, and raises for the first that is wrong."""
-    plan = Plan(_address(setup["metrics"]) if "metrics" in setup else None, declared=setup.get("declared"))
+    plan = Plan(_address(setup["metrics"]) if "metrics" in setup else None, declared=declared)
     with Store() as trial:
-        for name, settings in setup.get("stashes", {}).items():
-            with config.at(f"stashes.{name}"):
-                _add_stash(plan, name, dict(settings), trial)
+        for name, stash in setup.get("stashes", {}).items():
+            with at(f"stashes.{name}"):
+                _add_stash(plan, name, stash, trial)
         _add_connections(plan, setup, trial)
         own = list(plan.stashes)
         for name in {*own, *existing_stashes}:
             trial.stash(name)
-        for number, keys in enumerate(setup.get("forward", []), 1):
-            with config.at(f"forward[{number}]"):
-                _add_forward(plan, dict(keys), trial, own)
-        for number, keys in enumerate(setup.get("triggers", []), 1):
-            with config.at(f"triggers[{number}]"):
-                _add_trigger(plan, dict(keys), trial, own)
+        for number, forward in enumerate(setup.get("forward", []), 1):
+            with at(f"forward[{number}]"):
+                _add_forward(plan, forward, trial, own)
+        for number, trigger in enumerate(setup.get("triggers", []), 1):
+            with at(f"triggers[{number}]"):
+                _add_trigger(plan, trigger, trial, own)
     if "store" not in setup and plan.stashes:
         raise InvalidInput(f"the stash {own[0]!r} needs a store; name its file")
     return plan
@@ -98,19 +105,22 @@ def _address(text: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def _add_stash(plan: Plan, name: str, settings: Options, trial: Store) -> None:
-    every = values.seconds("archive_every", settings.pop("archive_every", "10m"))
-    if (folder := settings.pop("archive", None)) is not None:
-        plan.archives[name] = ArchivePlan(Path(folder), every)
-    trial.stash(name, **settings)
-    plan.stashes[name] = settings
+def _add_stash(plan: Plan, name: str, table: keys.StashKeys, trial: Store) -> None:
+    every = values.seconds("archive_every", table.get("archive_every", "10m"))
+    if "archive" in table:
+        plan.archives[name] = ArchivePlan(Path(table["archive"]), every)
+    plan.stashes[name] = part(keys.StashSettings, table)
+    trial.stash(name, **plan.stashes[name])
 
 
-def _client_plan(options: Options, rules: tuple[Rule, ...], trial: Store) -> tuple[str, ConnectionPlan]:
+def _client_plan(
+    options: keys.ConnectionSettings, rules: tuple[Rule, ...], trial: Store
+) -> tuple[str, ClientPlan]:
+    options.setdefault("wait", False)
     name = run(Client._check(**options, rules=rules, store=trial))
     tls = options.get("tls")
     files = [file for file in (tls.ca, tls.cert, tls.key) if file] if tls else []
-    return name, ConnectionPlan(options, False, tuple(os.stat(file).st_mtime_ns for file in files), rules)
+    return name, ClientPlan(options, tuple(os.stat(file).st_mtime_ns for file in files), rules)
 
 
 def _unused(name: str, taken: Iterable[str]) -> str:
@@ -120,56 +130,61 @@ def _unused(name: str, taken: Iterable[str]) -> str:
     )
 
 
-def _add_connections(plan: Plan, setup: Options, trial: Store) -> None:
+def _add_connections(plan: Plan, setup: keys.Config, trial: Store) -> None:
     sessions = set[tuple[str, object]]()
-    if "broker" in setup:
-        options = dict(setup["broker"])
-        rules = (*options.pop("rules", []), *setup.get("rules", []))
-        with config.at("broker"):
-            Broker._check(**options)
-        plan.connections[options.get("name", "broker")] = ConnectionPlan(options, True, rules=rules)
-    for number, keys in enumerate(setup.get("connections", []), 1):
-        with config.at(f"connections[{number}]"):
-            options = {"wait": False} | keys
-            rules = (*options.pop("rules", []), *setup.get("rules", []))
+    if (broker := setup.get("broker")) is not None:
+        settings, users = part(keys.BrokerSettings, broker), None
+        if "users" in broker:
+            users = {
+                name: values.secret(f"the password of {name!r}", keys.password(user))
+                for name, user in broker["users"].items()
+            }
+        rules = (*broker.get("rules", []), *setup.get("rules", []))
+        with at("broker"):
+            Broker._check(**settings, users=users)
+        plan.connections[settings.get("name", "broker")] = BrokerPlan(settings, users, rules)
+    for number, table in enumerate(setup.get("connections", []), 1):
+        with at(f"connections[{number}]"):
+            options = part(keys.ConnectionSettings, table)
+            rules = (*table.get("rules", []), *setup.get("rules", []))
             name, connection = _client_plan(options, rules, trial)
             if any(rule.stash for rule in rules) and options.get("persistent") is not False:
                 if (session := (name, options.get("client_id"))) in sessions:
                     raise InvalidInput(f"an earlier connection is named {name!r} too; give each its own name")
                 sessions.add(session)
             plan.connections[_unused(name, plan.connections)] = connection
-    for connection in plan.connections.values():
-        for rule in connection.rules:
-            if rule.stash and rule.enabled:
-                plan.stashes.setdefault(str(rule.stash), {})
+    for rule in (rule for each in plan.connections.values() for rule in each.rules):
+        if rule.stash and rule.enabled:
+            plan.stashes.setdefault(str(rule.stash), {})
 
 
-def _stash_of(plan: Plan, keys: Options, trial: Store, own: list[str]) -> str:
-    if "stash" not in keys and len(own) != 1:
+def _stash_of(name: str | None, trial: Store, own: list[str]) -> str:
+    if name is None and len(own) != 1:
         raise InvalidInput("'stash' is missing; it may be left out only where there is one")
-    name: str = keys.pop("stash") if "stash" in keys else own[0]
+    name = own[0] if name is None else name
     if name not in trial:
         raise InvalidInput(f"there is no stash named {name!r}, and no rule that makes it")
     return name
 
 
-def _add_forward(plan: Plan, keys: Options, trial: Store, own: list[str]) -> None:
-    stash = _stash_of(plan, keys, trial, own)
-    options = {key: keys.pop(key) for key in _FORWARD_KEYS if key in keys}
+def _add_forward(plan: Plan, table: keys.ForwardKeys, trial: Store, own: list[str]) -> None:
+    stash, options = _stash_of(table.get("stash"), trial, own), part(keys.ForwardSettings, table)
     if options["name"] in plan.forwards:
         raise InvalidInput(f"an earlier forward is named {options['name']!r} too")
-    Forward(trial[stash], keys["url"], **options)
-    plan.forwards[options["name"]] = ForwardPlan(stash, options, _client_plan(keys, (), trial)[1])
+    Forward(trial[stash], table["url"], **options)
+    _, target = _client_plan(part(keys.ConnectionSettings, part(keys.ClientSettings, table)), (), trial)
+    plan.forwards[options["name"]] = ForwardPlan(stash, options, target)
 
 
-def _add_trigger(plan: Plan, keys: Options, trial: Store, own: list[str]) -> None:
-    stash, publish = _stash_of(plan, keys, trial, own), {"qos": 1, "retain": False} | keys.pop("publish")
-    name = keys.pop("name", publish["topic"])
-    Trigger(trial[stash], **keys, do=print)
+def _add_trigger(plan: Plan, table: keys.TriggerKeys, trial: Store, own: list[str]) -> None:
+    stash, options = _stash_of(table.get("stash"), trial, own), part(keys.TriggerSettings, table)
+    publish: keys.PublishKeys = {"qos": 1, "retain": False, **table["publish"]}
+    name = table.get("name", publish["topic"])
+    Trigger(trial[stash], **options, do=print)
     _native.check_topic(publish["topic"])
     outgoing(publish["topic"], publish.get("payload", ""), publish["qos"], publish["retain"])
     if "connection" in publish and publish["connection"] not in plan.connections:
         raise InvalidInput(
             f"there is no connection named {publish['connection']!r}; there are {', '.join(plan.connections)}"
         )
-    plan.triggers[_unused(name, plan.triggers)] = TriggerPlan(stash, keys, publish)
+    plan.triggers[_unused(name, plan.triggers)] = TriggerPlan(stash, options, publish)

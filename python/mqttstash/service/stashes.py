@@ -7,14 +7,18 @@ import json
 from typing import Any
 
 from mqttstash._base.calls import wait
+from mqttstash._base.options import marks
 from mqttstash._base.runtime import log
+from mqttstash.config import keys
 from mqttstash.errors import FileError, NotFound
 from mqttstash.service.plan import Plan
 from mqttstash.store.store import UNLIMITED, Store
 
 _NOTE = "configuration"
 _NO_LIMITS: dict[str, Any] = {"max_age": UNLIMITED, "max_messages": UNLIMITED, "max_bytes": UNLIMITED}
-_NO_SETTINGS: dict[str, Any] = _NO_LIMITS | {"description": "", "keep_latest": False, "decode": {}}
+_NO_SETTINGS: dict[str, Any] = _NO_LIMITS | {
+    key: mark.value for key, mark in marks(keys.StashSettings, keys.WhenRemoved)
+}
 
 
 class StashSettings:
@@ -62,7 +66,8 @@ class StashSettings:
         if plan.declared is not None:
             self._end_what_was_removed(plan)
         for name, settings in plan.stashes.items():
-            self._store.stash(name, **(_NO_SETTINGS if name in (plan.declared or ()) else {}) | settings)
+            defaults: dict[str, Any] = _NO_SETTINGS if name in (plan.declared or ()) else {}
+            self._store.stash(name, **{**defaults, **settings})
 
     def _end_what_was_removed(self, plan: Plan) -> None:
         archives = [[name, str(archive.folder.resolve())] for name, archive in plan.archives.items()]
