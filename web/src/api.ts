@@ -34,6 +34,8 @@ export interface LastValue {
   topic: string;
   time: number;
   value: string;
+  /** Its messages have only the values that changed, so `metrics` gives the rest. */
+  is_sparse: boolean;
 }
 
 export interface MessageKey {
@@ -53,6 +55,7 @@ export type Pair = [name: string, value: string];
 export interface Details extends Message {
   fields: Pair[];
   notes: string[];
+  is_sparse: boolean;
   earlier: (Message & { fields: Pair[] }) | null;
   bytes: number;
   hex: string;

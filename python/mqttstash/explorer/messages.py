@@ -12,7 +12,7 @@ from mqttstash._base.display import cell
 from mqttstash.errors import InvalidInput, NotFound
 from mqttstash.explorer.subject import Explorable
 from mqttstash.explorer.tree import preview
-from mqttstash.explorer.view import Json, View, micros, period
+from mqttstash.explorer.view import Json, View, is_sparse, micros, period
 from mqttstash.read.message import Message
 from mqttstash.read.reader import Reader
 
@@ -119,6 +119,7 @@ async def details(source: Explorable, topic: str, time: int, seq: int) -> Json:
     return _row(message) | {
         "fields": list(fields.items()),
         "notes": notes,
+        "is_sparse": is_sparse(topic),
         "earlier": earlier and _row(earlier) | {"fields": list((await _fields(source, earlier))[0].items())},
         "bytes": len(message.payload),
         "hex": message.payload[:_MOST_BYTES].hex(),

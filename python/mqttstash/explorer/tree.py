@@ -12,7 +12,7 @@ from mqttstash._base import values
 from mqttstash._base.display import cell
 from mqttstash.errors import InvalidInput
 from mqttstash.explorer.subject import Explorable
-from mqttstash.explorer.view import Json, few, micros, moment, period, with_birth
+from mqttstash.explorer.view import Json, few, is_sparse, micros, moment, period, with_birth
 from mqttstash.read.message import Message
 from mqttstash.read.reader import Reader
 
@@ -63,7 +63,15 @@ async def state(
         with contextlib.suppress(InvalidInput):
             found = await newest({message.topic for message in likely}, after=after)
     found += await newest(wanted - {message.topic for message in found})
-    return [{"topic": last.topic, "time": micros(last.time), "value": preview(last)} for last in found]
+    return [
+        {
+            "topic": last.topic,
+            "time": micros(last.time),
+            "value": preview(last),
+            "is_sparse": is_sparse(last.topic),
+        }
+        for last in found
+    ]
 
 
 async def metrics(source: Explorable, topics: list[str], at: int | None) -> dict[str, list[tuple[str, str]]]:

@@ -37,11 +37,16 @@ def period(since: int | None, until: int | None) -> Json:
 
 def with_birth(topic: str) -> list[str]:
     """The filter for one topic. Sparkplug data also needs its births, which hold the first values."""
-    levels = topic.split("/")
-    if levels[0] != "spBv1.0" or len(levels) < 4 or levels[2] not in ("NDATA", "DDATA"):
-        return [_native.topic_filter_for(topic)]
-    birth = "/".join([*levels[:2], f"{levels[2][0]}BIRTH", *levels[3:]])
-    return [_native.topic_filter_for(name) for name in (topic, birth)]
+    return [
+        _native.topic_filter_for(name)
+        for name in (topic, _native.sparkplug_birth_topic(topic))
+        if name is not None
+    ]
+
+
+def is_sparse(topic: str) -> bool:
+    """Whether its messages have only the values that changed, as Sparkplug's data has."""
+    return _native.sparkplug_birth_topic(topic) is not None
 
 
 @dataclass(frozen=True)

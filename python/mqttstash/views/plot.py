@@ -76,7 +76,7 @@ def _find(reader: Reader, query: SeriesQuery, most: int, style: str | None) -> _
     # The busiest topics mostly have the field, which spares decoding the others.
     for count in (most, 10 * most, 100 * most):
         busiest = topics[:count]
-        if count < len(topics) and not any("BIRTH/" in topic or "DATA/" in topic for topic in busiest):
+        if count < len(topics) and not any(map(_native.sparkplug_has_values, busiest)):
             found = read([_native.topic_filter_for(topic) for topic in busiest])
             if len({line.group for line in found.lines}) >= most:
                 return _keep_busiest(found, most, f"the {most} busiest of {len(topics):,} topics")

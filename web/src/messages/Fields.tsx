@@ -3,14 +3,12 @@ import { useExplorer } from "../explorer";
 import { duration } from "../format";
 import { Icon } from "../parts/Icon";
 import { useQuery } from "../query";
-import { isSparkplugData } from "../tree/values";
 import { MOST_CHARTS } from "../view";
 
 /** A message's fields beside those of the one before it on its topic. A click on a name charts that field. */
 export function Fields({ details, onChart }: { details: Details; onChart: () => void }) {
   const { ask, view, update, revisions } = useExplorer();
-  const { topic, time, earlier } = details;
-  const isSparse = isSparkplugData(topic);
+  const { topic, time, earlier, is_sparse: isSparse } = details;
   const held = useQuery(
     isSparse ? [topic, view.message, view.cursor] : null,
     `${revisions.fixed}:${time}`,

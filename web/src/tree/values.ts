@@ -3,8 +3,6 @@ import type { Explorer } from "../explorer";
 import { useQuery } from "../query";
 import type { TopicNode } from "./topics";
 
-export const isSparkplugData = (topic: string): boolean => /^spBv1\.0\/[^/]*\/[ND]DATA\//.test(topic);
-
 /** The last message, at the cursor, of the topics in sight. */
 export function useLastValues({ ask, view, revisions }: Explorer, inSight: TopicNode[]) {
   const at = view.cursor;
@@ -18,14 +16,14 @@ export function useLastValues({ ask, view, revisions }: Explorer, inSight: Topic
     const found = topics.length ? await ask("state", { topics, at, likely_since }, signal) : [];
     return new Map(found.map((last) => [last.topic, last]));
   });
-  const sparkplug = topics.filter(isSparkplugData);
+  const sparkplug = topics.filter((topic) => state.data?.get(topic)?.is_sparse);
   const held = useQuery(sparkplug.length ? [sparkplug, at] : null, revisions.cursor, (signal) =>
     ask("metrics", { topics: sparkplug, at }, signal),
   );
 
   function lastOf(topic: string): LastValue | undefined {
     const last = state.data?.get(topic);
-    const metrics = isSparkplugData(topic) ? held.data?.[topic] : undefined;
+    const metrics = last?.is_sparse ? held.data?.[topic] : undefined;
     return last && metrics ? { ...last, value: metrics.map((pair) => pair.join(": ")).join(", ") } : last;
   }
   return { topics, lastOf, isLoading: state.isLoading || held.isLoading, error: state.error };
