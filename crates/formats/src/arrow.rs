@@ -10,8 +10,9 @@ use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 
-use super::import::Importer;
-use super::row::{Column, Row};
+use crate::column::Column;
+use crate::importer::Importer;
+use crate::row::Row;
 use columns::Cell;
 use model::error::{Error, Result, error};
 

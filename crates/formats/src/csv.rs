@@ -8,11 +8,12 @@ use arrow_schema::DataType;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use csv::{ByteRecord, ReaderBuilder, StringRecord};
 
-use super::import::Importer;
 use super::lines::{Counted, Position, without_bom};
 use super::padding::Unpadded;
-use super::row::{Column, Row};
 use super::{mqttx, numbers};
+use crate::column::Column;
+use crate::importer::Importer;
+use crate::row::Row;
 use columns::Cell;
 use model::error::{Error, Result, bail, error};
 

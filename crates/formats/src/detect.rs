@@ -1,9 +1,10 @@
 //! Tells a file's format from its start.
 
-use crate::import::{Importer, no_header};
+use crate::importer::{Importer, no_header};
 use crate::json::Members;
-use crate::line_log::{hex, verbose};
-use crate::{Format, csv, lines};
+use crate::line_log::{hex, start::STATE_LAYOUT, verbose};
+use crate::options::Format;
+use crate::{csv, lines};
 use model::error::{Result, bail};
 
 const CAPTURE: &str = "a packet capture, which mqttstash does not read; export its MQTT messages as CSV";
@@ -68,12 +69,7 @@ pub fn format_of(start: &[u8], importer: &mut Importer) -> Result<Format> {
     } else {
         importer.check_named_columns()?;
         if !describes_lines && !first_lines().take(1).any(verbose::is_first_line) {
-            bail!(
-                InvalidInput,
-                "its format is not recognised: {}; for a log, {}",
-                no_header(),
-                verbose::STATE_LAYOUT
-            );
+            bail!(InvalidInput, "its format is not recognised: {}; for a log, {}", no_header(), STATE_LAYOUT);
         }
         Format::MosquittoVerbose
     })

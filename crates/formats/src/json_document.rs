@@ -7,11 +7,12 @@ use std::io::BufRead;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::import::Importer;
+use crate::column::Column;
+use crate::importer::Importer;
 use crate::json::{self, Members};
 use crate::jsonl;
 use crate::lines::{Counted, Position};
-use crate::row::{Column, Row};
+use crate::row::Row;
 use columns::Cell;
 use model::error::{Error, Result, error};
 

@@ -5,11 +5,12 @@ use std::io::BufRead;
 use arrow_array::RecordBatch;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::import::{Importer, two_names};
 use super::line_log::verbose;
-use super::row::{Column, Row};
 use super::{lines, mqttx};
+use crate::column::Column;
+use crate::importer::{Importer, two_names};
 use crate::json::{self, Members};
+use crate::row::Row;
 use columns::Cell;
 use model::error::{Error, Result, bail, error};
 

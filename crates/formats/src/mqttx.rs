@@ -2,8 +2,9 @@
 
 use serde_json::value::RawValue;
 
+use crate::column::Column;
 use crate::json;
-use crate::row::{Column, Row};
+use crate::row::Row;
 use columns::Cell;
 use model::error::Result;
 

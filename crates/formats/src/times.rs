@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 use jiff::tz::TimeZone;
 use regex::bytes::Regex;
 
+use crate::column::normal;
 use crate::numbers;
 use crate::repeated_hour::RepeatedHour;
-use crate::row::normal;
 use columns::Cell;
 use model::clock::{self, EARLIEST_PLAUSIBLE, EPOCH_UNITS, SECOND, TimeFormat, Written};
 use model::error::{Result, bail, error, quoted};

@@ -2,9 +2,10 @@
 
 use std::io::BufRead;
 
-use crate::import::Importer;
+use crate::column::Column;
+use crate::importer::Importer;
 use crate::lines;
-use crate::row::{Column, Row};
+use crate::row::Row;
 use columns::Cell;
 use model::error::{Result, bail, error};
 

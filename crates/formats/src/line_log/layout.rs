@@ -6,10 +6,10 @@ use std::str::Chars;
 
 use regex::bytes::{Captures, Regex};
 
-use super::Start;
 use super::payload::is_json;
+use super::start::Start;
 use super::topic_end::{TopicEnds, unclear};
-use crate::row::Column;
+use crate::column::Column;
 use crate::times;
 use model::error::{Result, bail, error, quoted};
 

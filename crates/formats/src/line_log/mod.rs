@@ -4,6 +4,7 @@
 pub mod hex;
 mod layout;
 mod payload;
+pub mod start;
 mod timed_payloads;
 mod topic_end;
 pub mod verbose;
@@ -13,28 +14,18 @@ use std::io::BufRead;
 
 pub use layout::Layout;
 
-use crate::import::{ImportOptions, Importer};
+use crate::column::Column;
+use crate::importer::Importer;
 use crate::lines;
-use crate::row::{Column, Row};
+use crate::options::ImportOptions;
+use crate::row::Row;
 use columns::Cell;
 use model::error::{Result, bail, quoted};
 use payload::Payload;
+use start::Start;
 use timed_payloads::TimedPayloads;
 use topic_end::TopicEnds;
 use verbose::Verbose;
-
-/// A message as far as its first line has it.
-#[derive(Default)]
-struct Start {
-    row: Row<'static>,
-    payload: Vec<u8>,
-}
-
-impl Start {
-    fn set(&mut self, column: Column, bytes: &[u8]) {
-        self.row.set(Some(column), "", Cell::Bytes(bytes.to_vec().into()));
-    }
-}
 
 enum Syntax {
     Stated(Layout),
@@ -91,7 +82,7 @@ impl Log<'_, '_> {
         let at_line = |error: model::error::Error| error.context(format_args!("line {number}"));
         let is_timed = match &self.syntax {
             Syntax::Verbose(verbose) => verbose.starts_with_time(&line),
-            Syntax::TimedPayloads(_) => verbose::after_time(&line).is_some(),
+            Syntax::TimedPayloads(_) => start::after_time(&line).is_some(),
             Syntax::Stated(_) => false,
         };
         if let Some(open) = &mut self.open {
@@ -162,7 +153,7 @@ impl Log<'_, '_> {
                 None => bail!(
                     InvalidInput,
                     "it does not start with a topic, as the options describe them; {}",
-                    verbose::STATE_LAYOUT
+                    start::STATE_LAYOUT
                 ),
             }
         };

@@ -1,9 +1,8 @@
 //! A log of one topic, which it does not name: a time, perhaps a separator such as `::`, and the payload.
 
-use super::Start;
+use super::start::{Start, after_time};
 use super::topic_end::{first_word, has_levels, may_start_topic};
-use super::verbose::after_time;
-use crate::row::Column;
+use crate::column::Column;
 use model::error::{Result, bail, quoted};
 
 pub const NAME_TOPIC: &str = "if the log names no topic, pass topic='plant/oven'";

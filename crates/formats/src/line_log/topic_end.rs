@@ -1,8 +1,8 @@
 //! Finds the space between a topic and its payload, both of which may hold spaces.
 
 use super::payload::starts_json;
-use super::verbose::STATE_LAYOUT;
-use crate::import::ImportOptions;
+use super::start::STATE_LAYOUT;
+use crate::options::ImportOptions;
 use crate::times;
 use model::error::{Error, Result, bail, error, quoted};
 use model::topic;

@@ -1,28 +1,11 @@
 //! The layouts that need no `line_format`: perhaps a time, then the topic and the payload, between spaces or tabs.
 
-use std::sync::LazyLock;
-
-use regex::bytes::Regex;
-
-use super::Start;
+use super::start::{STATE_LAYOUT, Start, after_time};
 use super::timed_payloads::{NAME_TOPIC, is_unlikely_topic};
 use super::topic_end::{TopicEnds, first_word, has_levels};
-use crate::row::Column;
+use crate::column::Column;
 use crate::times;
 use model::error::{Result, bail, quoted};
-
-pub const STATE_LAYOUT: &str =
-    "state the layout as for mosquitto_sub -F, as in line_format='@d/@b/@Y:@T %q %t %p'";
-
-static TIME_IN_FRONT: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    Regex::new(&format!(r"(?-u)^\[?({}|{})\]?:?(\t| +)", times::DATE_AND_CLOCK, times::EPOCH)).ok()
-});
-
-/// The time, whether a tab follows it, and the rest.
-pub fn after_time(line: &[u8]) -> Option<(&[u8], bool, &[u8])> {
-    let (whole, [time, separator]) = TIME_IN_FRONT.as_ref()?.captures(line)?.extract();
-    Some((time, separator == b"\t", &line[whole.len()..]))
-}
 
 /// A serial number can be a topic, too.
 fn split_time(line: &[u8]) -> Option<(&[u8], bool, &[u8])> {
