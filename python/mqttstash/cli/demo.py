@@ -17,7 +17,6 @@ import mqttstash as ms
 from mqttstash._base.display import text_table
 from mqttstash.cli import explore
 from mqttstash.cli.demo_plant import HISTORY_SECONDS, STEP_SECONDS, Plant
-from mqttstash.store.exploring import store_subject
 
 _ROUNDS = 200
 _MACHINES = [f"plant/line{line}/{machine}" for line in (1, 2) for machine in ("oven", "press")]
@@ -74,7 +73,7 @@ def _explore(arguments: Namespace) -> None:
 
         with ms.Client(broker.url, store=store, rules=[ms.Rule("#", stash="plant")]) as recorder:
             print("Line 2 stood still about 40 minutes ago. Can you find out why?")
-            subject = replace(store_subject(store, "plant"), title="a simulated plant", recorder=recorder)
+            subject = replace(store._subject("plant"), title="a simulated plant", recorder=recorder)
             explore.serve(subject, arguments, keep_running)
 
 

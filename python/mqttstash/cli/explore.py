@@ -20,7 +20,6 @@ from mqttstash.read.decoders import parse_decode
 from mqttstash.record.client import Client
 from mqttstash.record.rule import Rule
 from mqttstash.store.archive import Archive
-from mqttstash.store.exploring import store_subject
 from mqttstash.store.stash import Stash
 from mqttstash.store.store import Store
 
@@ -91,7 +90,7 @@ def _explore_broker(arguments: Namespace) -> None:
             # Publishing under the recorder's client id would throw the recorder off the broker.
             credentials = {key: value for key, value in options.items() if key != "client_id"}
             subject = replace(
-                store_subject(store, name), title=client.url, recorder=client, credentials=credentials
+                store._subject(name), title=client.url, recorder=client, credentials=credentials
             )
             if not is_kept:
                 rules = ", ".join(f"ms.Rule({topic!r}, stash=stash)" for topic in topics)
@@ -117,4 +116,4 @@ def run(arguments: Namespace) -> None:
         archive = Archive(path)
         return serve((archive if arguments.stash is None else archive[arguments.stash])._subject(), arguments)
     with Store(path, read_only=True) as store:
-        return serve(store_subject(store, arguments.stash and store[arguments.stash].name), arguments)
+        return serve(store._subject(arguments.stash and store[arguments.stash].name), arguments)

@@ -9,7 +9,6 @@ from mqttstash._base import display, values
 from mqttstash._base.calls import wait
 from mqttstash.errors import NotFound
 from mqttstash.explorer.subject import Subject
-from mqttstash.store.exploring import archive_subject
 from mqttstash.store.source import Source
 
 
@@ -44,7 +43,13 @@ class Archive(Source):
         return narrowed
 
     def _subject(self) -> Subject:
-        return archive_subject(self, self._stash)
+        folder = str(self.folder.absolute())
+        return Subject(
+            folder,
+            lambda: {name: self[name] for name in self.stashes()},
+            lambda name: f"stash = ms.Archive({folder!r})[{name!r}]",
+            self._stash,
+        )
 
     def __repr__(self) -> str:
         return f"<Archive: {display.cell(self._title, 200)}>"

@@ -11,6 +11,7 @@ from mqttstash._base.calls import Operation, async_variant, blocking, operation_
 from mqttstash._base.keywords import checks_keywords
 from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash._base.progress import ShowProgress
+from mqttstash._base.protocols import StoreLike
 from mqttstash.errors import InvalidInput
 from mqttstash.explorer import bundle
 from mqttstash.explorer.subject import Subject
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from mqttstash.explorer.widget import Explorer
-    from mqttstash.store.store import Store
 
 
 class Source:
@@ -35,7 +35,7 @@ class Source:
 
     _source: _native.Source
     _title: str
-    _store: Store | None = None
+    _store: StoreLike | None = None
 
     def __len__(self) -> int:
         return Reader(self).count()

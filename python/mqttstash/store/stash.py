@@ -20,7 +20,6 @@ from mqttstash.read.messages import Messages
 from mqttstash.read.reader import Reader
 from mqttstash.read.selection import MatchOptions, ReadOptions, Topic
 from mqttstash.store import importing
-from mqttstash.store.exploring import store_subject
 from mqttstash.store.importing import ImportReport
 from mqttstash.store.source import Source
 from mqttstash.views.watch import Watch
@@ -46,7 +45,7 @@ class Stash(Source):
         return info
 
     def _subject(self) -> Subject:
-        return store_subject(self.store, self.name)
+        return self.store._subject(self.name)
 
     @property
     def last_seq(self) -> int:

@@ -13,6 +13,7 @@ from mqttstash._base import display, runtime, values
 from mqttstash._base.calls import Operation, async_variant, blocking, run, run_async, wait
 from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash.errors import Closed, InvalidInput
+from mqttstash.explorer.subject import Subject
 from mqttstash.publish.forward import Forward
 from mqttstash.publish.trigger import Trigger
 from mqttstash.read.decoders import Decode, decode_rules
@@ -213,6 +214,16 @@ class Store:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close_async()
+
+    def _subject(self, stash: str | None) -> Subject:
+        path = self.path and str(self.path.absolute())
+
+        def opening(name: str) -> str:
+            if path is None:
+                return f"stash = store[{name!r}]  # of the store in memory that you explore"
+            return f"stash = ms.Store({path!r}, read_only=True)[{name!r}]"
+
+        return Subject(path or "a store in memory", lambda: {one.name: one for one in self}, opening, stash)
 
     def _overview(self) -> Messages:
         run(flush_own_publishes())
