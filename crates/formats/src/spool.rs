@@ -3,24 +3,22 @@
 //! Their producer may be any code, even code that reads the same store. So it must have finished before the import
 //! takes the store's writer, and nothing of it may be left for the importing thread to call.
 
-use std::io::{BufReader, BufWriter, Seek};
+use std::io::{BufReader, BufWriter};
 
 use arrow_array::{Array, RecordBatch};
 use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::Schema;
 use model::error::{Result, error};
-use tempfile::SpooledTempFile;
+use process::scratch;
 
 use crate::Input;
 
-const IN_MEMORY: usize = 32 << 20;
-
-pub struct Spool(StreamWriter<BufWriter<SpooledTempFile>>);
+pub struct Spool(StreamWriter<BufWriter<scratch::Spool>>);
 
 impl Spool {
     pub fn new(schema: &Schema) -> Result<Self> {
-        Ok(Self(StreamWriter::try_new_buffered(tempfile::spooled_tempfile(IN_MEMORY), schema)?))
+        Ok(Self(StreamWriter::try_new_buffered(scratch::Spool::default(), schema)?))
     }
 
     /// Arrow's C interface trusts offsets and text as they come, so they are checked here.
@@ -34,8 +32,8 @@ impl Spool {
     }
 
     pub fn finish(self) -> Result<Input> {
-        let mut file = self.0.into_inner()?.into_inner().map_err(|cause| cause.into_error())?;
-        file.rewind()?;
+        let spool = self.0.into_inner()?.into_inner().map_err(|cause| cause.into_error())?;
+        let (_, file) = spool.finish()?;
         Ok(Input::Arrow(Box::new(StreamReader::try_new(BufReader::new(file), None)?)))
     }
 }
