@@ -260,5 +260,3 @@ def test_sql_decodes(store):
     narrow = "SELECT payload->>'t' FROM (SELECT payload FROM messages) LIMIT 1"
     with pytest.raises(ms.QueryError, match="select them in the subquery"):
         store.sql(narrow)
-    store.stash("a", decode={})
-    assert table(store.sql(narrow)) == [("1.5",)]

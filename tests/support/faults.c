@@ -1,11 +1,15 @@
-/* Preloaded into a process, this lets it fail its own file operations and step its own wall clock. */
+/* Preloaded into a process, this lets it fail its own file operations step its own wall clock, and seem to be in a container. */
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -41,6 +45,21 @@ int fsync(int fd) { return fails_on(fd) ? -1 : REAL(fsync)(fd); }
 int fdatasync(int fd) { return fails_on(fd) ? -1 : REAL(fdatasync)(fd); }
 int unlink(const char *path) { return fails_at(path) ? -1 : REAL(unlink)(path); }
 int rmdir(const char *path) { return fails_at(path) ? -1 : REAL(rmdir)(path); }
+
+/* The folder in FAULTS_CONTAINER has the two tables that say in which control group the process is. */
+int open64(const char *path, int flags, ...) {
+    va_list rest;
+    va_start(rest, flags);
+    int mode = va_arg(rest, int);
+    va_end(rest);
+    char other[4096];
+    const char *folder = getenv("FAULTS_CONTAINER");
+    if (folder && (!strcmp(path, "/proc/self/cgroup") || !strcmp(path, "/proc/self/mountinfo"))) {
+        snprintf(other, sizeof other, "%s%s", folder, strrchr(path, '/'));
+        path = other;
+    }
+    return REAL(open64)(path, flags, mode);
+}
 
 int clock_gettime(clockid_t clock, struct timespec *time) {
     static __typeof__(&clock_gettime) real;

@@ -75,7 +75,7 @@ impl Database {
             prepared: RefCell::default(),
             rows_to_append: Default::default(),
             handle: raw,
-            _database: self.clone(),
+            database: self.clone(),
         })
     }
 }
@@ -93,7 +93,7 @@ pub struct Connection {
     prepared: RefCell<Vec<(String, query::Statement)>>,
     rows_to_append: append::RowsToAppend,
     handle: Owned<ffi::duckdb_connection>,
-    _database: Arc<Database>,
+    database: Arc<Database>,
 }
 
 // SAFETY: a connection may move between threads. It is not `Sync`, so only one thread uses it at a time.

@@ -156,31 +156,19 @@ impl Connection {
         self.with_statement(&query, run).map_err(|error| error.with_kind(Kind::StoreError))
     }
 
-    /// Runs a query that anyone may have written: one statement, which only reads.
+    /// Runs one query, and fails with a `QueryError`. Whether it only reads is for the caller to check.
     pub fn read(&self, query: &Query, cancel: &Cancel, on_batch: OnBatch) -> Result<()> {
-        self.with_statement(query, |statement| {
-            // SAFETY: the statement is prepared.
-            match unsafe { ffi::duckdb_prepared_statement_type(statement.raw) } {
-                ffi::duckdb_statement_type_DUCKDB_STATEMENT_TYPE_SELECT => {
-                    self.run(statement, query, cancel, on_batch)
-                }
-                // EXPLAIN ANALYZE runs its statement, which could be a DELETE or a SET.
-                ffi::duckdb_statement_type_DUCKDB_STATEMENT_TYPE_EXPLAIN
-                    if !["analyze", "analyse"].iter().any(|word| query.sql.to_lowercase().contains(word)) =>
-                {
-                    self.run(statement, query, cancel, on_batch)
-                }
-                _ => bail!(
-                    QueryError,
-                    "sql() only reads; change a stash with its append, delete or import_file"
-                ),
-            }
-        })
+        self.with_statement(query, |statement| self.run(statement, query, cancel, on_batch))
     }
 
-    /// Whether the statement's names and types make sense.
-    pub fn can_prepare(&self, sql: &str) -> bool {
-        self.prepare(sql).is_ok()
+    /// Fails unless the statement's names and types make sense.
+    pub fn check(&self, sql: &str) -> Result<()> {
+        self.prepare(sql).map(drop)
+    }
+
+    /// A new connection to the same database, which shares no temporary objects with this one.
+    pub fn another(&self) -> Result<Self> {
+        self.database.connect()
     }
 
     fn with_statement(&self, query: &Query, work: impl FnOnce(&Statement) -> Result<()>) -> Result<()> {
@@ -209,7 +197,7 @@ impl Connection {
             if !failure.is_null() {
                 bail!(QueryError, "{}", error_text(failure, "parse a statement"));
             } else if count != 1 {
-                bail!(QueryError, "expected one SQL statement, found {count} (a PIVOT needs its IN list)");
+                bail!(QueryError, "expected one SQL statement, found {count}");
             }
             let state =
                 ffi::duckdb_prepare_extracted_statement(connection, parsed.raw, 0, &mut statement.raw);

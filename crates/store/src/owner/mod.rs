@@ -25,6 +25,7 @@ use tokio::sync::watch;
 use crate::catalog::{Catalog, JournalMark, StashSettings};
 use crate::journal::{Appender, JournalFolder, JournalId, JournalPosition};
 use crate::locks::identity::FileIdentity;
+use crate::tables::engine::health::Job;
 use crate::tables::engine::{Engine, closed};
 use crate::tables::snapshots::Repeats;
 use crate::tables::{Writer, compact};
@@ -100,8 +101,8 @@ impl Owner {
         engine.path.iter().for_each(|path| restoring::tag_file(path, &writer.catalog));
         if let Some(journal) = &journal {
             journal.remove_others();
-            // From now on a copy of the main file knows that it had an owner. If this fails, the next write tells why.
-            writer.checkpoint(&engine).ok();
+            // From now on a copy of the main file knows that it had an owner.
+            engine.health.note(Job::Checkpoint, writer.checkpoint(&engine));
         }
         let progress = Progress {
             catalog: writer.catalog.clone(),

@@ -46,14 +46,13 @@ impl Owner {
             pid: Some(std::process::id()),
             backlog_messages: backlog.end.rows.saturating_sub(backlog.start.rows),
             backlog_bytes: backlog.bytes(),
-            trouble: failure
-                .or(is_stuck.then(|| "DuckDB takes no messages, so they wait in the journal".into())),
+            trouble: failure,
         };
         drop(progress);
-        if catches_up && !is_stuck && self.writer.try_lock_for(WRITER_PATIENCE).is_some() {
-            self.sync(cancel).ok();
-        }
-        StoreStatus { catalog: self.catalog(), ..status }
+        let catches_up = catches_up && !is_stuck && self.writer.try_lock_for(WRITER_PATIENCE).is_some();
+        let failure = catches_up.then(|| self.sync(cancel).err()).flatten().map(|failure| failure.message);
+        let trouble = status.trouble.or_else(|| self.engine.health.trouble()).or(failure);
+        StoreStatus { catalog: self.catalog(), trouble, ..status }
     }
 
     pub(crate) fn is_backlog_full(&self) -> bool {

@@ -1,14 +1,14 @@
 //! The thread that moves the journal, applies retention, and keeps the main file current.
-//! Whatever fails here is tried again, while recording goes on.
+//! Whatever fails here is tried again, while recording goes on, and shows in the status.
 
 use std::time::{Duration, Instant};
 
 use model::cancel::Cancel;
 use model::clock;
 use model::error::Result;
-use process::log::{Level, log};
 
 use super::Owner;
+use crate::tables::engine::health::Job;
 use crate::vacuum;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -17,41 +17,41 @@ const IDLE_TICK: Duration = Duration::from_millis(2500);
 const LONGEST_BACKLOG: Duration = Duration::from_secs(5);
 /// Bounds how far the main file alone is behind.
 const CHECKPOINTS: Duration = Duration::from_secs(120);
+/// A failed checkpoint is tried again after a tick, and then ever less often: each failure makes DuckDB reopen.
+const LONGEST_CHECKPOINT_RETRY: Duration = Duration::from_secs(30);
 
 struct Schedule {
     tick_at: Instant,
     moved_at: Instant,
     checkpointed_at: Instant,
+    checkpoint_retry: Duration,
     rows_at_last_tick: u64,
 }
 
 impl Owner {
     pub(super) fn keep_up(&self) -> Result<()> {
-        let (now, mut last_error) = (Instant::now(), None);
-        let mut schedule =
-            Schedule { tick_at: now + TICK, moved_at: now, checkpointed_at: now, rows_at_last_tick: 0 };
+        let (now, mut can_move) = (Instant::now(), true);
+        let mut schedule = Schedule {
+            tick_at: now + TICK,
+            moved_at: now,
+            checkpointed_at: now,
+            checkpoint_retry: TICK,
+            rows_at_last_tick: 0,
+        };
         loop {
             let mut progress = self.progress.lock();
             let may_rest = |progress: &mut super::Progress| {
-                (last_error.is_some() || !progress.backlog.is_worth_moving()) && !self.is_stopping()
+                !(can_move && progress.backlog.is_worth_moving()) && !self.is_stopping()
             };
             self.upkeep_due.wait_while_until(&mut progress, may_rest, schedule.tick_at);
             drop(progress);
             if self.is_stopping() {
                 return Ok(());
             }
-            let error = self.do_what_is_due(&mut schedule).err();
-            if let Some(error) = &error {
-                schedule.tick_at = Instant::now() + TICK;
-                self.announce(|progress| progress.is_move_failing = !progress.backlog.is_empty());
-                if last_error.is_none() {
-                    log(
-                        Level::Warning,
-                        format!("DuckDB has failed; recording goes on into the journal: {error}"),
-                    );
-                }
+            can_move = self.move_if_due(&mut schedule);
+            if Instant::now() >= schedule.tick_at {
+                self.tick(&mut schedule);
             }
-            last_error = error;
         }
     }
 
@@ -59,34 +59,49 @@ impl Owner {
         self.progress.lock().backlog.is_worth_moving()
     }
 
-    fn do_what_is_due(&self, schedule: &mut Schedule) -> Result<()> {
-        let (never, end) = (&Cancel::default(), self.progress.lock().backlog.end);
-        if self.is_move_due() || schedule.moved_at.elapsed() >= LONGEST_BACKLOG {
-            self.with_writer(never, |writer| self.move_batch(writer, end.offset))?;
-            schedule.moved_at = Instant::now();
+    /// Says whether moving works.
+    fn move_if_due(&self, schedule: &mut Schedule) -> bool {
+        let (health, end) = (&self.engine.health, self.progress.lock().backlog.end);
+        if !self.is_move_due()
+            && schedule.moved_at.elapsed() < LONGEST_BACKLOG
+            && !health.is_failing(Job::Move)
+        {
+            return true;
         }
-        if Instant::now() < schedule.tick_at {
-            return Ok(());
-        }
-        // With nothing coming in, only ages pass, and a read applies them anyway.
-        let is_idle = std::mem::replace(&mut schedule.rows_at_last_tick, end.rows) == end.rows;
-        schedule.tick_at = Instant::now() + if is_idle { IDLE_TICK } else { TICK };
-        self.apply_retention(never)?;
-        self.extend_totals(never, || !self.is_move_due() && !self.is_stopping())?;
-        self.with_writer(never, |writer| {
-            writer.transact(&self.engine, |transaction| transaction.compact_events())?;
-            writer.clean_up(&self.engine)
-        })?;
-        if self.journal.is_some() && schedule.checkpointed_at.elapsed() >= CHECKPOINTS {
-            self.checkpoint(never)?;
-            schedule.checkpointed_at = Instant::now();
-        }
-        self.engine.fit_memory(self.catalog().sizes)
+        let moved = self.with_writer(&Cancel::default(), |writer| self.move_batch(writer, end.offset));
+        schedule.moved_at = Instant::now();
+        let works = health.note(Job::Move, moved.map(drop));
+        self.announce(|progress| progress.is_move_failing = !works && !progress.backlog.is_empty());
+        works
     }
 
-    fn checkpoint(&self, cancel: &Cancel) -> Result<()> {
+    /// No job waits for another to work.
+    fn tick(&self, schedule: &mut Schedule) {
+        let (never, health, rows) =
+            (&Cancel::default(), &self.engine.health, self.progress.lock().backlog.end.rows);
+        // With nothing coming in, only ages pass, and a read applies them anyway.
+        let is_idle = std::mem::replace(&mut schedule.rows_at_last_tick, rows) == rows;
+        schedule.tick_at = Instant::now() + if is_idle { IDLE_TICK } else { TICK };
+        health.note(Job::Retention, self.apply_retention(never));
+        health.note(Job::Totals, self.extend_totals(never, || !self.is_move_due() && !self.is_stopping()));
+        let cleaned = self.with_writer(never, |writer| {
+            writer.transact(&self.engine, |transaction| transaction.compact_events())?;
+            writer.clean_up(&self.engine)
+        });
+        health.note(Job::CleanUp, cleaned.and_then(|()| self.engine.fit_memory(self.catalog().sizes)));
+        let is_retry = health.is_failing(Job::Checkpoint);
+        let pause = if is_retry { schedule.checkpoint_retry } else { CHECKPOINTS };
+        if self.journal.is_some() && schedule.checkpointed_at.elapsed() >= pause {
+            let works = health.note(Job::Checkpoint, self.checkpoint(is_retry, never));
+            schedule.checkpoint_retry =
+                if works { TICK } else { LONGEST_CHECKPOINT_RETRY.min(2 * schedule.checkpoint_retry) };
+            schedule.checkpointed_at = Instant::now();
+        }
+    }
+
+    fn checkpoint(&self, is_retry: bool, cancel: &Cancel) -> Result<()> {
         self.with_writer(cancel, |writer| {
-            if !writer.has_changes_since_checkpoint {
+            if !writer.has_changes_since_checkpoint && !is_retry {
                 return Ok(());
             }
             let is_complete = self.progress.lock().backlog.is_empty();

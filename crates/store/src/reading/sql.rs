@@ -10,13 +10,12 @@ use values::Page;
 
 use super::Found;
 use crate::store::Store;
-use crate::tables::{Read, user_sql};
+use crate::tables::Read;
 
 impl Store {
     pub fn sql(&self, text: String, params: Vec<Param>, cancel: &Cancel) -> Result<Found> {
         let catalog = self.catalog(cancel)?;
-        let stashes = if user_sql::decodes(&text) { catalog.stashes.clone() } else { Default::default() };
-        let table = user_sql::restore_names(self.read(Read::Sql { text, params, stashes }, cancel)?)?;
+        let table = self.read(Read::Sql { text, params, stashes: catalog.stashes.clone() }, cancel)?;
         let has_messages = Page::COLUMNS.iter().all(|name| table.schema.index_of(name).is_ok());
         let stashes = || catalog.stashes.iter().filter(|_| has_messages);
         let plain = stashes().map(|(name, stash)| Ok((name.clone(), Decoders::new(&stash.decode)?)));

@@ -3,12 +3,15 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use duck::{Database, Query};
+use duck::Query;
 use model::cancel::Cancel;
 use model::error::{Error, Result, bail};
+use process::privacy::Privacy;
+use process::scratch::SpillFolder;
 
 use super::Writer;
-use super::engine::{Engine, OpenMode, STORAGE_VERSION, attach, utf8};
+use super::engine::{Engine, OpenMode, STORAGE_VERSION, attach};
+use super::memory::open_limited;
 use crate::catalog::Compacted;
 use crate::locks::claim::{self, beside};
 use crate::locks::identity::FileIdentity;
@@ -31,7 +34,8 @@ pub(super) fn rewrite(store: &Path, memory: usize, cancel: &Cancel) -> Result<()
     let folder = work_folder(store);
     let new = folder.join("store");
     remove_leftovers(store);
-    let outcome = crate::locks::create_private_folder(&folder)
+    let outcome = Privacy::USER_ONLY
+        .create_folder(&folder)
         .map_err(|cause| Error::file(&folder, cause))
         .and_then(|()| sparing_space(&folder, cancel, |cancel| copy_tables(store, &new, memory, cancel)))
         .and_then(|()| note_compaction(store, &new))
@@ -41,9 +45,8 @@ pub(super) fn rewrite(store: &Path, memory: usize, cancel: &Cancel) -> Result<()
 }
 
 fn copy_tables(store: &Path, new: &Path, memory: usize, cancel: &Cancel) -> Result<()> {
-    let (spill, memory) = (beside(new, ".tmp"), format!("{memory}B"));
-    let database = Database::open(None, &[("temp_directory", utf8(&spill)?), ("memory_limit", &memory)])?;
-    let connection = database.connect()?;
+    let spill = SpillFolder::at(beside(new, ".tmp"))?;
+    let connection = open_limited(None, memory, Some(&spill), &[])?.connect()?;
     attach(&connection, store, "old", "READ_ONLY")?;
     attach(&connection, new, "new", &format!("STORAGE_VERSION '{STORAGE_VERSION}'"))?;
     // In two steps, because DuckDB 1.5 takes a whole copy for several statements.
@@ -72,16 +75,8 @@ fn note_compaction(store: &Path, new: &Path) -> Result<()> {
 }
 
 fn replace(store: &Path, new: &Path) -> std::io::Result<()> {
-    let (old, file) = (store.metadata()?, fs::File::options().write(true).open(new)?);
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::{MetadataExt, fchown};
-        // Only root may give a file away, and some file systems have no owners.
-        fchown(&file, Some(old.uid()), Some(old.gid()))
-            .or_else(|_| fchown(&file, None, Some(old.gid())))
-            .ok();
-    }
-    file.set_permissions(old.permissions())?;
+    let file = fs::File::options().write(true).open(new)?;
+    Privacy::of(store).impose(&file);
     file.sync_all()?;
     fs::rename(new, store)?;
     process::files::sync_folder_of(store)

@@ -1,13 +1,23 @@
 //! DuckDB's memory limit. It caches blocks up to that limit, so without one its memory grows with the file.
+//!
+//! What recording needs is granted in any case. All else is a share of what the machine or the container has.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use duck::Database;
+use model::error::Result;
+use process::memory::Memory;
+use process::scratch::SpillFolder;
 
 use crate::catalog::RowSizes;
 
 const STREAMING: usize = 32 << 20;
 const WRITING: usize = 32 << 20;
 /// Each of its threads pins a block of every column.
-const PER_CORE: usize = 16 << 20;
+const PER_THREAD: usize = 16 << 20;
+/// There are fewer threads than cores where each would have less memory than this.
+const PER_THREAD_AT_LEAST: usize = 128 << 20;
 /// Added while whole results are asked for, which may need a large sort or join.
 const QUERYING: usize = 2 << 30;
 const QUERYING_KEPT: Duration = Duration::from_secs(10);
@@ -15,12 +25,41 @@ const QUERYING_KEPT: Duration = Duration::from_secs(10);
 const AFTER_FAILURE: usize = 4 << 30;
 const AFTER_FAILURE_KEPT: Duration = Duration::from_secs(300);
 
+fn bytes(count: u64) -> usize {
+    count.try_into().unwrap_or(usize::MAX)
+}
+
+fn total() -> usize {
+    bytes(Memory::measure().total)
+}
+
+fn threads() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(total() / PER_THREAD_AT_LEAST).max(1)
+}
+
+/// What the queries of one database may take together, as of now. Beyond it they spill or fail.
+fn for_queries() -> usize {
+    let Memory { total, available } = Memory::measure();
+    QUERYING.min(bytes((total / 4).min(available / 2)))
+}
+
+pub fn for_archive() -> usize {
+    (1 << 30).min(total() / 2)
+}
+
+/// For a store that has no file, and for one whose needs are not known yet. It is DuckDB's own default.
+pub fn at_most() -> usize {
+    total() / 5 * 4
+}
+
 #[derive(Default)]
 pub struct MemoryNeeds {
+    total: usize,
     steady: usize,
+    for_queries: usize,
     pub sizes: RowSizes,
     pub is_writing: bool,
-    pub queries: usize,
+    queries: usize,
     pub last_query: Option<Instant>,
     pub last_failure: Option<Instant>,
     /// What DuckDB has been told.
@@ -29,25 +68,59 @@ pub struct MemoryNeeds {
 
 impl MemoryNeeds {
     pub fn new(writable: bool) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { steady: STREAMING + cores * PER_CORE + usize::from(writable) * WRITING, ..Self::default() }
+        let steady = STREAMING + threads() * PER_THREAD + usize::from(writable) * WRITING;
+        Self { total: total(), steady, ..Self::default() }
+    }
+
+    fn is_querying(&self) -> bool {
+        self.queries > 0 || is_recent(self.last_query, QUERYING_KEPT)
+    }
+
+    pub fn begin_query(&mut self) {
+        if !self.is_querying() {
+            self.for_queries = for_queries();
+        }
+        self.queries += 1;
+    }
+
+    pub fn end_query(&mut self) {
+        (self.queries, self.last_query) = (self.queries - 1, Some(Instant::now()));
     }
 
     /// Copying keeps a few row groups in memory, to write them in order.
     pub fn wanted_for_compacting(&self) -> usize {
-        4 * self.steady + 64 * self.sizes.widest + 12 * self.sizes.widest_large
+        (4 * self.steady + 64 * self.sizes.widest + 12 * self.sizes.widest_large).min(self.total / 2)
     }
 
     pub fn wanted(&self) -> usize {
-        let is_recent = |time: Option<Instant>, kept| time.is_some_and(|time| time.elapsed() < kept);
-        let is_querying = self.queries > 0 || is_recent(self.last_query, QUERYING_KEPT);
+        let is_querying = self.is_querying();
         let RowSizes { largest, widest, widest_large } = self.sizes;
         // A page of a stream has few large payloads. All else may handle a whole run of them.
         let large =
             if self.is_writing || is_querying { 6 * widest_large } else { widest_large.min(3 * largest) };
-        let extra = usize::from(is_querying) * QUERYING
+        // The two together get more than queries alone, so a write that a query has crowded out succeeds next time.
+        let extra = usize::from(is_querying) * self.for_queries
             + usize::from(is_recent(self.last_failure, AFTER_FAILURE_KEPT)) * AFTER_FAILURE;
         // Rounded, so that it rarely changes.
-        (self.steady + 6 * widest + large + extra) >> 24 << 24
+        (self.steady + 6 * widest + large + extra.min(self.total / 8 * 3)) >> 24 << 24
     }
+}
+
+fn is_recent(time: Option<Instant>, kept: Duration) -> bool {
+    time.is_some_and(|time| time.elapsed() < kept)
+}
+
+/// A database with these limits, which spills into `spill` or not at all. `settings` come last.
+pub fn open_limited(
+    path: Option<&str>,
+    limit: usize,
+    spill: Option<&SpillFolder>,
+    settings: &[(&str, &str)],
+) -> Result<Arc<Database>> {
+    let (limit, threads) = (format!("{limit}B"), threads().to_string());
+    let folder = spill.map(|spill| spill.path().to_string_lossy()).unwrap_or_default();
+    let room = spill.and_then(SpillFolder::room).map(|room| format!("{room}B"));
+    let mut all = vec![("memory_limit", limit.as_str()), ("threads", &threads), ("temp_directory", &folder)];
+    all.extend(room.as_deref().map(|room| ("max_temp_directory_size", room)));
+    Database::open(path, &[&all, settings].concat())
 }

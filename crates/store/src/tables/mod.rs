@@ -7,7 +7,7 @@ pub mod confirmations;
 mod delete;
 pub mod engine;
 pub mod events;
-mod memory;
+pub mod memory;
 mod newest;
 pub mod parts;
 mod read;
@@ -19,7 +19,7 @@ mod spared;
 mod summary;
 pub mod totals;
 pub mod unreleased;
-pub mod user_sql;
+mod user_sql;
 mod writer;
 
 pub use delete::{Chosen, MOST_DELETED};

@@ -1,144 +1,151 @@
-//! Lets a user's SQL decode payloads.
-//!
-//! A decoder depends on the message's stash, topic, content type and time, which `mqtt_value(payload, 'a')` does not
-//! pass. And DuckDB's JSON operators read a blob as its escaped text. So `payload` is wrapped where these take it.
+//! Runs a user's query as `crates/sql` plans it, on a connection of its own, so that it leaves nothing behind.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
 
-use arrow_array::RecordBatch;
-use arrow_schema::Schema;
-use columns::Table;
+use columns::{Table, gather};
 use decode::DecodersByStash;
-use duck::{Connection, DecodersLoan, Param, Query};
-use model::error::{Result, bail};
-use regex::{Captures, Regex};
+use duck::{Connection, Database, DecodersLoan, Param, Query};
+use model::cancel::Cancel;
+use model::error::{Kind, Result, bail, error};
+use parking_lot::Mutex;
+use process::fork::PerProcess;
+use sql::{Decoding, Definition, DefinitionKind, Parser, Permissions, Plan, Sql, Statement};
 
 use super::Read;
 use super::births::BirthCache;
+use super::parts::SIZED;
 use crate::catalog::StashInfo;
 
-const CONTEXT: [&str; 5] = ["stash", "topic", "content_type", "\"time\"", "seq"];
+/// DuckDB's own limit.
+const MOST_PIVOT_COLUMNS: usize = 100_000;
 
-/// Finds `payload` with what stands on either side of it. Strings and comments match too, so that they are passed over.
-static PAYLOAD: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let quoted = r#""(?:[^"]|"")*""#;
-    let readers = "extract|value|keys|type|valid|exists|contains|structure|transform|array_length|each|tree";
-    let call =
-        format!(r"(?<call>\b(?:mqtt_(?:value|number|json)|json|from_json\w*|json_(?:{readers})\w*)\s*\(\s*)");
-    let payload = format!(r#"(?<table>(?:(?:\w+|{quoted})\.)*)(?<column>\bpayload\b|"payload")"#);
-    let next = r"(?:(?<operator>\s*(?:->|::\s*json\b|as\s+json\s*\)))|(?<end>\s*[,)]))";
-    Regex::new(&format!(
-        r"(?is){call}?{payload}{next}|'(?:[^']|'')*'|{quoted}|\$\$.*?\$\$|--[^\n]*|/\*.*?\*/"
-    ))
-    .ok()
-});
+const DEFINITIONS: &str = "
+    SELECT function_type, function_name, macro_definition FROM duckdb_functions()
+    WHERE NOT internal AND macro_definition IS NOT NULL
+    UNION ALL SELECT 'view', view_name, sql FROM duckdb_views()
+    WHERE NOT internal AND view_name NOT IN ('messages', $1)";
 
-/// Without a key, only payloads that need no decoder to be set are read.
-fn rewrite(sql: &str, key: Option<i64>) -> String {
-    let wrap = |found: &Captures| {
-        let part = |name| found.name(name).map_or("", |part| part.as_str());
-        let [call, table, column, operator, end] = ["call", "table", "column", "operator", "end"].map(part);
-        let context = CONTEXT.map(|name| format!("{table}{name}")).join(", ");
-        let payload = key.map_or(format!("{table}{column}"), |key| {
-            format!("mqttstash_decoded({table}{column}, {context}, {key})")
-        });
-        match (call, operator) {
-            ("", "") => found[0].to_owned(),
-            (_, "") if call.to_lowercase().starts_with("mqtt_") => format!("{call}{payload}{end}"),
-            _ => format!("{call}mqtt_json({payload}){operator}{end}"),
-        }
-    };
-    PAYLOAD.as_ref().map_or(sql.into(), |pattern| pattern.replace_all(sql, wrap).into_owned())
+/// DuckDB 2 leaves out of a syntax tree what the database's storage version does not know. So the parser is not the
+/// store's database, but an empty one.
+struct DuckParser;
+
+impl DuckParser {
+    fn call(&self, function: &str, argument: &str) -> Result<String> {
+        static IDLE: PerProcess<Mutex<Option<Connection>>> = PerProcess::new(Mutex::default);
+        let mut idle = IDLE.lock();
+        let open = || Database::open(None, &[("threads", "1"), ("temp_directory", "")])?.connect();
+        let connection = idle.take().map_or_else(open, Ok)?;
+        let found =
+            connection.execute(&format!("SELECT {function}($1::VARCHAR)::VARCHAR"), [argument.into()]);
+        // After a failure it may refuse all work, so it is not kept.
+        let found = found.map_err(|error| error.with_kind(Kind::QueryError))?;
+        *idle = Some(connection);
+        let text = found.rows().next().and_then(|row| row.text(0));
+        text.map(Into::into).ok_or_else(|| error!(QueryError, "DuckDB could not parse the query"))
+    }
 }
 
-pub fn decodes(sql: &str) -> bool {
-    sql.to_lowercase().contains("payload") && rewrite(sql, Some(0)) != sql
+impl Parser for DuckParser {
+    fn serialize(&self, sql: &str) -> Result<String> {
+        self.call("json_serialize_sql", sql)
+    }
+
+    fn deserialize(&self, json: &str) -> Result<String> {
+        self.call("json_deserialize_sql", json)
+    }
 }
 
-/// Takes the wrapper out of the names that DuckDB has made of expressions.
-pub fn restore_names(table: Table) -> Result<Table> {
-    static WRAPPER: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(r"mqttstash_decoded\(([^,]+),[^()]*\)").ok());
-    let Some(wrapper) = &*WRAPPER else { return Ok(table) };
-    let fields = table
-        .schema
-        .fields()
-        .iter()
-        .map(|field| field.as_ref().clone().with_name(wrapper.replace_all(field.name(), "$1")));
-    let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-    let batches =
-        table.batches.iter().map(|batch| RecordBatch::try_new(schema.clone(), batch.columns().to_vec()));
-    Ok(Table { batches: batches.collect::<Result<_, _>>()?, schema })
+/// Takes some 30 ms, in which DuckDB lists all its functions.
+pub(super) fn permissions(connection: &Connection) -> Result<Permissions> {
+    let found = connection.execute(DEFINITIONS, [SIZED.into()])?;
+    let definitions = found.rows().filter_map(|row| {
+        let kind = match row.text(0)? {
+            "view" => DefinitionKind::View,
+            "macro" => DefinitionKind::Macro,
+            _ => DefinitionKind::TableMacro,
+        };
+        Some(Definition { kind, name: row.text(1)?.into(), sql: row.text(2)?.into() })
+    });
+    Ok(Permissions::with(&definitions.collect::<Vec<_>>(), &DuckParser))
 }
 
 pub(super) struct UserSql<'a> {
-    text: &'a str,
+    statement: Statement,
     params: &'a [Param],
-    loan: DecodersLoan,
-    /// Some payloads cannot be decoded by themselves.
-    needs_context: bool,
+    /// `None` if the query decodes nothing.
+    loan: Option<DecodersLoan>,
 }
 
 impl<'a> UserSql<'a> {
-    /// `None` if the query decodes nothing.
-    pub fn new(
-        text: &'a str,
-        params: &'a [Param],
+    pub fn parse(text: &str, params: &'a [Param], permissions: &Permissions) -> Result<Self> {
+        let statement = Statement::parse(text, &DuckParser, permissions)?;
+        statement.check_parameter_count(params.len())?;
+        Ok(Self { statement, params, loan: None })
+    }
+
+    pub fn borrow_decoders(
+        &mut self,
         stashes: &BTreeMap<String, StashInfo>,
         births: &BirthCache,
         read: &dyn Fn(Read) -> Result<Table>,
-    ) -> Result<Option<Self>> {
-        if !decodes(text) {
-            return Ok(None);
+    ) -> Result<()> {
+        if self.statement.may_decode() {
+            let all = stashes
+                .iter()
+                .map(|(name, stash)| Ok((name.clone(), births.decoders(name, stash, &[], read)?)));
+            let are_set = stashes.values().any(|stash| !stash.decode.is_empty());
+            self.loan = Some(DecodersLoan::new(DecodersByStash(all.collect::<Result<_>>()?), are_set));
         }
-        let all =
-            stashes.iter().map(|(name, stash)| Ok((name.clone(), births.decoders(name, stash, &[], read)?)));
-        let all: BTreeMap<_, _> = all.collect::<Result<_>>()?;
-        let needs_context = stashes.values().any(|stash| !stash.decode.is_empty())
-            || all.values().any(|decoders| !decoders.births.is_empty());
-        Ok(Some(Self { text, params, loan: DecodersLoan::new(DecodersByStash(all)), needs_context }))
+        Ok(())
     }
 
-    pub fn query(&self, connection: &Connection) -> Result<Query> {
-        let [whole, alone] = [Some(self.loan.key), None].map(|key| rewrite(self.text, key));
-        let sql = match () {
-            _ if connection.can_prepare(&whole) => &whole,
-            // The query is wrong in itself, or its `payload` is not ours.
-            _ if !connection.can_prepare(&alone) => self.text,
-            _ if self.needs_context => bail!(
-                QueryError,
-                "to decode payload, the columns stash, topic, content_type, time and seq must be at hand: \
-                 select them in the subquery too, or decode there, as in mqtt_json(payload) AS decoded"
-            ),
-            _ => &alone,
+    pub fn query(&self, connection: &Connection, cancel: &Cancel) -> Result<Query> {
+        let prepare =
+            |decoding| self.prepare(self.statement.plan(&DuckParser, decoding)?, connection, cancel);
+        let Some(DecodersLoan { key }) = self.loan else { return prepare(None)? };
+        let decoding = |has_context| Some(Decoding { key, has_context });
+        if let Ok(query) = prepare(decoding(true))? {
+            return Ok(query);
+        }
+        match prepare(decoding(false))? {
+            // If the query is wrong in itself, the error should be in its own words.
+            Err(error) => prepare(None)?.and(Err(error)),
+            query => query,
+        }
+    }
+
+    /// The inner error says that names or types make no sense, which another plan may mend.
+    fn prepare(&self, plan: Plan, connection: &Connection, cancel: &Cancel) -> Result<Result<Query>> {
+        let query_of = |sql: Sql| {
+            let params: Vec<_> =
+                sql.parameters.iter().map(|position| self.params[*position].clone()).collect();
+            connection.check(&sql.text).map(|()| Query::new(sql.text, params))
         };
-        Ok(Query::new(sql, self.params))
+        for (name, values) in plan.enums {
+            match query_of(values) {
+                Ok(query) => create_enum(&name, &query, connection, cancel)?,
+                wrong => return Ok(wrong),
+            }
+        }
+        Ok(query_of(plan.query))
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn payload_is_wrapped_only_where_it_is_read_as_json() {
-        for (sql, expected) in [
-            ("payload->>'a', m.payload -> 'b'", "mqtt_json(payload)->>'a', mqtt_json(m.payload) -> 'b'"),
-            ("JSON_EXTRACT( \"payload\", '$.a')", "JSON_EXTRACT( mqtt_json(\"payload\"), '$.a')"),
-            (
-                "payload::JSON, cast(payload AS json)",
-                "mqtt_json(payload)::JSON, cast(mqtt_json(payload) AS json)",
-            ),
-            ("json_keys(payload->'a')", "json_keys(mqtt_json(payload)->'a')"),
-        ] {
-            assert_eq!(rewrite(sql, None), expected);
-        }
-        for sql in [
-            "'payload->>''a''', \"a payload->b\" -- payload->>'a'",
-            "payload, octet_length(payload), my_payload->>'a', cast(payload AS VARCHAR), decode(payload)->>'a'",
-        ] {
-            assert!(!decodes(sql), "{sql}");
-        }
-    }
+fn create_enum(name: &str, values: &Query, connection: &Connection, cancel: &Cancel) -> Result<()> {
+    let mut count = 0;
+    let found = gather(|keep| {
+        connection.read(values, cancel, &mut |batch| {
+            count += batch.num_rows();
+            if count > MOST_PIVOT_COLUMNS {
+                bail!(QueryError, "the PIVOT would have more than {MOST_PIVOT_COLUMNS} columns");
+            }
+            keep(batch)
+        })
+    })?;
+    let mut seen = foldhash::HashSet::default();
+    let values = found.rows().filter_map(|row| row.text(0)).filter(|value| seen.insert(*value));
+    // A type's definition takes no parameter.
+    let values: Vec<_> = values.map(|value| format!("'{}'", value.replace('\'', "''"))).collect();
+    let sql = format!("CREATE OR REPLACE TEMP TYPE {name} AS ENUM ({})", values.join(", "));
+    connection.execute(&sql, []).map(drop).map_err(|error| error.with_kind(Kind::QueryError))
 }

@@ -1,28 +1,34 @@
-//! An open database: its settings, its lock, and connections for queries.
+//! An open database: connections for queries, its memory limit, and its reopening after a failure.
+
+pub mod health;
+mod open;
+mod wal;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use columns::{OnBatch, Table, gather};
-use duck::{Connection, Database, Memory, Query};
+use duck::{Connection, Memory, Query};
 use model::cancel::Cancel;
 use model::error::{Error, Result, error};
 use parking_lot::{Mutex, RwLock};
 use process::log::{Level, log};
-use tempfile::TempDir;
+use sql::Permissions;
 
 use super::births::BirthCache;
 use super::memory::MemoryNeeds;
-use super::user_sql::UserSql;
+use super::user_sql::{self, UserSql};
 use super::{Read, compact, schema, totals};
 use crate::catalog::RowSizes;
 use crate::locks::claim::{self, Claim, PATIENCE, RETRY};
-use crate::locks::file_lock::FileLock;
 use crate::locks::identity::FileIdentity;
-
-/// Otherwise DuckDB 2 writes files that DuckDB 1 cannot open.
-pub(super) const STORAGE_VERSION: &str = "v1.4.0";
+use crate::space::sparing_memory;
+use health::{Health, Job};
+use open::OpenDatabase;
+pub use open::create;
+pub(super) use open::{STORAGE_VERSION, attach};
+use wal::PrivateWal;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum OpenMode {
@@ -35,6 +41,7 @@ pub enum OpenMode {
 pub struct Engine {
     pub path: Option<PathBuf>,
     pub(super) mode: OpenMode,
+    pub health: Health,
     open: RwLock<Option<OpenDatabase>>,
     /// Locked while the file is replaced.
     file: Mutex<FileIdentity>,
@@ -42,101 +49,13 @@ pub struct Engine {
     memory: Mutex<MemoryNeeds>,
     merges: Mutex<Option<usize>>,
     births: BirthCache,
-}
-
-/// In the order of closing.
-struct OpenDatabase {
-    idle: Mutex<Vec<Connection>>,
-    database: Arc<Database>,
-    _lock: Option<FileLock>,
-    _spill: Option<TempDir>,
-}
-
-pub(super) fn utf8(path: &Path) -> Result<&str> {
-    path.to_str().ok_or_else(|| error!(InvalidInput, "{path:?} is not valid UTF-8"))
-}
-
-fn open_database(path: Option<&Path>, writable: bool) -> Result<Arc<Database>> {
-    let mut settings = vec![
-        ("access_mode", if writable { "read_write" } else { "read_only" }),
-        ("storage_compatibility_version", STORAGE_VERSION),
-    ];
-    // By default a database in memory spills into the working directory.
-    settings.extend(path.is_none().then_some(("temp_directory", "")));
-    // Other processes send SQL to the owner, which must not open files for them.
-    settings.push(("enable_external_access", "false"));
-    Database::open(path.map(utf8).transpose()?, &settings)
-}
-
-pub(super) fn attach(connection: &Connection, path: &Path, name: &str, options: &str) -> Result<()> {
-    // ATTACH takes no parameter.
-    let path = utf8(path)?.replace('\'', "''");
-    connection.execute(&format!("ATTACH '{path}' AS {name} (TYPE duckdb, {options})"), []).map(drop)
-}
-
-fn open_overlay(path: &Path, spill: Option<&TempDir>) -> Result<Arc<Database>> {
-    let spill = spill.map_or(Ok(""), |folder| utf8(folder.path()))?;
-    let database = Database::open(None, &[("temp_directory", spill)])?;
-    let connection = database.connect()?;
-    attach(&connection, path, "stored", "READ_ONLY")?;
-    connection.execute("SET enable_external_access = false", [])?;
-    schema::copy_into_overlay(&connection).map(|()| database)
-}
-
-/// Makes an empty store, which appears whole or not at all.
-pub fn create(path: &Path, cancel: &Cancel) -> Result<()> {
-    let _claim = Claim::take(path, false, cancel)?;
-    if path.exists() {
-        return Ok(());
-    }
-    let new = claim::beside(path, ".new");
-    // The log of a deleted store must not be replayed into this one.
-    for leftover in [&new, &claim::beside(&new, ".wal"), &claim::beside(path, ".wal")] {
-        std::fs::remove_file(leftover).ok();
-    }
-    let connection = open_database(Some(&new), true)?.connect()?;
-    schema::create(&connection)?;
-    connection.execute("CHECKPOINT", [])?;
-    drop(connection);
-    let publish = || {
-        std::fs::rename(&new, path)?;
-        process::files::sync_folder_of(path)
-    };
-    publish().map_err(|cause| Error::file(path, cause))
-}
-
-impl OpenDatabase {
-    /// `None` while another process is in the way.
-    fn try_open(path: &Path, mode: OpenMode) -> Result<Option<Self>> {
-        let Some(lock) = FileLock::probe(path, mode == OpenMode::Write)? else { return Ok(None) };
-        // On a full disk there may be no folder to spill into, which is no reason not to read.
-        let (lock, spill) =
-            (lock.kept(), (mode == OpenMode::Overlay).then(tempfile::tempdir).and_then(Result::ok));
-        let opened = match mode {
-            OpenMode::Overlay => open_overlay(path, spill.as_ref()),
-            _ => open_database(Some(path), mode == OpenMode::Write),
-        };
-        let database = match opened {
-            // DuckDB's open gives only a text.
-            Err(error) if error.message.contains("Could not set lock") => return Ok(None),
-            database => {
-                database.map_err(|error| error.context(format_args!("cannot open {}", path.display())))?
-            }
-        };
-        lock.as_ref().map(|lock| lock.take_over(path)).transpose()?;
-        Ok(Some(Self { idle: Mutex::default(), database, _lock: lock, _spill: spill }))
-    }
+    /// Nobody can define a view or a macro while the file is open here.
+    permissions: OnceLock<Permissions>,
 }
 
 impl Engine {
     pub fn in_memory() -> Result<Self> {
-        let open = OpenDatabase {
-            idle: Mutex::default(),
-            database: open_database(None, true)?,
-            _lock: None,
-            _spill: None,
-        };
-        let engine = Self::new(None, OpenMode::Write, open);
+        let engine = Self::new(None, OpenMode::Write, OpenDatabase::in_memory()?);
         schema::create(&engine.connect()?)?;
         Ok(engine)
     }
@@ -162,26 +81,35 @@ impl Engine {
         Self {
             path: path.map(Into::into),
             mode,
+            health: Health::default(),
             open: RwLock::new(Some(open)),
             file: Mutex::new(path.and_then(|path| FileIdentity::of(path).ok()).unwrap_or_default()),
             closing: Cancel::default(),
             memory: Mutex::new(MemoryNeeds::new(mode != OpenMode::Read)),
             merges: Mutex::default(),
             births: BirthCache::default(),
+            permissions: if path.is_some() { OnceLock::new() } else { Permissions::default().into() },
         }
     }
 
     /// After some errors, such as a failed checkpoint, DuckDB refuses all work until it is reopened.
     pub fn is_usable(&self) -> bool {
-        self.with_connection(|connection| connection.execute("SELECT 1", [])).is_ok()
+        self.probe().is_ok()
+    }
+
+    fn probe(&self) -> Result<()> {
+        self.with_connection(|connection| connection.execute("SELECT 1", [])).map(drop)
     }
 
     /// Gives DuckDB more memory for a while, and reopens it if need be. No other connection may be open.
     pub fn recover(&self) -> Result<()> {
         self.memory.lock().last_failure = Some(Instant::now());
-        if let Some(path) = self.path.as_deref().filter(|_| !self.is_usable()) {
+        if let Some((path, cause)) = self.path.as_deref().zip(self.probe().err()) {
             let mut open = self.open.write();
             self.closing.check()?;
+            if open.is_some() {
+                self.health.note_failure(Job::Checkpoint, &cause);
+            }
             *open = None;
             *open = Some(OpenDatabase::try_open(path, self.mode)?.ok_or_else(|| claim::busy(path))?);
             drop(open);
@@ -270,21 +198,26 @@ impl Engine {
         let (cancel, _hooks) = Cancel::either(cancel, &self.closing);
         let user_sql = match read {
             Read::Sql { text, params, stashes } => {
-                UserSql::new(text, params, stashes, &self.births, &|read| self.table(&read, &cancel))?
+                let mut sql = UserSql::parse(text, params, self.permissions()?)?;
+                sql.borrow_decoders(stashes, &self.births, &|read| self.table(&read, &cancel))?;
+                Some(sql)
             }
             _ => None,
         };
         let raises = read.memory() == Memory::Raise;
         let adjusted = self.adjust_memory(|memory| {
-            memory.queries += usize::from(raises);
+            if raises {
+                memory.begin_query();
+            }
             memory.last_query.take_if(|_| read.memory() == Memory::Lower);
         });
         let run = |connection: &Connection| {
+            if let Some(sql) = &user_sql {
+                let own = connection.another()?;
+                return sparing_memory(&cancel, |cancel| work(&own, &sql.query(&own, cancel)?, cancel));
+            }
             let Some((stash, criteria)) = read.served_by_totals() else {
-                let query = user_sql
-                    .as_ref()
-                    .map_or_else(|| read.query(connection, None), |sql| sql.query(connection))?;
-                return work(connection, &query, &cancel);
+                return work(connection, &read.query(connection, None)?, &cancel);
             };
             // One transaction, so that no block of totals changes between the two queries.
             connection.execute("BEGIN", [])?;
@@ -296,10 +229,18 @@ impl Engine {
         };
         let outcome = adjusted.and_then(|()| self.with_connection(run));
         if raises {
-            let mut memory = self.memory.lock();
-            (memory.queries, memory.last_query) = (memory.queries - 1, Some(Instant::now()));
+            self.memory.lock().end_query();
         }
         outcome
+    }
+
+    fn permissions(&self) -> Result<&Permissions> {
+        match self.permissions.get() {
+            Some(known) => Ok(known),
+            None => self
+                .with_connection(user_sql::permissions)
+                .map(|found| self.permissions.get_or_init(|| found)),
+        }
     }
 
     /// Makes room for rows of these sizes, and takes back what queries no longer need.
@@ -309,13 +250,22 @@ impl Engine {
 
     /// For a few seconds, as for a query.
     pub(super) fn raise_memory(&self) -> Result<()> {
-        self.adjust_memory(|memory| memory.last_query = Some(Instant::now()))
+        self.adjust_memory(|memory| {
+            memory.begin_query();
+            memory.end_query();
+        })
     }
 
     pub(super) fn while_writing<T>(&self, write: impl FnOnce() -> Result<T>) -> Result<T> {
-        let outcome = self.adjust_memory(|memory| memory.is_writing = true).and_then(|()| write());
+        let prepared =
+            self.adjust_memory(|memory| memory.is_writing = true).and_then(|()| self.prepare_wal());
+        let outcome = prepared.and_then(|()| write());
         self.memory.lock().is_writing = false;
         outcome
+    }
+
+    fn prepare_wal(&self) -> Result<()> {
+        self.open.read().iter().flat_map(|open| &open.wal).try_for_each(PrivateWal::prepare)
     }
 
     fn adjust_memory(&self, change: impl FnOnce(&mut MemoryNeeds)) -> Result<()> {
@@ -330,8 +280,17 @@ impl Engine {
                 Err(error) if memory.limit.is_some_and(|limit| wanted > limit) => return Err(error),
                 Err(_) => {}
             }
+            self.fit_spilling();
         }
         Ok(())
+    }
+
+    /// The disk's free space changes. This fails while more is spilled already.
+    fn fit_spilling(&self) {
+        let room = self.open.read().as_ref().and_then(|open| open.spill.as_ref()?.room());
+        if let Some(sql) = room.map(|room| format!("SET max_temp_directory_size = '{room}B'")) {
+            self.with_connection(|connection| connection.execute(&sql, [])).ok();
+        }
     }
 
     /// How many merges of row groups a checkpoint may do.
@@ -355,6 +314,7 @@ impl Engine {
         self.closing.cancel();
         // Closing a database that was written is a checkpoint.
         self.adjust_memory(|memory| memory.is_writing = true).ok();
+        self.prepare_wal().ok();
         self.open.write().take();
     }
 }
