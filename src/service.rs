@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::mpsc;
 
-use ::store::{ServiceCommand, ServiceRequest, Store, StoreStatus};
+use ::store::{ServiceCommand, ServiceRequest, Store, StoreStatus, Tenure};
 use model::cancel::POLL;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -61,7 +61,7 @@ impl PyServiceRequest {
 }
 
 #[pyclass(frozen, name = "ServiceRequests", module = "mqttstash._native")]
-pub struct PyServiceRequests(Handle<Mutex<mpsc::Receiver<ServiceRequest>>>);
+pub struct PyServiceRequests(Handle<(Mutex<mpsc::Receiver<ServiceRequest>>, Tenure)>);
 
 #[pymethods]
 impl PyServiceRequests {
@@ -69,12 +69,15 @@ impl PyServiceRequests {
     #[staticmethod]
     fn open(store: &PyStore) -> Result<Call> {
         let store = store.get()?;
-        Ok(Call::blocking(move |cancel| Ok(Self(Handle::new(store.own(cancel)?.service_requests().into())))))
+        Ok(Call::blocking(move |cancel| {
+            let tenure = store.own(cancel)?;
+            Ok(Self(Handle::new((tenure.service_requests().into(), tenure))))
+        }))
     }
 
     /// `None` if none comes soon.
     fn next(&self) -> Result<Call> {
         let requests = self.0.get()?;
-        Ok(Call::blocking(move |_| Ok(requests.lock().recv_timeout(5 * POLL).ok().map(PyServiceRequest))))
+        Ok(Call::blocking(move |_| Ok(requests.0.lock().recv_timeout(5 * POLL).ok().map(PyServiceRequest))))
     }
 }

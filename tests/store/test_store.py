@@ -20,6 +20,7 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
 OWNER = """
     with ms.Store(sys.argv[1], admit_group=len(sys.argv) > 2) as store:
         stash = store.stash("all")
+        broker = ms.Broker(store=store, rules=[ms.Rule("#", stash=stash)])
         stash.append("a", "started")
         print("owning")
         for line in sys.stdin:

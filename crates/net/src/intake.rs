@@ -12,7 +12,7 @@ use model::error::{Result, bail, quoted};
 use model::message::{Direction, MAX_PAYLOAD, Record, Verdict};
 use model::rules::{Chain, Decision, Origin, Rule};
 use process::log::{Level, log};
-use store::{Commit, Event, EventKind, Owner, Queue, Snapshot, Store};
+use store::{Commit, Event, EventKind, Owner, Queue, Snapshot, Store, Tenure};
 
 const DROP_REPORTS: Duration = Duration::from_secs(1);
 
@@ -20,6 +20,7 @@ const DROP_REPORTS: Duration = Duration::from_secs(1);
 pub struct Routes {
     pub chain: Chain,
     pub owner: Option<Arc<Owner>>,
+    tenure: Option<Tenure>,
     stashes: Vec<Arc<str>>,
 }
 
@@ -27,15 +28,16 @@ impl Routes {
     /// Only rules that stash make this process the store's owner.
     pub fn new(rules: Vec<Rule>, store: Option<&Store>, cancel: &Cancel) -> Result<Self> {
         let chain = Chain::new(rules)?;
-        let owner = match (chain.stashes.first(), store) {
+        let tenure = match (chain.stashes.first(), store) {
             (Some(stash), None) => {
                 bail!(InvalidInput, "a rule names the stash {}, so pass store=...", quoted(stash))
             }
             (Some(_), Some(store)) => Some(store.own(cancel)?),
             (None, _) => None,
         };
+        let owner = tenure.as_deref().cloned();
         let stashes = owner.as_ref().map(|owner| owner.lease(&chain.stashes, cancel)).transpose()?;
-        Ok(Self { chain, owner, stashes: stashes.unwrap_or_default() })
+        Ok(Self { chain, owner, tenure, stashes: stashes.unwrap_or_default() })
     }
 }
 
@@ -105,13 +107,16 @@ impl Intake {
     }
 
     /// Returns the routes that were in force.
-    pub fn reroute(&mut self, routes: Routes) -> Routes {
+    pub fn reroute(&mut self, mut routes: Routes) -> Routes {
+        // Events and the session are written whatever the rules say.
+        routes.tenure = routes.tenure.or(self.routes.tenure.clone());
         self.owner = routes.owner.clone().or(self.owner.take());
         std::mem::replace(&mut self.routes, routes)
     }
 
-    /// Lets the stashes be dropped.
+    /// Lets the stashes be dropped, and the store be handed over.
     pub fn retire(&mut self) {
+        self.routes.tenure = None;
         self.routes.stashes.clear();
     }
 

@@ -50,7 +50,8 @@ impl Store {
 
     fn claim_forward(&self, stash: &str, name: &str, cancel: &Cancel) -> Result<ForwardClaim> {
         let suffix = format!(".forward-{:08x}", crc32fast::hash(format!("{stash}\0{name}").as_bytes()));
-        match self.path().map(|path| Claim::take(&beside(path, &suffix), true, cancel)).transpose() {
+        match self.path().map(|path| Claim::take_like(&beside(path, &suffix), path, true, cancel)).transpose()
+        {
             Err(error) if error.kind == Kind::StoreLocked => {
                 bail!(StoreLocked, "the forward {} of {} is running", quoted(name), quoted(stash))
             }

@@ -61,6 +61,7 @@ pub use locks::identity::FileIdentity;
 pub use owner::{Commit, Owner, OwnerState, Queue, ServiceCommand, ServiceRequest, StoreStatus};
 pub use reading::{Follower, Found, MessageSet, NeededBirth, Pinned, SeriesOptions, Source, Trigger};
 pub use selection::{Filter, FilterValue, Selection, VerdictChoice};
+pub use sharing::Tenure;
 pub use skipped_seqs::SkippedSeqs;
 pub use store::Store;
 pub use tables::Notes;

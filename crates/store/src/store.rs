@@ -12,8 +12,8 @@ use process::log::{Level, log};
 
 use crate::catalog::{Catalog, StashInfo, StashSettings};
 use crate::change::Change;
-use crate::owner::{Owner, ServiceCommand, StoreStatus};
-use crate::sharing::{Access, Answer, Reply, Request, Writing};
+use crate::owner::{ServiceCommand, StoreStatus};
+use crate::sharing::{Access, Answer, Reply, Request, Tenure, Writing};
 use crate::tables::Read;
 use crate::tables::births::BirthCache;
 
@@ -187,8 +187,8 @@ impl Store {
         Ok(())
     }
 
-    /// Makes this process the owner, if it is not yet.
-    pub fn own(&self, cancel: &Cancel) -> Result<Arc<Owner>> {
+    /// Makes this process the owner, for as long as the result is kept. An owner that does not record hands over.
+    pub fn own(&self, cancel: &Cancel) -> Result<Tenure> {
         self.check_writable()?;
         self.while_open(cancel, |cancel| self.access.own(self.admit_group, cancel))
     }

@@ -1,6 +1,6 @@
 //! Imports into a stash, and exports from any set of messages.
 
-use std::io::Write;
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -39,38 +39,41 @@ impl Store {
                     take(&rows)
                 })
             };
-            if let Writing::Here(owner) = &writing {
+            if let Writing::Here { owner, .. } = &writing {
                 return owner.import(stash, cancel, |transaction| {
                     transaction.catalog().stash(stash)?;
                     read(&mut |rows| transaction.append([(stash, rows.num_rows())].into_iter(), rows))
                 });
             }
-            // The owner may be unable to open the file, and is not kept waiting while it is parsed.
+            // The owner may be unable to open the file. It is not kept waiting while that is parsed, and may change.
+            drop(writing);
             self.catalog_as_it_is(cancel)?.stash(stash)?;
-            let (spool, mut writer) = (self.new_spool()?, None);
+            let store = self.path().ok_or_else(closed)?;
+            let (mut spool, mut writer) = (Some(Spool::beside(store)), None);
             let report = read(&mut |rows| {
-                if writer.is_none() {
-                    writer = Some(StreamWriter::try_new_buffered(spool.as_file(), rows.schema_ref())?);
+                if let Some(spool) = spool.take() {
+                    writer = Some(StreamWriter::try_new_buffered(spool, rows.schema_ref())?);
                 }
                 Ok(writer.iter_mut().try_for_each(|writer| writer.write(rows))?)
             })?;
             if let Some(writer) = writer {
-                writer.into_inner()?.flush()?;
-                let spool = spool.path().file_name().unwrap_or_default().to_string_lossy().into();
+                let (_, rows) =
+                    writer.into_inner()?.into_inner().map_err(|cause| cause.into_error())?.finish()?;
+                let (writing, folder) = (self.writing(cancel)?, live_folder(store));
+                let file = hand_in(rows, &folder).map_err(|cause| Error::file(&folder, cause))?;
+                let spool = file.path().file_name().unwrap_or_default().to_string_lossy().into();
                 writing.change(Change::Import { stash: stash.into(), spool }, cancel)?;
             }
             Ok(report)
         })
     }
+}
 
-    /// The folder's mode guards it. Its own mode lets an owner read what root has written.
-    fn new_spool(&self) -> Result<NamedTempFile> {
-        let folder = live_folder(self.path().ok_or_else(closed)?);
-        let spool = NamedTempFile::new_in(&folder).map_err(|cause| Error::file(&folder, cause))?;
-        #[cfg(unix)]
-        spool.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
-        Ok(spool)
-    }
+/// Puts rows where the owner can read them, even if root has written them.
+fn hand_in(mut rows: impl Read, folder: &Path) -> io::Result<NamedTempFile> {
+    let mut file = NamedTempFile::new_in(folder)?;
+    Privacy::of(folder).give_to_owner(file.path());
+    io::copy(&mut rows, file.as_file_mut()).map(|_| file)
 }
 
 /// Replaces `path` once all is written. `written` counts the rows as they go.

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use model::cancel::Cancel;
 use model::error::{Error, Kind, Result, bail, error};
 use process::fork::Private;
+use process::privacy::Privacy;
 
 use super::identity::FileIdentity;
 
@@ -31,7 +32,7 @@ pub fn live_folder(store: &Path) -> PathBuf {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Holder {
     Owner(u32),
-    /// Creating the file or moving a cursor.
+    /// Creating the file, moving a cursor, or an owner that is leaving.
     Passing,
 }
 
@@ -42,6 +43,14 @@ pub fn holder(store: &Path) -> Option<Holder> {
     held.then(|| pid().map_or(Holder::Passing, Holder::Owner))
 }
 
+/// Removes the file of a claim whose holder was killed.
+pub fn remove_stale(name: &Path) {
+    let path = beside(name, ".lock");
+    if let Some(Ok(Some(file))) = path.exists().then(|| try_take(&path, false)) {
+        drop(Claim { path, file });
+    }
+}
+
 pub fn busy(store: &Path) -> Error {
     let store = store.display();
     error!(StoreLocked, "{store} is held open by another program, such as a DuckDB shell; close it there")
@@ -49,25 +58,38 @@ pub fn busy(store: &Path) -> Error {
 
 pub struct Claim {
     path: PathBuf,
-    _file: Private<File>,
+    file: Private<File>,
 }
 
 impl Claim {
-    /// Waits for as long as another holds it.
+    /// Waits for as long as another holds it. `name` is the store's, with a suffix.
     pub fn wait_for(name: &Path, cancel: &Cancel) -> Result<Self> {
         loop {
-            match Self::take(name, false, cancel) {
+            match Self::take_like(name, &name.with_extension(""), false, cancel) {
                 Err(error) if error.kind == Kind::StoreLocked => {}
                 claim => return claim,
             }
         }
     }
 
+    /// Makes an owner one that is passing, which others wait for.
+    pub fn withdraw_name(&self) {
+        self.file.set_len(0).ok();
+    }
+
     pub fn take(store: &Path, as_owner: bool, cancel: &Cancel) -> Result<Self> {
+        Self::take_like(store, store, as_owner, cancel)
+    }
+
+    /// Whoever may use the file `like` may use the lock, even if root has made it.
+    pub fn take_like(store: &Path, like: &Path, as_owner: bool, cancel: &Cancel) -> Result<Self> {
         let (path, start) = (beside(store, ".lock"), Instant::now());
         loop {
             if let Some(file) = try_take(&path, as_owner).map_err(|cause| Error::file(&path, cause))? {
-                return Ok(Self { path, _file: file });
+                if like.is_file() {
+                    Privacy::of(like).impose(&file);
+                }
+                return Ok(Self { path, file });
             }
             match holder(store) {
                 Some(Holder::Owner(pid)) if start.elapsed() > GRACE => bail!(

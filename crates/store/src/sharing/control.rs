@@ -7,42 +7,58 @@ use model::cancel::Cancel;
 use model::error::{Kind, Result, bail};
 
 use super::client::OwnerSocket;
+use super::gate::Pass;
+use super::ownership::recorder;
 use super::protocol::{Answer, Reply, Request, Socket};
 use super::{Access, Role, modified, server};
 use crate::change::Change;
-use crate::locks::claim::{self, PATIENCE, RETRY};
+use crate::locks::claim::{self, Holder, PATIENCE, RETRY};
 use crate::owner::Owner;
 use crate::tables::engine::closed;
 
+/// An owner that stays until this is dropped.
 pub enum Writing {
-    Here(Arc<Owner>),
+    Here { owner: Arc<Owner>, _pass: Pass },
     Through(OwnerSocket),
 }
 
 impl Access {
-    /// The owner, here or in another process. `None` if none listens.
+    /// The owner, here or in another process. `None` if none listens, or if this one is leaving.
     fn present_owner(&self) -> Result<Option<Writing>> {
-        if let Role::Owner(owner, _) = &*self.role.lock() {
-            return Ok(Some(Writing::Here(owner.clone())));
+        if let Role::Owner(owner, ownership) = &*self.role.lock() {
+            let pass = ownership.as_ref().map_or(Some(Pass::default()), |ownership| ownership.gate.enter());
+            return Ok(pass.map(|pass| Writing::Here { owner: owner.clone(), _pass: pass }));
         }
         Ok(OwnerSocket::connect(self.path.as_deref().ok_or_else(closed)?, Socket::Control)?
             .map(Writing::Through))
     }
 
-    /// Makes this process the owner, unless there is one.
-    pub fn writing(&self, admit_group: bool, cancel: &Cancel) -> Result<Writing> {
-        let start = Instant::now();
+    /// Makes this process the owner, unless there is one or a recorder is starting.
+    pub fn writing(self: &Arc<Self>, admit_group: bool, cancel: &Cancel) -> Result<Writing> {
+        let mut silent_since = Instant::now();
         loop {
-            if let Some(writing) = self.present_owner()? {
-                return Ok(writing);
+            match self.present_owner()? {
+                Some(Writing::Through(socket))
+                    if socket.ask(&Request::BeginChange, cancel).transpose()?.is_none() => {}
+                Some(writing) => return Ok(writing),
+                None => {}
             }
-            match self.own(admit_group, cancel) {
-                // An owner that is starting or stopping does not listen.
-                Err(error)
-                    if error.kind == Kind::StoreLocked && start.elapsed() < PATIENCE && self.has_holder() => {
+            let path = self.path.as_deref().ok_or_else(closed)?;
+            // An owner that is starting or leaving takes no change.
+            match (claim::holder(path), recorder(path)) {
+                (None, None) => match self.own_meanwhile(admit_group, cancel) {
+                    Err(error) if error.kind == Kind::StoreLocked && self.has_holder() => {}
+                    owned => owned?,
+                },
+                (Some(Holder::Passing), _) => silent_since = Instant::now(),
+                (Some(Holder::Owner(pid)), _) | (None, Some(pid))
+                    if silent_since.elapsed() > 3 * PATIENCE =>
+                {
+                    bail!(StoreLocked, "{} is owned by process {pid}, which does not answer", path.display())
                 }
-                owner => return owner.map(Writing::Here),
+                _ => {}
             }
+            cancel.sleep(RETRY)?;
         }
     }
 
@@ -50,7 +66,7 @@ impl Access {
         self.path.as_deref().and_then(claim::holder).is_some()
     }
 
-    pub fn change(&self, change: Change, admit_group: bool, cancel: &Cancel) -> Result<i64> {
+    pub fn change(self: &Arc<Self>, change: Change, admit_group: bool, cancel: &Cancel) -> Result<i64> {
         let (may_repeat, request) = (change.may_repeat(), Request::Change(Box::new(change)));
         loop {
             match self.writing(admit_group, cancel)?.ask(&request, cancel) {
@@ -70,7 +86,7 @@ impl Access {
         let (path, mut refused_since) = (self.path.as_deref().ok_or_else(closed)?, Instant::now());
         loop {
             match self.present_owner()? {
-                Some(Writing::Here(owner)) => {
+                Some(Writing::Here { owner, _pass }) => {
                     return owner.with_files_at_rest(cancel, || copy(true))?.map(|()| true);
                 }
                 Some(Writing::Through(socket)) => {
@@ -102,7 +118,7 @@ impl Writing {
     /// `None` if the owner went away before it had answered.
     fn ask(&self, request: &Request, cancel: &Cancel) -> Option<Result<Reply>> {
         match self {
-            Self::Here(owner) => Some(server::answer(owner, request, cancel)),
+            Self::Here { owner, .. } => Some(server::answer(owner, request, cancel)),
             Self::Through(socket) => socket.ask(request, cancel),
         }
     }

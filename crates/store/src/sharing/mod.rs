@@ -3,6 +3,8 @@
 mod client;
 mod control;
 mod direct;
+mod gate;
+mod ownership;
 mod protocol;
 mod server;
 
@@ -13,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::locks::claim::{self, Claim, Holder, PATIENCE, RETRY};
+use crate::locks::claim::{self, Holder, PATIENCE, RETRY};
 use crate::owner::Owner;
 use crate::tables::engine::{self, Engine};
 use client::OwnerSocket;
@@ -21,10 +23,11 @@ pub use control::Writing;
 use direct::DirectAccess;
 use model::cancel::{Cancel, POLL};
 use model::error::{Error, Result, bail};
+use ownership::Ownership;
+pub use ownership::Tenure;
 use process::fork::PerProcess;
 use process::log::{Level, log};
 pub use protocol::{Answer, Reply, Request};
-use server::Server;
 
 /// Each file that is open, with the number of its handles.
 static OPEN: PerProcess<Mutex<Vec<Handles>>> = PerProcess::new(Mutex::default);
@@ -45,12 +48,6 @@ enum Role {
     Closed,
     Direct(Arc<DirectAccess>),
     Owner(Arc<Owner>, Option<Ownership>),
-}
-
-/// What the owner of a file holds besides the database.
-struct Ownership {
-    server: Option<Server>,
-    _claim: Claim,
 }
 
 impl Access {
@@ -109,32 +106,10 @@ impl Access {
             Role::Closed => {}
             Role::Direct(direct) => direct.end(),
             Role::Owner(owner, ownership) => {
-                let mut ownership = ownership.take();
-                ownership.as_mut().map(|ownership| ownership.server.take());
-                owner.close()?;
+                ownership.take().map_or_else(|| owner.close(), |ownership| ownership.end(owner))?
             }
         }
         Ok(())
-    }
-
-    pub fn own(&self, admit_group: bool, cancel: &Cancel) -> Result<Arc<Owner>> {
-        let mut role = self.role.lock();
-        cancel.check()?;
-        match &*role {
-            Role::Owner(owner, _) => return Ok(owner.clone()),
-            Role::Direct(direct) => direct.end(),
-            Role::Closed => {}
-        }
-        let path = self.path.as_deref().ok_or_else(engine::closed)?;
-        let claim = Claim::take(path, true, cancel)?;
-        let engine = Engine::open_claimed(path, &claim, cancel)?;
-        let owner = Owner::start(engine, cancel)?;
-        // Some file systems cannot hold a socket, which is no reason not to record.
-        let server = Server::start(&owner, path, admit_group).inspect_err(|error| {
-            log(Level::Warning, format!("other processes cannot read this store: {error}"))
-        });
-        *role = Role::Owner(owner.clone(), Some(Ownership { server: server.ok(), _claim: claim }));
-        Ok(owner)
     }
 
     /// Carries on across an owner's stopping and starting.
@@ -160,13 +135,21 @@ impl Access {
         }
     }
 
+    /// Not so after a handover.
+    fn is_owned_by(&self, owner: &Arc<Owner>) -> bool {
+        matches!(&*self.role.lock(), Role::Owner(present, _) if Arc::ptr_eq(present, owner))
+    }
+
     fn try_ask(&self, request: &Request, cancel: &Cancel) -> Result<Option<Reply>> {
         let mut role = self.role.lock();
         cancel.check()?;
         if let Role::Owner(owner, _) = &*role {
             let owner = owner.clone();
             drop(role);
-            return server::answer(&owner, request, cancel).map(Some);
+            return match server::answer(&owner, request, cancel) {
+                Err(_) if !self.is_owned_by(&owner) => Ok(None),
+                reply => reply.map(Some),
+            };
         }
         let path = self.path.as_deref().ok_or_else(engine::closed)?;
         let kind = request.socket();

@@ -57,6 +57,9 @@ pub enum Request {
         name: String,
         step: ForwardStep,
     },
+    /// From the reply until the connection ends, the owner stays. Without a reply, nothing is changed yet, and the
+    /// change can be taken to the next owner.
+    BeginChange,
     Change(Box<Change>),
     /// From the reply until the connection ends, the owner writes only to its journal.
     RestFiles,
@@ -82,6 +85,7 @@ impl Request {
         match self {
             Self::Service(ServiceCommand::Reload)
             | Self::Forward { .. }
+            | Self::BeginChange
             | Self::Change(_)
             | Self::RestFiles => Socket::Control,
             _ => Socket::Readers,

@@ -1,27 +1,30 @@
 //! The owner's side of requests from other processes.
 
 use std::fs;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::net::Shutdown;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
 use arrow_array::RecordBatch;
 use arrow_ipc::writer::StreamWriter;
+use arrow_schema::ArrowError;
 use columns::{OnBatch, Table};
 use model::cancel::{Cancel, POLL};
 use model::error::{Error, Result, bail, error};
 use process::fork::Private;
+use process::privacy::Privacy;
 use process::runtime::spawn_thread;
-use tempfile::SpooledTempFile;
+use process::scratch::Spool;
 
+use super::gate::Gate;
 use super::protocol::{
     Answer, Reply, ReplyHeader, Request, Socket, UnixListener, UnixStream, VERSION, Versioned, at_socket,
     other_version,
 };
 use crate::locks::claim::live_folder;
-use crate::locks::create_private_folder;
 use crate::owner::{Arrival, Owner};
+use crate::tables::engine::closed;
 
 const LONGEST_REQUEST: u64 = 256 << 20;
 
@@ -49,7 +52,7 @@ pub fn answer(owner: &Owner, request: &Request, cancel: &Cancel) -> Result<Reply
             return owner.ask_service(*command, cancel).map(Answer::Service).map(Reply::Answer);
         }
         Request::Change(change) => return change.apply(owner, cancel).map(Answer::Count).map(Reply::Answer),
-        Request::RestFiles => bail!(InternalError, "resting the files takes a connection"),
+        Request::BeginChange | Request::RestFiles => bail!(InternalError, "this request takes a connection"),
     }
     Ok(Reply::Catalog(owner.catalog()))
 }
@@ -65,18 +68,19 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(owner: &Arc<Owner>, store: &Path, admit_group: bool) -> Result<Self> {
+    pub fn start(owner: &Arc<Owner>, gate: &Arc<Gate>, store: &Path, admit_group: bool) -> Result<Self> {
         let server = Self { folder: live_folder(store), stop: Cancel::default() };
         let listeners =
             server.listen(store, admit_group).map_err(|cause| Error::file(&server.folder, cause))?;
         for (socket, listener) in Socket::BOTH.into_iter().zip(listeners) {
             let (listener, owner, stop) = (Private::new(listener), owner.clone(), server.stop.clone());
+            let gate = gate.clone();
             spawn_thread("share", move || {
                 for stream in listener.incoming().take_while(|_| !stop.is_cancelled()) {
-                    let (owner, stop) = (owner.clone(), stop.clone());
+                    let (owner, gate, stop) = (owner.clone(), gate.clone(), stop.clone());
                     match stream.map(Private::new) {
                         Ok(stream) => {
-                            drop(spawn_thread("reader", move || serve(&owner, socket, stream, &stop)))
+                            drop(spawn_thread("reader", move || serve(&owner, &gate, socket, stream, &stop)))
                         }
                         Err(_) => std::thread::sleep(POLL),
                     }
@@ -89,10 +93,16 @@ impl Server {
     #[cfg_attr(not(unix), allow(unused_variables))]
     fn listen(&self, store: &Path, admit_group: bool) -> io::Result<Vec<UnixListener>> {
         self.clear();
-        create_private_folder(&self.folder)?;
+        Privacy::USER_ONLY.create_folder(&self.folder)?;
         let listeners =
             Socket::BOTH.into_iter().map(|socket| at_socket(&self.folder, socket, UnixListener::bind));
         let listeners = listeners.collect::<io::Result<_>>()?;
+        // Root's script may own the store for a while, and must not lock out the store's own user.
+        for path in
+            Socket::BOTH.map(|socket| self.folder.join(socket.file_name())).iter().chain([&self.folder])
+        {
+            Privacy::of(store).give_to_owner(path);
+        }
         #[cfg(unix)]
         if admit_group {
             use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
@@ -123,7 +133,7 @@ impl Drop for Server {
 }
 
 /// Answers one reader. A second thread watches its socket, so that a reader that dies stops its query.
-fn serve(owner: &Owner, socket: Socket, stream: Private<UnixStream>, stop: &Cancel) {
+fn serve(owner: &Owner, gate: &Gate, socket: Socket, stream: Private<UnixStream>, stop: &Cancel) {
     let (stream, gone) = (Arc::new(stream), Cancel::default());
     let (cancel, _hooks) = Cancel::either(stop, &gone);
     let hung_up = stream.clone();
@@ -141,7 +151,9 @@ fn serve(owner: &Owner, socket: Socket, stream: Private<UnixStream>, stop: &Canc
         }
     });
     if watcher.is_ok() {
-        lines.iter().try_for_each(|line| reply(owner, socket, &line, &stream, &cancel)).ok();
+        let mut pass = None;
+        let mut enter = || pass.insert(gate.enter()).is_some();
+        lines.iter().try_for_each(|line| reply(owner, &mut enter, socket, &line, &stream, &cancel)).ok();
     }
     gone.cancel();
 }
@@ -150,20 +162,25 @@ fn send_header(header: &ReplyHeader, mut stream: &UnixStream) -> io::Result<()> 
     stream.write_all(format!("{}\n", serde_json::to_string(header)?).as_bytes())
 }
 
+/// `enter` keeps the owner for the rest of this connection, and says whether it could.
 fn reply(
     owner: &Owner,
+    enter: &mut dyn FnMut() -> bool,
     socket: Socket,
     line: &str,
     mut stream: &UnixStream,
     cancel: &Cancel,
 ) -> io::Result<()> {
     // The result is written aside first: a query held open by a slow reader would hold up checkpoints.
-    let mut spool = tempfile::spooled_tempfile(32 << 20);
+    let mut spool = None;
     let request =
         serde_json::from_str::<Versioned<Request>>(line).ok().filter(|request| request.version == VERSION);
     let outcome = match request.map(|request| request.request) {
         Some(request) if request.socket() == Socket::Control && socket != Socket::Control => {
             Err(error!(StoreLocked, "only the owner's user may change this store"))
+        }
+        Some(Request::BeginChange) => {
+            enter().then_some(ReplyHeader::Answer(Answer::Count(0))).ok_or_else(closed)
         }
         Some(Request::RestFiles) => {
             let rest = || {
@@ -197,24 +214,31 @@ fn reply(
     };
     let header = outcome.unwrap_or_else(ReplyHeader::Failed);
     send_header(&header, stream)?;
-    if let ReplyHeader::Rows = header {
-        stream.write_all(&spool.stream_position()?.to_le_bytes())?;
-        spool.rewind()?;
-        io::copy(&mut BufReader::with_capacity(1 << 18, spool), &mut stream)?;
+    if let (ReplyHeader::Rows, Some(spool)) = (header, spool) {
+        let (length, rows) = spool.finish()?;
+        stream.write_all(&length.to_le_bytes())?;
+        io::copy(&mut BufReader::with_capacity(1 << 18, rows), &mut stream)?;
     }
     Ok(())
 }
 
-fn spool_rows(
-    spool: &mut SpooledTempFile,
-    produce: impl FnOnce(OnBatch) -> Result<()>,
-) -> Result<ReplyHeader> {
-    spool.rewind().and_then(|()| spool.set_len(0))?;
+/// A spool that has no room says so in its own words.
+fn unwrapped(cause: ArrowError) -> Error {
+    match cause {
+        ArrowError::IoError(_, cause) => cause.into(),
+        other => other.into(),
+    }
+}
+
+fn spool_rows(spool: &mut Option<Spool>, produce: impl FnOnce(OnBatch) -> Result<()>) -> Result<ReplyHeader> {
+    let spool = spool.insert(Spool::default());
     let (mut spool, mut writer) = (Some(BufWriter::with_capacity(1 << 18, spool)), None);
     produce(&mut |batch| {
         match (spool.take(), &mut writer) {
             (Some(spool), _) => writer = Some(StreamWriter::try_new(spool, batch.schema_ref())?),
-            (None, writer) => writer.iter_mut().try_for_each(|writer| writer.write(&batch))?,
+            (None, writer) => {
+                writer.iter_mut().try_for_each(|writer| writer.write(&batch)).map_err(unwrapped)?
+            }
         }
         Ok(true)
     })?;
