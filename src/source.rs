@@ -46,12 +46,23 @@ impl PySource {
         let (source, selection) = (Source::clone(&*self.0.get()?), selection.0.clone());
         Ok(Call::blocking(move |cancel| work(Pinned::new(source, &selection, cancel)?, cancel)))
     }
+
+    fn call_for_table(
+        &self,
+        selection: &PySelection,
+        work: impl FnOnce(Pinned, &Cancel) -> Result<Found, Error> + Send + 'static,
+    ) -> Result<Call> {
+        self.call(selection, |pinned, cancel| {
+            let privacy = pinned.privacy();
+            work(pinned, cancel).map(|found| PyTable::from(Found { privacy, ..found }))
+        })
+    }
 }
 
 #[pymethods]
 impl PySource {
     fn read(&self, selection: &PySelection) -> Result<Call> {
-        self.call(selection, |pinned, cancel| pinned.read(cancel).map(PyTable::from))
+        self.call_for_table(selection, |pinned, cancel| pinned.read(cancel))
     }
 
     fn count(&self, selection: &PySelection) -> Result<Call> {
@@ -64,29 +75,29 @@ impl PySource {
         self.call(selection, move |pinned, cancel| {
             let (totals, table) = pinned.topics(depth, order, cancel)?;
             let last_messages = Found { decoders: totals.decoders.clone(), ..table.into() };
-            Ok((PyTable::from(totals), PyTable::from(last_messages)))
+            Ok((PyTable::from(Found { privacy: pinned.privacy(), ..totals }), PyTable::from(last_messages)))
         })
     }
 
     /// With each topic that did not decode: how often, why, and the decoder to try.
     fn fields(&self, selection: &PySelection) -> Result<Call> {
         self.call(selection, |pinned, cancel| {
-            let (fields, undecoded) = pinned.fields(cancel)?;
+            let (privacy, (fields, undecoded)) = (pinned.privacy(), pinned.fields(cancel)?);
             let undecoded = undecoded
                 .into_iter()
                 .map(|(topic, found)| (topic, found.count, found.reason, found.suggestion));
-            Ok((PyTable::from(fields), undecoded.collect::<Vec<_>>()))
+            Ok((PyTable::from(Found { privacy, ..fields }), undecoded.collect::<Vec<_>>()))
         })
     }
 
     fn diff(&self, selection: &PySelection, before: i64, after: i64, across_gaps: bool) -> Result<Call> {
-        self.call(selection, move |pinned, cancel| {
-            pinned.diff([before, after], across_gaps, cancel).map(PyTable::from)
+        self.call_for_table(selection, move |pinned, cancel| {
+            pinned.diff([before, after], across_gaps, cancel)
         })
     }
 
     fn silent(&self, selection: &PySelection, at: i64, longer_than: Option<i64>) -> Result<Call> {
-        self.call(selection, move |pinned, cancel| pinned.silent(at, longer_than, cancel).map(PyTable::from))
+        self.call_for_table(selection, move |pinned, cancel| pinned.silent(at, longer_than, cancel))
     }
 
     fn check_fields(&self, selection: &PySelection, options: &PySeriesOptions) -> Result<Call> {
@@ -106,10 +117,8 @@ impl PySource {
         let (options, aggregate, fill) =
             (options.0.clone(), agg.map(Aggregate::parse).transpose()?, fill.map(Fill::parse).transpose()?);
         let ends_now = selection.0.since.as_deref().is_some_and(clock::is_age);
-        self.call(selection, move |pinned, cancel| {
-            pinned
-                .series(options, every.as_deref(), aggregate, fill, ends_now.then(clock::now), cancel)
-                .map(PyTable::from)
+        self.call_for_table(selection, move |pinned, cancel| {
+            pinned.series(options, every.as_deref(), aggregate, fill, ends_now.then(clock::now), cancel)
         })
     }
 

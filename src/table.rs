@@ -39,7 +39,7 @@ impl From<Found> for PyTable {
 impl PyTable {
     fn part(&self, batches: Vec<arrow_array::RecordBatch>) -> Self {
         let table = columns::Table { schema: self.found.table.schema.clone(), batches };
-        Found { decoders: self.found.decoders.clone(), ..table.into() }.into()
+        Found { decoders: self.found.decoders.clone(), privacy: self.found.privacy, ..table.into() }.into()
     }
 }
 

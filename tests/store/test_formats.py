@@ -98,6 +98,8 @@ def test_a_failed_export_leaves_the_old_file(file_store, path, tmp_path):
     assert (target.read_text(), list(target.parent.iterdir())) == ("old", [target])
     with pytest.raises(ms.InvalidInput, match="the store itself"):
         stash.export(path, format="csv")
+    with pytest.raises(ms.InvalidInput, match="the store itself"):
+        stash.read().export(path, format="csv")
 
 
 MOSQUITTO_SAMPLE = [

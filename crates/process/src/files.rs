@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 
 use model::error::{Error, Result};
 
-fn folder_of(path: &Path) -> &Path {
+use crate::privacy::Privacy;
+
+pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
@@ -32,7 +34,8 @@ pub struct Replacement {
 
 impl Replacement {
     /// The temporary name starts with a dot, which hides it from Spark and from archives.
-    pub fn new(target: &Path, prefix: &str) -> Result<Self> {
+    /// The file is no more open than `privacy`, nor than the one that it replaces.
+    pub fn new(target: &Path, prefix: &str, privacy: Privacy) -> Result<Self> {
         let target = real_path(target)?;
         let existing = fs::metadata(&target).ok();
         if existing.as_ref().is_some_and(|found| !found.is_file()) {
@@ -40,11 +43,11 @@ impl Replacement {
         }
         let create = || {
             let name = format!(".{prefix}");
-            let new = |path: &Path| File::options().write(true).create_new(true).open(path);
-            let temporary =
-                tempfile::Builder::new().prefix(&name).suffix(".tmp").make_in(folder_of(&target), new)?;
-            existing.map(|found| temporary.as_file().set_permissions(found.permissions())).transpose()?;
-            Ok(temporary)
+            let new = |path: &Path| match existing {
+                Some(_) => privacy.and(Privacy::of(&target)).create_alike(path),
+                None => privacy.create_file(path),
+            };
+            tempfile::Builder::new().prefix(&name).suffix(".tmp").make_in(folder_of(&target), new)
         };
         Ok(Self { temporary: create().map_err(|cause| Error::file(&target, cause))?, target })
     }

@@ -14,6 +14,7 @@ use model::cancel::Cancel;
 use model::clock::DAY;
 use model::error::{Error, Result};
 use process::files::{self, Replacement};
+use process::privacy::Privacy;
 
 use crate::archive::{date_folder, name_for_live};
 use crate::reading::Source;
@@ -31,6 +32,7 @@ pub fn write_part(
     part: Criteria,
     archived: &BTreeSet<i64>,
     folder: &Path,
+    privacy: Privacy,
     name: &str,
     cancel: &Cancel,
 ) -> Result<usize> {
@@ -52,7 +54,7 @@ pub fn write_part(
                     Entry::Occupied(open) => open.into_mut(),
                     Entry::Vacant(place) => {
                         let name = if live { name_for_live(name) } else { name.into() };
-                        let file = new_file(&folder.join(date_folder(day * DAY)), &name)?;
+                        let file = new_file(&folder.join(date_folder(day * DAY)), privacy, &name)?;
                         let writer = ParquetWriter::new(file.file()?, rows.schema())?;
                         place.insert((file, writer))
                     }
@@ -75,9 +77,9 @@ pub fn write_part(
     }
 }
 
-pub fn new_file(folder: &Path, name: &str) -> Result<Replacement> {
+pub fn new_file(folder: &Path, privacy: Privacy, name: &str) -> Result<Replacement> {
     let prepare = || {
-        fs::create_dir_all(folder)?;
+        privacy.create_folders(folder)?;
         folder.ancestors().take(2).try_for_each(files::sync_folder_of)?;
         for entry in fs::read_dir(folder)?.flatten() {
             if entry.file_name().to_string_lossy().starts_with(&format!(".{name}")) {
@@ -87,7 +89,7 @@ pub fn new_file(folder: &Path, name: &str) -> Result<Replacement> {
         Ok(())
     };
     prepare().map_err(|cause| Error::file(folder, cause))?;
-    Replacement::new(&folder.join(name), name)
+    Replacement::new(&folder.join(name), name, privacy)
 }
 
 fn without(batch: RecordBatch, seqs: &BTreeSet<i64>) -> Result<RecordBatch> {

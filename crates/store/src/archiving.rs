@@ -26,6 +26,7 @@ use model::cancel::{Cancel, POLL};
 use model::error::{Error, Result};
 use process::files;
 use process::fork::PerProcess;
+use process::privacy::Privacy;
 
 static ARCHIVING: PerProcess<Mutex<()>> = PerProcess::new(Mutex::default);
 
@@ -48,7 +49,8 @@ pub fn archive(
     // Processes, too, take turns.
     let _claim = store.path().map(|path| Claim::wait_for(&beside(path, ".archiving"), cancel)).transpose()?;
     let info = store.catalog(cancel)?.stash(stash)?.clone();
-    let id = archive_id(folder).map_err(|cause| Error::file(folder, cause))?;
+    let privacy = store.privacy().shared_as(folder);
+    let id = archive_id(folder, privacy).map_err(|cause| Error::file(folder, cause))?;
     let key = files::real_path(folder)?.to_string_lossy().into_owned();
     // A folder that was moved keeps its place. One that was emptied starts again.
     let known = info.archives.values().find(|mark| mark.id == id).cloned();
@@ -78,11 +80,11 @@ pub fn archive(
     let save_notes = || {
         let (stash, decode, gaps) = (stash.into(), info.decode.clone(), source.recording_gaps(cancel)?);
         let recorded_until = unknown.last_times.clone().into_iter().collect();
-        StashNotes { stash, decode, gaps, recorded_until }.save(folder, &info.id)
+        StashNotes { stash, decode, gaps, recorded_until }.save(folder, privacy, &info.id)
     };
     save_notes()?;
-    save_confirmations(folder, stash, &info.id, store.confirmation_logs(stash, None, cancel)?)?;
-    write_deleted_births(store, stash, &info.id, mark.through, folder, cancel)?;
+    save_confirmations(folder, privacy, stash, &info.id, store.confirmation_logs(stash, None, cancel)?)?;
+    write_deleted_births(store, stash, &info.id, mark.through, folder, privacy, cancel)?;
     mark.found_through = mark.found_through.max(unknown.last_seq);
     let StashInfo { last_seq, skipped, .. } = store.catalog_as_it_is(cancel)?.stash(stash)?.clone();
     while mark.through < last_seq {
@@ -99,7 +101,7 @@ pub fn archive(
             save(&mark)?;
             let range = Criteria { after: Some(after), through: Some(part.through), ..Criteria::default() };
             let files = folder.join(stash_folder(stash));
-            written += write_part(&source, range, &part.archived, &files, &name, cancel)?;
+            written += write_part(&source, range, &part.archived, &files, privacy, &name, cancel)?;
         }
         (mark.through, mark.begun) = (part.through, None);
         if let Some((ours, theirs)) = part.clash {
@@ -189,13 +191,13 @@ pub fn forget_archive(store: &Store, stash: &str, folder: &Path, cancel: &Cancel
 }
 
 /// Spark skips names that start with an underscore.
-fn archive_id(folder: &Path) -> std::io::Result<String> {
+fn archive_id(folder: &Path, privacy: Privacy) -> std::io::Result<String> {
     let marker = folder.join("_mqttstash");
     if !marker.exists() {
-        fs::create_dir_all(folder)?;
+        privacy.create_folders(folder)?;
         let new = folder.join(format!("_{}", Uuid::new_v4()));
         let mut new = tempfile::NamedTempFile::from_parts(
-            fs::File::create(&new)?,
+            privacy.create_file(&new)?,
             tempfile::TempPath::try_from_path(new)?,
         );
         std::io::Write::write_all(&mut new, Uuid::new_v4().to_string().as_bytes())?;
@@ -214,6 +216,7 @@ fn write_deleted_births(
     id: &str,
     archived: i64,
     folder: &Path,
+    privacy: Privacy,
     cancel: &Cancel,
 ) -> Result<()> {
     let criteria = Criteria { after: Some(archived), without: vec!["stash".into()], ..Criteria::default() };
@@ -223,6 +226,7 @@ fn write_deleted_births(
     }
     let file = new_file(
         &folder.join(stash_folder(stash)),
+        privacy,
         &format!("_{id:.12}-{:012}{BIRTHS_SUFFIX}", archived + 1),
     )?;
     let mut writer = ParquetWriter::new(file.file()?, births.schema)?;

@@ -8,6 +8,7 @@ use model::cancel::Cancel;
 use model::clock;
 use model::error::{Error, Result, bail};
 use process::files::{real_path, sync_folder_of};
+use process::privacy::Privacy;
 
 use crate::event::{BACKUP_ENDS, Event, EventKind};
 use crate::locks::claim::{self, Claim, beside};
@@ -34,13 +35,13 @@ impl Store {
             let began = clock::now();
             let is_live = self.access.with_files_at_rest(cancel, &mut |is_live| {
                 fs::remove_dir_all(&folder).ok();
-                crate::locks::create_private_folder(&folder).map_err(|cause| Error::file(&folder, cause))?;
+                Privacy::USER_ONLY.create_folder(&folder).map_err(|cause| Error::file(&folder, cause))?;
                 sparing_space(&folder, cancel, |cancel| copy_files(store, &copy, !is_live, cancel))
             })?;
             close_copy(&copy, began, is_live, cancel)?;
             let publish = || {
                 let file = File::options().write(true).open(&copy)?;
-                file.set_permissions(store.metadata()?.permissions())?;
+                Privacy::of(store).impose(&file);
                 file.sync_all()?;
                 fs::rename(&copy, &target)?;
                 sync_folder_of(&target).and_then(|()| file.metadata())
@@ -54,7 +55,7 @@ impl Store {
 }
 
 fn check_target(store: &Path, target: &Path) -> Result<()> {
-    let own_files = ["", ".wal", ".lock", ".journal", ".live"].map(|suffix| beside(store, suffix));
+    let own_files = ["", ".wal", ".lock", ".journal", ".live", ".tmp"].map(|suffix| beside(store, suffix));
     if own_files.iter().any(|own| target.starts_with(own)) {
         bail!(InvalidInput, "{} is part of the store itself; back up to another file", target.display());
     } else if target.metadata().is_ok_and(|found| !found.is_file()) {

@@ -9,6 +9,7 @@ use model::cancel::Cancel;
 use model::clock;
 use model::error::{Result, bail, quoted};
 use process::log::{Level, log};
+use process::privacy::Privacy;
 
 use crate::catalog::{Catalog, StashInfo, StashSettings};
 use crate::change::Change;
@@ -106,6 +107,11 @@ impl Store {
 
     pub fn path(&self) -> Option<&Path> {
         self.access.path.as_deref()
+    }
+
+    /// That of its file, as it is now.
+    pub fn privacy(&self) -> Privacy {
+        self.path().map_or(Privacy::ORDINARY, Privacy::of)
     }
 
     pub fn end_when_opened(&self, stash: &StashInfo) -> i64 {

@@ -9,12 +9,15 @@ use arrow_ipc::writer::StreamWriter;
 use formats::{Format, ImportOptions, ImportReport, Input, ParquetWriter, write_text};
 use model::cancel::Cancel;
 use model::error::{Error, Result, bail};
-use process::files::{Replacement, real_path};
+use process::files::{Replacement, folder_of, real_path};
+use process::privacy::Privacy;
+use process::scratch::Spool;
 use tempfile::NamedTempFile;
 
 use crate::change::Change;
 use crate::locks::claim::live_folder;
-use crate::reading::{MessageSet, Source};
+use crate::locks::file_lock::is_database;
+use crate::reading::MessageSet;
 use crate::sharing::Writing;
 use crate::store::Store;
 use crate::tables::engine::closed;
@@ -84,14 +87,15 @@ pub fn export(
     written: &AtomicU64,
     cancel: &Cancel,
 ) -> Result<u64> {
-    if let MessageSet::Selected(pinned) = messages
-        && let Source::Stash(store, _) = &pinned.source
-        && store.path() == Some(&real_path(path)?)
-    {
-        bail!(InvalidInput, "{} is the store itself; export to another file", path.display());
+    if is_database(path) {
+        bail!(InvalidInput, "{} is the store itself, or another; export to another file", path.display());
     }
     let format = format.map_or_else(|| Format::of_suffix(path), Ok)?;
-    let target = Replacement::new(path, "export")?;
+    let privacy = match messages {
+        MessageSet::Selected(pinned) => pinned.privacy(),
+        MessageSet::InMemory(found) => found.privacy,
+    };
+    let target = Replacement::new(path, "export", privacy.shared_as(folder_of(&real_path(path)?)))?;
     let (mut file, mut parquet, mut text, mut begun) = (target.file()?, None, Vec::new(), false);
     let mut write = |batch: RecordBatch| {
         cancel.check()?;

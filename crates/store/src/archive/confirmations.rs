@@ -7,6 +7,7 @@ use model::confirmation::{Confirmation, ConfirmationLog};
 use model::error::{Error, Result, error};
 use model::topic::FilterSet;
 use process::files::Replacement;
+use process::privacy::Privacy;
 use serde::{Deserialize, Serialize};
 
 use super::Archive;
@@ -29,6 +30,7 @@ fn read(path: &Path) -> Result<Confirmed> {
 /// Adds to what is saved, as the store forgets the confirmations of the messages that it deletes.
 pub fn save_confirmations(
     folder: &Path,
+    privacy: Privacy,
     stash: &str,
     stash_id: &str,
     logs: Vec<ConfirmationLog>,
@@ -48,7 +50,7 @@ pub fn save_confirmations(
     if all == saved {
         return Ok(());
     }
-    let file = Replacement::new(&path, "confirmed")?;
+    let file = Replacement::new(&path, "confirmed", privacy)?;
     file.file()?.write_all(&serde_json::to_vec(&all)?).map_err(|cause| Error::file(&path, cause))?;
     file.commit()
 }

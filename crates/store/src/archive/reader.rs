@@ -11,18 +11,20 @@ use super::date_folder;
 use super::decoders::KnownBirths;
 use super::files::{self, File, Recorders};
 use crate::selection::Criteria;
-use crate::tables::{Summary, select};
+use crate::tables::{Summary, memory, select};
 use columns::{OnBatch, Table, gather};
 use duck::{Database, Query};
 use model::cancel::Cancel;
 use model::error::{Error, Result, bail, quoted};
+use process::privacy::Privacy;
+use process::scratch::SpillFolder;
 
 pub struct Archive {
     database: Arc<Database>,
     pub(crate) folder: PathBuf,
     pub(super) known_births: Mutex<BTreeMap<String, KnownBirths>>,
     pub(super) recorders: Mutex<Recorders>,
-    _spill: tempfile::TempDir,
+    _spill: Option<SpillFolder>,
 }
 
 /// The entries of `folder` whose names pass, sorted.
@@ -37,11 +39,9 @@ impl Archive {
         if list(folder, |name| name.starts_with("stash=") || name == "_mqttstash")?.is_empty() {
             bail!(FileError, "{} is not an archive: it has no stash=… folders", folder.display());
         }
-        let spill = tempfile::tempdir()?;
-        let database = Database::open(
-            None,
-            &[("memory_limit", "1GB"), ("temp_directory", &spill.path().to_string_lossy())],
-        )?;
+        // On a full disk there may be no folder to spill into, which is no reason not to read.
+        let spill = SpillFolder::new().ok();
+        let database = memory::open_limited(None, memory::for_archive(), spill.as_ref(), &[])?;
         Ok(Self {
             database,
             folder: process::files::real_path(folder)?,
@@ -49,6 +49,12 @@ impl Archive {
             recorders: Mutex::default(),
             _spill: spill,
         })
+    }
+
+    /// The strictest among its folder and those of its stashes.
+    pub fn privacy(&self) -> Privacy {
+        let stashes = self.stashes().unwrap_or_default().into_values();
+        stashes.map(|name| Privacy::of(&self.folder.join(name))).fold(Privacy::of(&self.folder), Privacy::and)
     }
 
     /// Each stash, and the name of its folder.

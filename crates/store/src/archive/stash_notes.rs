@@ -7,6 +7,7 @@ use std::path::Path;
 use decode::DecodeRule;
 use model::error::{Error, Result, error};
 use process::files::Replacement;
+use process::privacy::Privacy;
 use serde::{Deserialize, Serialize};
 use values::RecordingGap;
 
@@ -59,7 +60,7 @@ impl StashNotes {
         self.gaps.sort_by_key(|gap| gap.start);
     }
 
-    pub fn save(mut self, folder: &Path, stash_id: &str) -> Result<()> {
+    pub fn save(mut self, folder: &Path, privacy: Privacy, stash_id: &str) -> Result<()> {
         let path = folder.join(format!("_stash-{stash_id}.json"));
         let saved = Self::read(&path).ok();
         self.recorded_until.extend(saved.iter().flat_map(|saved| saved.recorded_until.clone()));
@@ -67,7 +68,7 @@ impl StashNotes {
         if saved.map_or(self.decode.is_empty() && self.gaps.is_empty(), |saved| saved == self) {
             return Ok(());
         }
-        let file = Replacement::new(&path, "notes")?;
+        let file = Replacement::new(&path, "notes", privacy)?;
         file.file()?.write_all(&serde_json::to_vec(&self)?).map_err(|cause| Error::file(&path, cause))?;
         file.commit()
     }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use model::error::{Error, Result};
 use process::files::sync_folder_of;
+use process::privacy::Privacy;
 
 use super::JournalId;
 use crate::locks::claim::beside;
@@ -62,22 +63,14 @@ impl JournalFolder {
 
     /// It holds messages, so whoever cannot read the store cannot read it either.
     pub(super) fn create(&self, start: u64) -> io::Result<File> {
+        let privacy = Privacy::of(&self.store);
         if !self.path.is_dir() {
-            fs::create_dir(&self.path)?;
+            privacy.create_folder(&self.path)?;
+            privacy.give_to_owner(&self.path);
             sync_folder_of(&self.path)?;
         }
-        let (path, mut options) = (self.path_of(self.id, start), File::options());
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let file = options.write(true).create_new(true).open(&path)?;
-        #[cfg(unix)]
-        if let Ok(store) = fs::metadata(&self.store) {
-            let group = std::os::unix::fs::MetadataExt::gid(&store);
-            // Some file systems have neither groups nor modes.
-            std::os::unix::fs::fchown(&file, None, Some(group))
-                .and_then(|()| file.set_permissions(store.permissions()))
-                .ok();
-        }
+        let path = self.path_of(self.id, start);
+        let file = privacy.create_alike(&path)?;
         sync_folder_of(&path)?;
         Ok(file)
     }

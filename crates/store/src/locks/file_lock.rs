@@ -17,6 +17,21 @@ pub struct FileLock {
     exclusive: bool,
 }
 
+fn has_header(file: &mut File) -> bool {
+    let mut header = [0; 12];
+    file.read_exact(&mut header).is_ok() && &header[8..] == b"DUCK"
+}
+
+pub fn is_database(path: &Path) -> bool {
+    let Some(mut file) = path.is_file().then(|| File::open(path).ok()).flatten() else { return false };
+    if lock::holder(&file, true) == Some(std::process::id().into()) {
+        // Closing it would drop the lock of a `duckdb.connect` in this process.
+        std::mem::forget(file);
+        return true;
+    }
+    has_header(&mut file)
+}
+
 impl FileLock {
     /// Looks at the file before DuckDB does. `None` while another process is in the way.
     pub fn probe(path: &Path, exclusive: bool) -> Result<Option<Self>> {
@@ -37,8 +52,7 @@ impl FileLock {
         if lock::holder(&file, exclusive).is_some() {
             return Ok(None);
         }
-        let mut header = [0; 12];
-        if file.read_exact(&mut header).is_err() || &header[8..] != b"DUCK" {
+        if !has_header(&mut file) {
             return Err(no_store(path, "it is not a DuckDB file"));
         }
         Ok(Some(Self { file: Private::new(file), exclusive }))

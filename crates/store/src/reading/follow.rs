@@ -195,7 +195,7 @@ impl Follower {
                 self.extra_columns = self.extra_columns.blank();
                 self.extra_columns.add_to(table, &decoders, &mut skipped, cancel)
             })?;
-        Ok(Found { table, skipped, decoders })
+        Ok(Found { skipped, decoders, ..table.into() })
     }
 
     /// The decoders are looked up for each page, as they may be corrected meanwhile.

@@ -9,6 +9,7 @@ use jiff::tz::TimeZone;
 use model::cancel::Cancel;
 use model::clock;
 use model::error::Result;
+use process::privacy::Privacy;
 use values::{ExtraColumns, FieldNames, Page, Skipped, ValueFilter};
 
 use super::Source;
@@ -25,11 +26,13 @@ pub struct Found {
     pub table: Table,
     pub skipped: Skipped,
     pub decoders: Arc<DecodersByStash>,
+    /// That of its source, or the strictest if nobody has told it.
+    pub privacy: Privacy,
 }
 
 impl From<Table> for Found {
     fn from(table: Table) -> Self {
-        Self { table, skipped: Skipped::default(), decoders: Arc::default() }
+        Self { table, skipped: Skipped::default(), decoders: Arc::default(), privacy: Privacy::USER_ONLY }
     }
 }
 
@@ -57,6 +60,10 @@ pub struct Pinned {
 }
 
 impl Pinned {
+    pub fn privacy(&self) -> Privacy {
+        self.source.privacy()
+    }
+
     /// Fails if the selection names a field by mistake.
     pub fn new(mut source: Source, selection: &Selection, cancel: &Cancel) -> Result<Self> {
         let (mut criteria, filter) = (selection.criteria()?, selection.value_filter()?);
@@ -186,7 +193,7 @@ impl Pinned {
         let decoders = self.decoders.needed_for(&table.batches, cancel)?;
         let mut table = self.extra_columns.clone().add_to(table, &decoders, &mut skipped, cancel)?;
         table.batches = first_rows(table.batches, &mut self.criteria.limit.unwrap_or(usize::MAX));
-        Ok(Found { table, skipped, decoders })
+        Ok(Found { skipped, decoders, ..table.into() })
     }
 
     /// How many rows `read` gives, but at most `most`.
@@ -236,9 +243,9 @@ impl Pinned {
                     first_rows(vec![extra.apply(&batch, &schema, &decoders, &mut skipped)?], &mut left);
                 let table = Table { schema: schema.clone(), batches };
                 if !on_rows(Found {
-                    table,
                     skipped: std::mem::take(&mut skipped),
                     decoders: decoders.clone(),
+                    ..table.into()
                 })? {
                     return Ok(false);
                 }

@@ -7,6 +7,7 @@ use columns::{Table, gather};
 use model::cancel::Cancel;
 use model::error::Result;
 use model::newest::newest_first;
+use process::privacy::Privacy;
 
 use super::constant_columns::ConstantColumns;
 use super::newest_first::{STAMP_COLUMNS, arranged, needs_stamps};
@@ -26,6 +27,14 @@ pub enum Source {
 }
 
 impl Source {
+    /// How open a file that is made from it may be.
+    pub fn privacy(&self) -> Privacy {
+        match self {
+            Self::Stash(store, _) => store.privacy(),
+            Self::Archive(archive, _) => archive.privacy(),
+        }
+    }
+
     /// On a stash, `criteria` must have a fixed end.
     pub(super) fn read_stored(&self, mut criteria: Criteria, cancel: &Cancel) -> Result<Table> {
         let Self::Stash(store, stash) = self else {

@@ -28,6 +28,6 @@ impl Store {
                 );
             }
         }
-        Ok(Found { decoders: Arc::new(decoders), ..table.into() })
+        Ok(Found { decoders: Arc::new(decoders), privacy: self.privacy(), ..table.into() })
     }
 }

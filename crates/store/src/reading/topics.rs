@@ -23,7 +23,10 @@ impl Pinned {
             false => self.scan_topic_totals(cancel)?,
         };
         let (table, newest) = totals.tables(depth, order, clock::now())?;
-        Ok((Found { table, skipped, decoders: self.decoders.needed_for(&newest.batches, cancel)? }, newest))
+        Ok((
+            Found { skipped, decoders: self.decoders.needed_for(&newest.batches, cancel)?, ..table.into() },
+            newest,
+        ))
     }
 
     fn scan_topic_totals(&self, cancel: &Cancel) -> Result<(TopicTotals, Skipped)> {
