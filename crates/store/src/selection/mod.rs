@@ -112,25 +112,32 @@ impl Selection {
         let conditions = |filters: &[Filter]| {
             filters.iter().map(|filter| filter.condition(self.tz.as_deref())).collect::<Result<Vec<_>>>()
         };
-        self.topics.iter().flatten().try_for_each(|filter| topic::check_filter(filter))?;
+        // Without `..`, so that a new field cannot be forgotten. The reader's own process applies those left out.
+        #[rustfmt::skip]
+        let Self {
+            topics, connection, verdict, include, exclude, since, until, after, through, latest, limit,
+            newest_first, by_arrival,
+            tz: _, unpack: _, levels: _, condition: _, each: _, decode: _, expects_new_fields: _,
+        } = self.clone();
+        topics.iter().flatten().try_for_each(|filter| topic::check_filter(filter))?;
         Ok(Criteria {
-            topics: self.topics.clone(),
-            connection: self.connection.clone(),
-            verdict: match self.verdict.or(self.latest.then_some(VerdictChoice::Accept)) {
+            topics,
+            connection,
+            verdict: match verdict.or(latest.then_some(VerdictChoice::Accept)) {
                 None | Some(VerdictChoice::Any) => None,
                 Some(VerdictChoice::Accept) => Some(Verdict::Accept),
                 Some(VerdictChoice::Deny) => Some(Verdict::Deny),
             },
-            include: conditions(&self.include)?,
-            exclude: conditions(&self.exclude)?,
-            since: bound(&self.since)?,
-            until: bound(&self.until)?,
-            after: self.after,
-            through: self.through,
-            latest: self.latest,
-            limit: self.limit,
-            newest_first: self.newest_first,
-            by_arrival: self.by_arrival,
+            include: conditions(&include)?,
+            exclude: conditions(&exclude)?,
+            since: bound(&since)?,
+            until: bound(&until)?,
+            after,
+            through,
+            latest,
+            limit,
+            newest_first,
+            by_arrival,
             ..Criteria::default()
         })
     }

@@ -71,31 +71,30 @@ fn condition(condition: &Condition, query: &mut Query) -> String {
 
 /// What `latest` looks within.
 pub fn scope(criteria: &Criteria, within: &str, query: &mut Query) -> String {
+    // Without `..`, so that a new criterion cannot be forgotten. `select` applies those left out.
+    #[rustfmt::skip]
+    let Criteria {
+        topics, within_topics, connection, verdict, since, until, after, through, seqs, retained_only, live_only,
+        include: _, exclude: _, latest: _, limit: _, newest_first: _, by_arrival: _, without: _, hidden: _,
+    } = criteria;
     let comparisons = [
-        ("connection =", criteria.connection.as_deref().map(Param::from)),
-        ("verdict =", criteria.verdict.map(|verdict| verdict.as_str().into())),
-        ("time >=", criteria.since.map(Param::Time)),
-        ("time <", criteria.until.map(Param::Time)),
-        ("seq >", criteria.after.map(Param::from)),
-        ("seq <=", criteria.through.map(Param::from)),
+        ("connection =", connection.as_deref().map(Param::from)),
+        ("verdict =", verdict.map(|verdict| verdict.as_str().into())),
+        ("time >=", since.map(Param::Time)),
+        ("time <", until.map(Param::Time)),
+        ("seq >", after.map(Param::from)),
+        ("seq <=", through.map(Param::from)),
     ];
     let given =
         comparisons.into_iter().filter_map(|(test, value)| Some(format!("{test} {}", query.bind(value?))));
     let mut conditions: Vec<_> = [within.to_owned()].into_iter().chain(given).collect();
-    conditions.extend([&criteria.topics, &criteria.within_topics].into_iter().flatten().map(|filters| {
-        match filters.len() {
-            0..=FEW_FILTERS => any(filters.iter().map(|filter| topic_filter(filter, query))),
-            _ => format!(
-                "mqtt_topic_matches_any(topic, {})",
-                query.bind(Param::Blob(filters.join("\0").into()))
-            ),
-        }
+    conditions.extend([topics, within_topics].into_iter().flatten().map(|filters| match filters.len() {
+        0..=FEW_FILTERS => any(filters.iter().map(|filter| topic_filter(filter, query))),
+        _ => format!("mqtt_topic_matches_any(topic, {})", query.bind(Param::Blob(filters.join("\0").into()))),
     }));
-    conditions.extend(
-        criteria.seqs.iter().map(|seqs| format!("seq IN (SELECT unnest({}))", integers(seqs, query))),
-    );
-    conditions.extend(criteria.retained_only.then(|| "retain".into()));
-    conditions.extend(criteria.live_only.then(|| "live".into()));
+    conditions.extend(seqs.iter().map(|seqs| format!("seq IN (SELECT unnest({}))", integers(seqs, query))));
+    conditions.extend(retained_only.then(|| "retain".into()));
+    conditions.extend(live_only.then(|| "live".into()));
     conditions.join(" AND ")
 }
 
