@@ -102,7 +102,7 @@ fn damaged_struct_formats() {
         let mut random = fastrand::Rng::with_seed(seed);
         let format = String::from_utf8_lossy(&damaged(b"<2h 3s x?e 4p Q", &mut random)).into_owned();
         let names = (0..random.usize(5..9)).map(|number| format!("f{number}")).collect();
-        let decoder = DecoderSetting::Struct { format, fields: names.into() };
+        let decoder = DecoderSetting::Struct { format, fields: names };
         if decoder.check().is_err() {
             continue;
         }
