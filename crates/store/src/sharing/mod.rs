@@ -8,6 +8,7 @@ mod ownership;
 mod protocol;
 mod server;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -29,10 +30,18 @@ use process::fork::PerProcess;
 use process::log::{Level, log};
 pub use protocol::{Answer, Reply, Request};
 
-/// Each file that is open, with the number of its handles.
+/// Each file that is open, with the number of its handles. It is never locked for long.
 static OPEN: PerProcess<Mutex<Vec<Handles>>> = PerProcess::new(Mutex::default);
 
 type Handles = (Arc<Access>, usize);
+
+/// Held while a file is created, joined or closed. That may take long, so each file has its own.
+fn turn_at(path: &Path) -> Arc<Mutex<()>> {
+    static TURNS: PerProcess<Mutex<BTreeMap<PathBuf, Arc<Mutex<()>>>>> = PerProcess::new(Mutex::default);
+    let mut turns = TURNS.lock();
+    turns.retain(|_, turn| Arc::strong_count(turn) > 1);
+    turns.entry(path.into()).or_default().clone()
+}
 
 #[derive(Default)]
 pub struct Access {
@@ -57,11 +66,19 @@ impl Access {
             return Ok(Arc::new(Self { role, ..Self::default() }));
         };
         let path = process::files::real_path(path)?;
-        let mut open = OPEN.lock();
-        let mut known = open.iter().position(|(access, _)| access.path.as_ref() == Some(&path));
-        if let Some(index) = known.take_if(|index| open[*index].0.is_orphan(&path)) {
+        let turn = turn_at(&path);
+        let _turn = loop {
+            match turn.try_lock_for(POLL) {
+                Some(turn) => break turn,
+                None => cancel.check()?,
+            }
+        };
+        let is_ours = |(access, _): &Handles| access.path.as_ref() == Some(&path);
+        let known = OPEN.lock().iter().find(|handles| is_ours(handles)).map(|(access, _)| access.clone());
+        if let Some(orphan) = known.filter(|access| access.is_orphan(&path)) {
             log(Level::Warning, format!("{} was deleted or replaced while open; closing it", path.display()));
-            open.swap_remove(index).0.release().ok();
+            OPEN.lock().retain(|handles| !is_ours(handles));
+            orphan.release().ok();
         }
         match fs::metadata(&path) {
             Ok(found) if !found.is_file() => return Err(crate::locks::no_store(&path, "it is not a file")),
@@ -69,7 +86,8 @@ impl Access {
             Err(cause) if read_only => return Err(Error::file(&path, cause)),
             Err(_) => engine::create(&path, cancel)?,
         }
-        let index = known.unwrap_or_else(|| {
+        let mut open = OPEN.lock();
+        let index = open.iter().position(is_ours).unwrap_or_else(|| {
             open.push((Arc::new(Self { path: Some(path), ..Self::default() }), 0));
             open.len() - 1
         });
@@ -89,6 +107,8 @@ impl Access {
     }
 
     pub fn leave(self: &Arc<Self>) -> Result<()> {
+        let turn = self.path.as_deref().map(turn_at);
+        let _turn = turn.as_deref().map(Mutex::lock);
         let mut open = OPEN.lock();
         if let Some(index) = open.iter().position(|(access, _)| Arc::ptr_eq(access, self)) {
             open[index].1 -= 1;
@@ -97,6 +117,7 @@ impl Access {
             }
             open.swap_remove(index);
         }
+        drop(open);
         self.release()
     }
 
