@@ -7,7 +7,7 @@ import pytest
 
 import mqttstash as ms
 from support import EVERYTHING, pairs, until, wait_for_count
-from support.files import writer_held
+from support.held_writer import writer_held
 from support.network import Proxy
 
 

@@ -1,7 +1,6 @@
 """Numbered messages through Mosquitto, while things die. `make soak` runs these at full length."""
 
 import itertools
-import os
 import random
 import signal
 import sys
@@ -13,6 +12,7 @@ import pytest
 
 import mqttstash as ms
 from support import EVERYTHING, until
+from support.held_writer import writer_held
 from support.network import Proxy
 from support.processes import command, python, run
 
@@ -189,22 +189,17 @@ def test_restarts_of_the_broker(start_mosquitto, paho, file_store, protocol, qos
 def test_a_full_backlog_stops_reading_but_not_pinging(mosquitto, store, tmp_path, qos):
     """In memory, where the backlog's limit is small."""
     pings, count, padding = [], 5000, bytes(20_000)
-    os.mkfifo(pipe := tmp_path / "pipe")
     with (
         Proxy(mosquitto) as proxy,
         ms.Client(proxy.url, store=store, rules=EVERYTHING, keep_alive=1) as client,
     ):
-        # An import holds the writer for as long as its file has not ended.
-        importer = threading.Thread(target=store.stash("other").import_file, args=[pipe])
-        importer.start()
-        with pipe.open("w"), ms.Client(mosquitto.url) as flood:
+        with writer_held(store.stash("other"), tmp_path), ms.Client(mosquitto.url) as flood:
             for number in range(count):
                 flood.publish("n", b"%d" % number, qos=qos, correlation_data=padding)
             proxy.upward = lambda chunk: pings.append(chunk) or chunk
             until(lambda: len(pings) >= 7)
             assert set(pings) == {b"\xc0\x00"}
             assert client.stats().received * len(padding) < 70e6
-        importer.join()
         check_numbers(store["all"], count, qos, "a stalled writer")
         assert (client.stats().reconnects, len(store["all"])) == (0, count)
 

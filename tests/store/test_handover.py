@@ -10,7 +10,7 @@ import pytest
 
 import mqttstash as ms
 from support import EVERYTHING, until
-from support.files import writer_held
+from support.files import import_under_way
 from support.processes import command, python
 from support.service import Service
 
@@ -81,7 +81,7 @@ def test_the_service_restarts_while_a_script_archives(service, spawn, tmp_path):
 def test_a_recorder_waits_for_an_import_that_is_under_way(spawn, file_store, tmp_path):
     stash = file_store.stash("notes")
     (tmp_path / "plant.toml").write_text(f'store = "plant.duckdb"\n{CONFIGURATION}')
-    with writer_held(stash, tmp_path) as file:
+    with import_under_way(stash, tmp_path) as file:
         service = spawn(command("record", "--config", tmp_path / "plant.toml"))
         service.said("waiting for another process")
         print('{"topic": "a", "payload": "imported"}', file=file)
@@ -92,7 +92,7 @@ def test_a_recorder_waits_for_an_import_that_is_under_way(spawn, file_store, tmp
 
 def test_an_import_outlasts_the_owner_that_it_began_with(service, tmp_path):
     with ms.Store(service.store) as store:
-        with writer_held(store.stash("notes"), tmp_path) as file:
+        with import_under_way(store.stash("notes"), tmp_path) as file:
             service.stop()
             print('{"topic": "a", "payload": "imported"}', file=file)
         assert store["notes"].read()["payload"] == [b"imported"]

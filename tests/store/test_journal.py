@@ -15,7 +15,8 @@ import pytest
 
 import mqttstash as ms
 from support import EVERYTHING, PROPERTIES, until
-from support.files import checksums, segments, writer_held
+from support.files import checksums, import_under_way, segments
+from support.held_writer import writer_held
 from support.processes import output, python, run
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
@@ -207,14 +208,14 @@ def test_a_follower_gets_the_seq_that_is_stored_beside_an_import_into_its_stash(
     follow = stash.follow(timeout=10)
     client.publish("before", qos=1)
     seen = [next(follow)]
-    with writer_held(stash, tmp_path) as file:
+    with import_under_way(stash, tmp_path) as file:
         client.publish("during", qos=1)
         file.write("topic,payload\nimported,x\n")
         follower = threading.Thread(target=lambda: seen.extend(itertools.islice(follow, 2)))
         follower.start()
     follower.join()
     assert [dict(row) for row in seen] == [dict(row) for row in stash.read()]
-    assert [row.topic for row in seen] == ["before", "imported", "during"]
+    assert [row.topic for row in seen] == ["before", "during", "imported"]
 
 
 @pytest.mark.parametrize(

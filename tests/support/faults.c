@@ -19,11 +19,17 @@ char pattern[4096];
 int kill_countdown;
 /* If set, every operation fails with this errno. */
 int failure;
+/* While set, every operation waits, and says so in `is_holding`. */
+volatile int holds, is_holding;
 long clock_offset_seconds;
 
 static int fails_at(const char *path) {
     if (fnmatch(pattern, path, 0)) return 0;
     if (__atomic_sub_fetch(&kill_countdown, 1, __ATOMIC_SEQ_CST) == 0) raise(SIGKILL);
+    while (holds) {
+        is_holding = 1;
+        usleep(1000);
+    }
     if (failure) errno = failure;
     return failure;
 }

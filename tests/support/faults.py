@@ -20,6 +20,20 @@ def fail(pattern, errno):
     ctypes.c_int.in_dll(_library, "failure").value = errno
 
 
+def hold(pattern):
+    """Operations wait until `release`."""
+    _affect(pattern)
+    ctypes.c_int.in_dll(_library, "holds").value = 1
+
+
+def is_holding():
+    return ctypes.c_int.in_dll(_library, "is_holding").value
+
+
+def release():
+    ctypes.c_int.in_dll(_library, "holds").value = 0
+
+
 def step_clock(seconds):
     """To this far from the right time."""
     ctypes.c_long.in_dll(_library, "clock_offset_seconds").value = seconds

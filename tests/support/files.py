@@ -16,8 +16,8 @@ def segments(path):
 
 
 @contextlib.contextmanager
-def writer_held(stash, folder):
-    """An import holds DuckDB's writer for as long as its file has not ended."""
+def import_under_way(stash, folder):
+    """Yields the file that it reads, and ends with that."""
     os.mkfifo(pipe := folder / "pipe")
     importer = threading.Thread(target=stash.import_file, args=[pipe])
     importer.start()

@@ -33,10 +33,10 @@ impl Store {
         let copy = folder.join("store");
         let back_up = |cancel: &Cancel| {
             let began = clock::now();
-            let is_live = self.access.with_files_at_rest(cancel, &mut |is_live| {
+            let is_live = self.access.with_stable_files(cancel, &mut |wal_bytes| {
                 fs::remove_dir_all(&folder).ok();
                 Privacy::USER_ONLY.create_folder(&folder).map_err(|cause| Error::file(&folder, cause))?;
-                sparing_space(&folder, cancel, |cancel| copy_files(store, &copy, !is_live, cancel))
+                sparing_space(&folder, cancel, |cancel| copy_files(store, &copy, wal_bytes, cancel))
             })?;
             close_copy(&copy, began, is_live, cancel)?;
             let publish = || {
@@ -66,10 +66,12 @@ fn check_target(store: &Path, target: &Path) -> Result<()> {
     Ok(())
 }
 
-fn copy_file(from: &Path, to: &Path, cancel: &Cancel) -> Result<()> {
+/// Copies at most `most` bytes, and none that the file gains meanwhile.
+fn copy_file(from: &Path, to: &Path, most: u64, cancel: &Cancel) -> Result<()> {
     let failed = |cause| Error::file(from, cause).context("cannot copy");
     let (source, mut copy) = (File::open(from).map_err(failed)?, File::create(to).map_err(failed)?);
-    while io::copy(&mut (&source).take(STEP), &mut copy).map_err(failed)? > 0 {
+    let mut source = (&source).take(most.min(source.metadata().map_err(failed)?.len()));
+    while io::copy(&mut (&mut source).take(STEP), &mut copy).map_err(failed)? > 0 {
         // Unwritten pages would pile up, and a journal's sync on the same disk would wait for them all.
         copy.sync_data().map_err(failed)?;
         cancel.check()?;
@@ -77,18 +79,18 @@ fn copy_file(from: &Path, to: &Path, cancel: &Cancel) -> Result<()> {
     Ok(())
 }
 
-/// `with_journal` is for a store whose owner may have been killed.
-fn copy_files(store: &Path, copy: &Path, with_journal: bool, cancel: &Cancel) -> Result<()> {
-    copy_file(store, copy, cancel)?;
+/// `wal_bytes` is `None` for a store without an owner. That may have been killed, so the journal is copied too.
+fn copy_files(store: &Path, copy: &Path, wal_bytes: Option<u64>, cancel: &Cancel) -> Result<()> {
+    copy_file(store, copy, u64::MAX, cancel)?;
     if beside(store, ".wal").exists() {
-        copy_file(&beside(store, ".wal"), &beside(copy, ".wal"), cancel)?;
+        copy_file(&beside(store, ".wal"), &beside(copy, ".wal"), wal_bytes.unwrap_or(u64::MAX), cancel)?;
     }
     let (journal, journal_copy) = (beside(store, ".journal"), beside(copy, ".journal"));
-    if with_journal && journal.exists() {
+    if wal_bytes.is_none() && journal.exists() {
         fs::create_dir(&journal_copy)?;
         for segment in fs::read_dir(&journal)? {
             let name = segment?.file_name();
-            copy_file(&journal.join(&name), &journal_copy.join(&name), cancel)?;
+            copy_file(&journal.join(&name), &journal_copy.join(&name), u64::MAX, cancel)?;
         }
     }
     Ok(())

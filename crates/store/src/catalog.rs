@@ -163,6 +163,14 @@ pub struct StashSettings {
     pub decode: Option<Vec<DecodeRule>>,
 }
 
+impl StashSettings {
+    /// Whether retention may have more to delete once they apply.
+    pub fn may_delete(&self) -> bool {
+        let limits = [self.max_age, self.max_messages, self.max_bytes];
+        self.keep_latest == Some(false) || limits.iter().any(|limit| matches!(limit, Limit::Set(_)))
+    }
+}
+
 pub fn random_id() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }

@@ -69,12 +69,17 @@ impl Change {
     pub fn apply(&self, owner: &Owner, cancel: &Cancel) -> Result<i64> {
         match self {
             Self::Define { stash, settings } => {
-                write(owner, cancel, |transaction| transaction.edit().define(stash, settings).map(|_| 0))
+                write(owner, cancel, |transaction| transaction.edit().define(stash, settings).map(|_| 0))?;
+                // A new limit shows in the next read, which itself would apply only one step.
+                if settings.may_delete() { owner.apply_retention(cancel).map(|()| 0) } else { Ok(0) }
             }
             Self::Delete { stash, criteria } => delete_in_steps(owner, stash, criteria, cancel),
-            Self::DeleteSeqs { stash, seqs } => write(owner, cancel, |transaction| {
-                transaction.delete_selected(stash, Chosen::Seqs(seqs), cancel)
-            }),
+            Self::DeleteSeqs { stash, seqs } => {
+                let _turn = owner.changing_rows(cancel)?;
+                write(owner, cancel, |transaction| {
+                    transaction.delete_selected(stash, Chosen::Seqs(seqs), cancel)
+                })
+            }
             Self::DropStash { stash } => drop_stash(owner, stash, cancel),
             Self::Import { stash, spool } => import_spool(owner, stash, spool, cancel),
             Self::SaveArchive { stash, folder, mark } => write(owner, cancel, |transaction| {
@@ -90,9 +95,11 @@ impl Change {
                 Ok(0)
             }),
             // As with an import, followers of the journal must not foresee the next `seq` meanwhile.
-            Self::NoteRestore { stash, used, since } => owner.import(stash, cancel, |transaction| {
-                restoring::found_by_archive(transaction, stash, *used, *since).map(|()| 0)
-            }),
+            Self::NoteRestore { stash, used, since } => owner
+                .renumber(stash, cancel, |transaction| {
+                    restoring::found_by_archive(transaction, stash, *used, *since)
+                })
+                .map(|()| 0),
             Self::Compact => owner.compact(cancel),
         }
     }
@@ -105,6 +112,7 @@ fn write(owner: &Owner, cancel: &Cancel, work: impl FnOnce(&mut Transaction) -> 
 }
 
 fn delete_in_steps(owner: &Owner, stash: &str, criteria: &Criteria, cancel: &Cancel) -> Result<i64> {
+    let _turn = owner.changing_rows(cancel)?;
     owner.sync(cancel)?;
     owner.apply_retention(cancel)?;
     let StashInfo { last_seq, skipped, .. } = owner.catalog().stash(stash)?.clone();
@@ -134,6 +142,7 @@ fn drop_stash(owner: &Owner, name: &str, cancel: &Cancel) -> Result<i64> {
         Ok(())
     };
     check_unused()?;
+    let _turn = owner.changing_rows(cancel)?;
     // Its readers must fail from the first deletion on.
     write(owner, cancel, |transaction| {
         transaction.edit().stash_mut(name)?.id = random_id();
@@ -158,10 +167,9 @@ fn import_spool(owner: &Owner, stash: &str, spool: &str, cancel: &Cancel) -> Res
     let file = File::open(&path).map_err(|cause| Error::file(&path, cause))?;
     // Its writer may be killed before it can do so.
     std::fs::remove_file(&path).ok();
-    owner.import(stash, cancel, |transaction| {
+    owner.import(stash, cancel, |take| {
         for rows in StreamReader::try_new(BufReader::new(file), None)? {
-            let rows = cancel.check().and(rows.map_err(Error::from))?;
-            transaction.append([(stash, rows.num_rows())].into_iter(), &rows)?;
+            take(&cancel.check().and(rows.map_err(Error::from))?)?;
         }
         Ok(0)
     })

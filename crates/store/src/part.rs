@@ -13,6 +13,9 @@ pub struct Part {
     /// False for the tables of formats 1 and 2, which do not show which messages are live.
     #[serde(default)]
     pub tells_live: bool,
+    /// What the views add to the table's `seq`, if the stash took other messages while an import filled the table.
+    #[serde(default)]
+    pub seq_offset: i64,
 }
 
 /// Columns that a table has only if its messages need them.
@@ -30,6 +33,11 @@ pub enum ColumnGroup {
 }
 
 impl Part {
+    /// The SQL for a row's `seq`.
+    pub fn seq(&self) -> String {
+        if self.seq_offset == 0 { "seq".into() } else { format!("seq + {} AS seq", self.seq_offset) }
+    }
+
     pub fn is_all_live(&self) -> bool {
         self.tells_live && !self.groups.contains(&ColumnGroup::Live)
     }

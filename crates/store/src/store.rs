@@ -133,7 +133,7 @@ impl Store {
         })
     }
 
-    /// The stashes, once all that the owner has received so far is readable and retention is applied.
+    /// The stashes, once all that the owner has received so far is readable and a step of retention is applied.
     pub fn catalog(&self, cancel: &Cancel) -> Result<Arc<Catalog>> {
         self.ask(&Request::Catalog, cancel)?.catalog()
     }

@@ -43,10 +43,7 @@ impl Store {
                 })
             };
             if let Writing::Here { owner, .. } = &writing {
-                return owner.import(stash, cancel, |transaction| {
-                    transaction.catalog().stash(stash)?;
-                    read(&mut |rows| transaction.append([(stash, rows.num_rows())].into_iter(), rows))
-                });
+                return owner.import(stash, cancel, read);
             }
             // The owner may be unable to open the file. It is not kept waiting while that is parsed, and may change.
             drop(writing);

@@ -17,6 +17,20 @@ pub struct FileLock {
     exclusive: bool,
 }
 
+/// The start of a database file, which each checkpoint changes before any block is used anew.
+#[derive(PartialEq)]
+pub struct FileHeader(Vec<u8>);
+
+impl FileHeader {
+    pub fn of(path: &Path) -> Result<Self> {
+        let mut header = vec![0; 3 * 4096];
+        File::open(path)
+            .and_then(|mut file| file.read_exact(&mut header))
+            .map_err(|cause| Error::file(path, cause))?;
+        Ok(Self(header))
+    }
+}
+
 fn has_header(file: &mut File) -> bool {
     let mut header = [0; 12];
     file.read_exact(&mut header).is_ok() && &header[8..] == b"DUCK"
@@ -62,6 +76,14 @@ impl FileLock {
     pub fn take_over(&self, path: &Path) -> Result<()> {
         lock::take_over(&self.file, self.exclusive)
             .map_err(|cause| Error::file(path, cause).context("cannot lock"))
+    }
+
+    /// Lets a second DuckDB of this process open the file to read, and then drops the lock that it has taken.
+    pub fn shared_during(&self, path: &Path, open: impl FnOnce() -> Result<()>) -> Result<()> {
+        lock::take_over(&self.file, false)
+            .map_err(|cause| Error::file(path, cause).context("cannot lock"))?;
+        let opened = open();
+        self.take_over(path).and(opened)
     }
 
     /// Windows needs no lock of ours, and lets DuckDB open the file only once we have closed it.

@@ -62,7 +62,7 @@ impl Owner {
                     drop(progress);
                     return rows(stash, &frames, stored + before, after).map(Arrival::Journaled);
                 }
-                // An import holds the writer, perhaps for longer than the timeout.
+                // An import is being committed.
                 _ if progress.importing.is_some() => {}
                 _ => {
                     parking_lot::MutexGuard::unlocked(&mut progress, || self.catch_up(cancel))?;

@@ -2,10 +2,13 @@
 //! Another moves the journal into the tables, as does any reader that needs it sooner.
 
 mod backlog;
+mod copying;
 mod following;
+mod importing;
 mod journaling;
 mod queue;
 mod service;
+mod turns;
 mod upkeep;
 mod writing;
 
@@ -17,7 +20,7 @@ use std::thread::JoinHandle;
 use model::cancel::{Cancel, POLL};
 use model::clock;
 use model::error::{Error, Kind, Result, error};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, RwLock};
 use process::log::{Level, log};
 use process::runtime::spawn_thread;
 use tokio::sync::watch;
@@ -62,8 +65,18 @@ pub struct Owner {
     journal_id: JournalId,
     /// `None` for a store in memory.
     journal: Option<JournalFolder>,
+    /// `turns.rs` describes this lock and the next three.
+    long_job: Mutex<()>,
+    rows: RwLock<()>,
+    step: Mutex<()>,
     /// `None` after DuckDB has failed, until it is reopened.
     writer: Mutex<Option<Writer>>,
+    /// Shared by the readers that need the writer.
+    readers: RwLock<()>,
+    /// Shared by those who apply more than one step of retention.
+    long_trims: RwLock<()>,
+    /// A compaction's copy has yet to take what the tables have.
+    keeps_journal: AtomicBool,
     committer: Mutex<Option<Committer>>,
     queue: Mutex<Queue>,
     queued: Condvar,
@@ -90,6 +103,7 @@ impl Owner {
         let appender = journal.clone().map(Appender::create).transpose()?;
         writer.transact(&engine, |transaction| {
             if let Some(path) = &engine.path {
+                transaction.drop_abandoned_tables()?;
                 restoring::begin_run(transaction, path, engine.file_identity())?;
             }
             let (catalog, moved) = (transaction.edit(), JournalPosition::default());
@@ -116,7 +130,13 @@ impl Owner {
             engine,
             journal_id: id,
             journal,
+            long_job: Mutex::default(),
+            rows: RwLock::default(),
             writer: Mutex::new(Some(writer)),
+            step: Mutex::default(),
+            readers: RwLock::default(),
+            long_trims: RwLock::default(),
+            keeps_journal: AtomicBool::new(false),
             committer: Mutex::new(Some(Committer::new(appender))),
             queue: Mutex::default(),
             queued: Condvar::new(),
@@ -237,6 +257,13 @@ impl Owner {
         self.catch_up(cancel)
     }
 
+    /// Makes all that was received readable, and applies one step of retention.
+    pub(crate) fn prepare_read(&self, cancel: &Cancel) -> Result<()> {
+        let _reader = self.readers.read_recursive();
+        self.sync(cancel)?;
+        self.try_retention(cancel, || false)
+    }
+
     fn await_journal(&self, cancel: &Cancel) -> Result<()> {
         let (commit, mut progress) = (self.enqueue(Queue::hurry), self.progress.lock());
         loop {
@@ -280,6 +307,8 @@ impl Owner {
         self.progressed.notify_all();
         self.upkeep_due.notify_one();
         std::mem::take(&mut *self.threads.lock()).into_iter().for_each(|thread| drop(thread.join()));
+        // A compaction has been cancelled by now, but may be in its last step.
+        let _turn = self.rows.read();
         let failure = self.progress.lock().state.failure.clone();
         let outcome = failure.map_or_else(|| self.finish(), Err);
         self.announce(|progress| progress.state.failure = progress.state.failure.take().or(Some(closed())));

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Owner;
 use crate::catalog::Catalog;
 
-/// A status does not wait longer than this for an import or a compaction.
+/// A status does not wait longer than this for a deletion or a checkpoint.
 const WRITER_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -53,10 +53,6 @@ impl Owner {
         let failure = catches_up.then(|| self.sync(cancel).err()).flatten().map(|failure| failure.message);
         let trouble = status.trouble.or_else(|| self.engine.health.trouble()).or(failure);
         StoreStatus { catalog: self.catalog(), trouble, ..status }
-    }
-
-    pub(crate) fn is_backlog_full(&self) -> bool {
-        self.progress.lock().backlog.is_full()
     }
 
     /// From now on, and until it is dropped, the receiver gets the requests for the service.

@@ -82,16 +82,25 @@ impl Owner {
         // With nothing coming in, only ages pass, and a read applies them anyway.
         let is_idle = std::mem::replace(&mut schedule.rows_at_last_tick, rows) == rows;
         schedule.tick_at = Instant::now() + if is_idle { IDLE_TICK } else { TICK };
-        health.note(Job::Retention, self.apply_retention(never));
+        let between_steps = || {
+            self.move_if_due(schedule);
+            !self.is_stopping()
+        };
+        health.note(Job::Retention, self.try_retention(never, between_steps));
         health.note(Job::Totals, self.extend_totals(never, || !self.is_move_due() && !self.is_stopping()));
-        let cleaned = self.with_writer(never, |writer| {
-            writer.transact(&self.engine, |transaction| transaction.compact_events())?;
-            writer.clean_up(&self.engine)
+        let cleaned = self.try_changing_rows().map_or(Ok(()), |_turn| {
+            self.with_writer(never, |writer| {
+                writer.transact(&self.engine, |transaction| transaction.compact_events())?;
+                writer.clean_up(&self.engine)
+            })
         });
         health.note(Job::CleanUp, cleaned.and_then(|()| self.engine.fit_memory(self.catalog().sizes)));
         let is_retry = health.is_failing(Job::Checkpoint);
         let pause = if is_retry { schedule.checkpoint_retry } else { CHECKPOINTS };
-        if self.journal.is_some() && schedule.checkpointed_at.elapsed() >= pause {
+        if self.journal.is_some()
+            && schedule.checkpointed_at.elapsed() >= pause
+            && self.engine.may_checkpoint()
+        {
             let works = health.note(Job::Checkpoint, self.checkpoint(is_retry, never));
             schedule.checkpoint_retry =
                 if works { TICK } else { LONGEST_CHECKPOINT_RETRY.min(2 * schedule.checkpoint_retry) };
@@ -101,7 +110,7 @@ impl Owner {
 
     fn checkpoint(&self, is_retry: bool, cancel: &Cancel) -> Result<()> {
         self.with_writer(cancel, |writer| {
-            if !writer.has_changes_since_checkpoint && !is_retry {
+            if !(writer.has_changes_since_checkpoint || is_retry) || !self.engine.may_checkpoint() {
                 return Ok(());
             }
             let is_complete = self.progress.lock().backlog.is_empty();

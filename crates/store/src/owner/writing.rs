@@ -1,5 +1,6 @@
-//! Everything that writes to DuckDB takes turns at the one writer.
+//! Everything that commits to DuckDB takes short turns at the one writer.
 
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use model::cancel::{Cancel, POLL};
@@ -9,11 +10,12 @@ use parking_lot::MutexGuard;
 use process::log::{Level, log};
 
 use super::Owner;
+use super::turns::wait_for;
 use crate::forward_mark::ForwardStep;
-use crate::journal::JournalReader;
-use crate::locks::claim::beside;
+use crate::journal::{JournalPosition, JournalReader};
 use crate::moving;
-use crate::tables::engine::closed;
+use crate::tables::engine::{Engine, closed};
+use crate::tables::snapshots::Repeats;
 use crate::tables::{Notes, Transaction, Writer, retention, totals};
 
 /// For how long a reader tries to move the journal before it reports why that fails.
@@ -21,14 +23,9 @@ const MOVE_PATIENCE: Duration = Duration::from_secs(3);
 const MOVE_RETRY: Duration = Duration::from_millis(200);
 
 impl Owner {
-    fn lock_writer(&self, cancel: &Cancel) -> Result<MutexGuard<'_, Option<Writer>>> {
-        loop {
-            match self.writer.try_lock_for(POLL) {
-                Some(_) if self.engine.is_closing() => return Err(closed()),
-                Some(guard) => return Ok(guard),
-                None => cancel.check()?,
-            }
-        }
+    pub(super) fn lock_writer(&self, cancel: &Cancel) -> Result<MutexGuard<'_, Option<Writer>>> {
+        let guard = wait_for(cancel, |pause| self.writer.try_lock_for(pause))?;
+        if self.engine.is_closing() { Err(closed()) } else { Ok(guard) }
     }
 
     /// Reopens DuckDB first, if it has failed.
@@ -51,7 +48,7 @@ impl Owner {
         outcome
     }
 
-    fn announce_catalog(&self, writer: &Writer) {
+    pub(super) fn announce_catalog(&self, writer: &Writer) {
         let moved = writer.catalog.journal.map(|mark| mark.moved);
         let mut has_moved = false;
         self.announce(|progress| {
@@ -61,7 +58,9 @@ impl Owner {
                 has_moved = true;
             }
         });
-        if let Some(journal) = self.journal.as_ref().filter(|_| has_moved) {
+        if let Some(journal) =
+            self.journal.as_ref().filter(|_| has_moved && !self.keeps_journal.load(Ordering::SeqCst))
+        {
             journal.trim(writer.catalog.moved().offset);
         }
     }
@@ -85,10 +84,20 @@ impl Owner {
 
     /// Moves one batch, unless the tables have reached `offset`. Says whether it did.
     pub(super) fn move_batch(&self, writer: &mut Writer, offset: u64) -> Result<bool> {
-        let (start, end) = (writer.catalog.moved(), self.progress.lock().backlog.end);
-        if start.offset >= offset {
+        if writer.catalog.moved().offset >= offset {
             return Ok(false);
         }
+        let end = self.progress.lock().backlog.end;
+        self.move_into_store(writer, end).map(|()| true)
+    }
+
+    /// Moves one batch, which does not reach beyond `end`, into the store or a copy of it.
+    pub(super) fn move_toward(
+        &self,
+        engine: &Engine,
+        writer: &mut Writer,
+        end: JournalPosition,
+    ) -> Result<Repeats> {
         let mut reader = self.journal.clone().map(JournalReader::new);
         let next_from = |offset| {
             // What lies beyond the end may be written but not yet synced.
@@ -99,12 +108,14 @@ impl Owner {
             };
             Ok(frame.filter(|frame| frame.start.offset < end.offset))
         };
-        let repeats = writer.transact(&self.engine, |transaction| {
-            match moving::move_batch(transaction, next_from)? {
-                Some(repeats) => Ok(repeats),
-                None => moving::skip_to(transaction, end, clock::now()).map(|()| Default::default()),
-            }
-        })?;
+        writer.transact(engine, |transaction| match moving::move_batch(transaction, next_from)? {
+            Some(repeats) => Ok(repeats),
+            None => moving::skip_to(transaction, end, clock::now()).map(|()| Default::default()),
+        })
+    }
+
+    pub(super) fn move_into_store(&self, writer: &mut Writer, end: JournalPosition) -> Result<()> {
+        let repeats = self.move_toward(&self.engine, writer, end)?;
         let mut progress = self.progress.lock();
         repeats
             .into_iter()
@@ -112,7 +123,7 @@ impl Owner {
         if std::mem::take(&mut progress.is_move_failing) {
             log(Level::Info, "DuckDB takes messages again".into());
         }
-        Ok(true)
+        Ok(())
     }
 
     /// Moves all that the journal has now.
@@ -142,76 +153,45 @@ impl Owner {
         Ok(())
     }
 
-    /// Runs a transaction that appends to `stash`, after all that was received before it.
-    pub(crate) fn import<T>(
-        &self,
-        stash: &str,
-        cancel: &Cancel,
-        work: impl FnOnce(&mut Transaction) -> Result<T>,
-    ) -> Result<T> {
-        self.sync(cancel)?;
-        let value = self.with_writer(cancel, |writer| {
-            // Followers may have seen the rows up to here, with the `seq` that they get if they go first.
-            let mut progress = self.progress.lock();
-            progress.importing = Some(stash.to_owned());
-            let end = progress.backlog.end.offset;
-            drop(progress);
-            let import = || {
-                while self.move_batch(writer, end)? {}
-                writer.transact(&self.engine, work)
-            };
-            let outcome = import();
-            self.announce_catalog(writer);
-            self.announce(|progress| progress.importing = None);
-            outcome
-        })?;
-        // The rows are committed, and totals only save time.
-        self.extend_totals(cancel, || true).ok();
-        Ok(value)
-    }
-
+    /// Does nothing while tables are copied.
     pub(super) fn extend_totals(&self, cancel: &Cancel, may_go_on: impl Fn() -> bool) -> Result<()> {
         while totals::next_step(&self.catalog()).is_some() && may_go_on() {
             cancel.check()?;
+            let Some(_turn) = self.try_changing_rows() else { break };
+            let _step = self.taking_a_step();
             self.transact(cancel, totals::step)?;
         }
         Ok(())
     }
 
+    /// Applies all that is due, however long that takes.
     pub(crate) fn apply_retention(&self, cancel: &Cancel) -> Result<()> {
+        let _turn = self.changing_rows(cancel)?;
+        self.trim(cancel, || true)
+    }
+
+    /// Applies one step, and more for as long as `may_go_on`. It does nothing beside a longer trim, or while tables are copied.
+    pub(super) fn try_retention(&self, cancel: &Cancel, may_go_on: impl FnMut() -> bool) -> Result<()> {
+        match self.try_changing_rows() {
+            Some(_turn) if !self.long_trims.is_locked() => self.trim(cancel, may_go_on),
+            _ => Ok(()),
+        }
+    }
+
+    fn trim(&self, cancel: &Cancel, mut may_go_on: impl FnMut() -> bool) -> Result<()> {
         let is_limited = self.catalog().stashes.values().any(|stash| stash.has_retention());
-        while is_limited && self.transact(cancel, retention::apply)? {
+        if !is_limited || !self.transact(cancel, retention::apply)? {
+            return Ok(());
+        }
+        let _long = self.long_trims.read();
+        while may_go_on() {
             cancel.check()?;
+            let _step = self.taking_a_step();
+            if !self.transact(cancel, retention::apply)? {
+                break;
+            }
         }
         Ok(())
-    }
-
-    /// Runs `work` while the files have all that was received before, and nothing writes to them.
-    pub(crate) fn with_files_at_rest<T>(&self, cancel: &Cancel, work: impl FnOnce() -> T) -> Result<T> {
-        self.sync(cancel)?;
-        self.with_writer(cancel, |_| Ok(work()))
-    }
-
-    /// Returns the bytes freed. Meanwhile messages wait in the journal, and so do readers.
-    pub(crate) fn compact(&self, cancel: &Cancel) -> Result<i64> {
-        let Some(path) = &self.engine.path else { return Ok(0) };
-        let size = || -> u64 {
-            ["", ".wal"]
-                .iter()
-                .flat_map(|suffix| beside(path, suffix).metadata())
-                .map(|file| file.len())
-                .sum()
-        };
-        let before = size();
-        self.sync(cancel)?;
-        self.apply_retention(cancel)?;
-        let mut writer = self.lock_writer(cancel)?;
-        writer.take();
-        let outcome = self.engine.compact(cancel);
-        // If this fails, the next write tries again, and says why.
-        *writer = Writer::load(&self.engine).ok();
-        writer.iter().for_each(|writer| self.announce_catalog(writer));
-        outcome.map(|()| before.saturating_sub(size()) as i64)
     }
 
     /// A move goes into the journal, as there is one for each round trip.

@@ -1,5 +1,6 @@
 //! Changing and copying a store that another process may own.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -13,6 +14,7 @@ use super::protocol::{Answer, Reply, Request, Socket};
 use super::{Access, Role, modified, server};
 use crate::change::Change;
 use crate::locks::claim::{self, Holder, PATIENCE, RETRY};
+use crate::locks::file_lock::FileHeader;
 use crate::owner::Owner;
 use crate::tables::engine::closed;
 
@@ -76,34 +78,24 @@ impl Access {
         }
     }
 
-    /// Calls `copy` until the files have stayed as they are during a call. Its argument, and the result, say
-    /// whether there was an owner. Without one it takes no lock, so that a recorder can start.
-    pub fn with_files_at_rest(
+    /// Calls `copy` until the files have stayed whole during a call, and says whether there was an owner. If so, the
+    /// argument is how much of DuckDB's log to copy. Without one it takes no lock, so that a recorder can start.
+    pub fn with_stable_files(
         &self,
         cancel: &Cancel,
-        copy: &mut dyn FnMut(bool) -> Result<()>,
+        copy: &mut dyn FnMut(Option<u64>) -> Result<()>,
     ) -> Result<bool> {
         let (path, mut refused_since) = (self.path.as_deref().ok_or_else(closed)?, Instant::now());
         loop {
-            match self.present_owner()? {
-                Some(Writing::Here { owner, _pass }) => {
-                    return owner.with_files_at_rest(cancel, || copy(true))?.map(|()| true);
+            if let Some(writing) = self.present_owner()? {
+                if let Some(outcome) = writing.copy_while_paused(path, cancel, copy)? {
+                    return outcome.map(|()| true);
                 }
-                Some(Writing::Through(socket)) => {
-                    if socket.ask(&Request::RestFiles, cancel).transpose()?.is_some() {
-                        let outcome = copy(true);
-                        if socket.is_open() {
-                            return outcome.map(|()| true);
-                        }
-                        refused_since = Instant::now();
-                    }
-                }
-                None if self.has_holder() => {}
-                None => {
-                    let (before, outcome) = (modified(path), copy(false));
-                    if !self.has_holder() && modified(path) == before {
-                        return outcome.map(|()| false);
-                    }
+                refused_since = Instant::now();
+            } else if !self.has_holder() {
+                let (before, outcome) = (modified(path), copy(None));
+                if !self.has_holder() && modified(path) == before {
+                    return outcome.map(|()| false);
                 }
             }
             if refused_since.elapsed() > 3 * PATIENCE && self.present_owner()?.is_none() {
@@ -115,6 +107,32 @@ impl Access {
 }
 
 impl Writing {
+    /// `None` if the owner left, or reopened DuckDB after a failure, as both make a checkpoint.
+    fn copy_while_paused(
+        &self,
+        path: &Path,
+        cancel: &Cancel,
+        copy: &mut dyn FnMut(Option<u64>) -> Result<()>,
+    ) -> Result<Option<Result<()>>> {
+        // Taken before the pause, as a checkpoint just after its reply would outdate the log's length.
+        let header = FileHeader::of(path)?;
+        let (_pause, wal_bytes) = match self {
+            Self::Here { owner, .. } => {
+                owner.pause_checkpoints(cancel).map(|(pause, bytes)| (Some(pause), bytes))?
+            }
+            Self::Through(socket) => match socket.ask(&Request::PauseCheckpoints, cancel).transpose()? {
+                Some(Reply::Answer(Answer::Count(bytes))) => (None, bytes as u64),
+                _ => return Ok(None),
+            },
+        };
+        if FileHeader::of(path)? != header {
+            return Ok(None);
+        }
+        let outcome = copy(Some(wal_bytes));
+        let has_left = matches!(self, Self::Through(socket) if !socket.is_open());
+        Ok((!has_left && FileHeader::of(path)? == header).then_some(outcome))
+    }
+
     /// `None` if the owner went away before it had answered.
     fn ask(&self, request: &Request, cancel: &Cancel) -> Option<Result<Reply>> {
         match self {

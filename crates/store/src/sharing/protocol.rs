@@ -30,7 +30,7 @@ pub struct Versioned<T> {
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// The catalog, once all that was received is readable and retention is applied.
+    /// The catalog, once all that was received is readable and a step of retention is applied.
     Catalog,
     /// The catalog, at once.
     CatalogAsItIs,
@@ -61,8 +61,8 @@ pub enum Request {
     /// change can be taken to the next owner.
     BeginChange,
     Change(Box<Change>),
-    /// From the reply until the connection ends, the owner writes only to its journal.
-    RestFiles,
+    /// From the reply until the connection ends, the owner makes no checkpoint. The reply is the length of DuckDB's log.
+    PauseCheckpoints,
 }
 
 /// The owner listens on one socket for readers, and on another for its own user.
@@ -87,7 +87,7 @@ impl Request {
             | Self::Forward { .. }
             | Self::BeginChange
             | Self::Change(_)
-            | Self::RestFiles => Socket::Control,
+            | Self::PauseCheckpoints => Socket::Control,
             _ => Socket::Readers,
         }
     }

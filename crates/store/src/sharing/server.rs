@@ -27,13 +27,15 @@ use crate::owner::{Arrival, Owner};
 use crate::tables::engine::closed;
 
 const LONGEST_REQUEST: u64 = 256 << 20;
+/// A backup that has stalled is cut off once DuckDB's log has grown by this much.
+const MOST_WAL_GROWTH: u64 = 8 << 30;
 
 pub fn answer(owner: &Owner, request: &Request, cancel: &Cancel) -> Result<Reply> {
     match request {
         Request::Read(read) => {
             return reviving(owner, cancel, || owner.engine.table(read, cancel)).map(Reply::Table);
         }
-        Request::Catalog => owner.sync(cancel).and_then(|()| owner.apply_retention(cancel))?,
+        Request::Catalog => owner.prepare_read(cancel)?,
         Request::CatalogAsItIs => {}
         Request::AwaitSeq { stash, after, timeout, from_journal } => {
             return Ok(match owner.await_seq(stash, *after, *timeout, *from_journal, cancel)? {
@@ -52,7 +54,9 @@ pub fn answer(owner: &Owner, request: &Request, cancel: &Cancel) -> Result<Reply
             return owner.ask_service(*command, cancel).map(Answer::Service).map(Reply::Answer);
         }
         Request::Change(change) => return change.apply(owner, cancel).map(Answer::Count).map(Reply::Answer),
-        Request::BeginChange | Request::RestFiles => bail!(InternalError, "this request takes a connection"),
+        Request::BeginChange | Request::PauseCheckpoints => {
+            bail!(InternalError, "this request takes a connection")
+        }
     }
     Ok(Reply::Catalog(owner.catalog()))
 }
@@ -182,21 +186,18 @@ fn reply(
         Some(Request::BeginChange) => {
             enter().then_some(ReplyHeader::Answer(Answer::Count(0))).ok_or_else(closed)
         }
-        Some(Request::RestFiles) => {
-            let rest = || {
-                send_header(&ReplyHeader::Answer(Answer::Count(0)), stream)?;
+        Some(Request::PauseCheckpoints) => match owner.pause_checkpoints(cancel) {
+            Ok((_pause, wal_bytes)) => {
+                send_header(&ReplyHeader::Answer(Answer::Count(wal_bytes as i64)), stream)?;
                 while cancel.sleep(POLL).is_ok() {
-                    if owner.is_backlog_full() {
+                    if owner.engine.wal_bytes() > wal_bytes + MOST_WAL_GROWTH {
                         return Err(io::ErrorKind::TimedOut.into());
                     }
                 }
-                Ok(())
-            };
-            match owner.with_files_at_rest(cancel, rest) {
-                Ok(ended) => return ended,
-                Err(error) => Err(error),
+                return Ok(());
             }
-        }
+            Err(error) => Err(error),
+        },
         Some(Request::Read(read)) => reviving(owner, cancel, || {
             spool_rows(&mut spool, |on_batch| owner.engine.stream(&read, cancel, on_batch))
         }),

@@ -1,18 +1,18 @@
 //! Writes a store's rows into a new file, as DuckDB never shrinks the one that it has.
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use duck::Query;
+use duck::{Connection, Query};
 use model::cancel::Cancel;
-use model::error::{Error, Result, bail};
+use model::error::{Error, Result, bail, quoted};
 use process::privacy::Privacy;
 use process::scratch::SpillFolder;
 
 use super::Writer;
 use super::engine::{Engine, OpenMode, STORAGE_VERSION, attach};
 use super::memory::open_limited;
-use crate::catalog::Compacted;
+use crate::catalog::{Catalog, Compacted};
 use crate::locks::claim::{self, beside};
 use crate::locks::identity::FileIdentity;
 use crate::space::sparing_space;
@@ -26,58 +26,118 @@ pub fn remove_leftovers(store: &Path) {
     fs::remove_dir_all(work_folder(store)).ok();
 }
 
-/// The store must be closed, with nothing in DuckDB's log. It is replaced in one step, or not at all.
-pub(super) fn rewrite(store: &Path, memory: usize, cancel: &Cancel) -> Result<()> {
-    if beside(store, ".wal").metadata().is_ok_and(|log| log.len() > 0) {
-        bail!(StoreError, "DuckDB could not write its log into {}", store.display());
+/// A new file in a folder of its own, which is removed when this is dropped.
+pub struct Compaction {
+    store: PathBuf,
+    new: PathBuf,
+}
+
+/// A database of its own, which reads the old file as of its last checkpoint.
+pub struct Copier<'a> {
+    compaction: &'a Compaction,
+    connection: Connection,
+    _spill: SpillFolder,
+}
+
+/// The new file, open to take what the journal has had since.
+pub struct CompactCopy {
+    pub writer: Writer,
+    pub engine: Engine,
+    new: PathBuf,
+}
+
+impl Compaction {
+    pub fn begin(store: &Path) -> Result<Self> {
+        let folder = work_folder(store);
+        remove_leftovers(store);
+        Privacy::USER_ONLY.create_folder(&folder).map_err(|cause| Error::file(&folder, cause))?;
+        Ok(Self { store: store.into(), new: folder.join("store") })
     }
-    let folder = work_folder(store);
-    let new = folder.join("store");
-    remove_leftovers(store);
-    let outcome = Privacy::USER_ONLY
-        .create_folder(&folder)
-        .map_err(|cause| Error::file(&folder, cause))
-        .and_then(|()| sparing_space(&folder, cancel, |cancel| copy_tables(store, &new, memory, cancel)))
-        .and_then(|()| note_compaction(store, &new))
-        .and_then(|()| replace(store, &new).map_err(|cause| Error::file(store, cause)));
-    remove_leftovers(store);
-    outcome
+
+    pub fn copier(&self, engine: &Engine) -> Result<Copier<'_>> {
+        let spill = SpillFolder::at(beside(&self.new, ".tmp"))?;
+        let connection = open_limited(None, engine.memory_for_compacting(), Some(&spill), &[])?.connect()?;
+        Ok(Copier { compaction: self, connection, _spill: spill })
+    }
+
+    pub fn open(&self) -> Result<CompactCopy> {
+        let engine = Engine::try_open(&self.new, OpenMode::Write)?.ok_or_else(|| claim::busy(&self.new))?;
+        Ok(CompactCopy { writer: Writer::load(&engine)?, engine, new: self.new.clone() })
+    }
+
+    /// Both files must be closed. The store is replaced in one step, or not at all.
+    pub fn replace(&self) -> Result<()> {
+        let replace = || {
+            let file = File::options().write(true).open(&self.new)?;
+            Privacy::of(&self.store).impose(&file);
+            file.sync_all()?;
+            fs::rename(&self.new, &self.store)?;
+            process::files::sync_folder_of(&self.store)
+        };
+        replace().map_err(|cause| Error::file(&self.store, cause))
+    }
 }
 
-fn copy_tables(store: &Path, new: &Path, memory: usize, cancel: &Cancel) -> Result<()> {
-    let spill = SpillFolder::at(beside(new, ".tmp"))?;
-    let connection = open_limited(None, memory, Some(&spill), &[])?.connect()?;
-    attach(&connection, store, "old", "READ_ONLY")?;
-    attach(&connection, new, "new", &format!("STORAGE_VERSION '{STORAGE_VERSION}'"))?;
-    // In two steps, because DuckDB 1.5 takes a whole copy for several statements.
-    [
-        "USE new",
-        "COPY FROM DATABASE old TO new (SCHEMA)",
-        "COPY FROM DATABASE old TO new (DATA)",
-        "CHECKPOINT new",
-    ]
-    .iter()
-    .try_for_each(|sql| connection.execute_until(&Query::new(*sql, []), cancel).map(drop))
+impl Drop for Compaction {
+    fn drop(&mut self) {
+        remove_leftovers(&self.store);
+    }
 }
 
-/// Also proves that the new file opens.
-fn note_compaction(store: &Path, new: &Path) -> Result<()> {
-    let (old_file, file) = (FileIdentity::of(store)?, FileIdentity::of(new)?);
-    let engine = Engine::try_open(new, OpenMode::Write)?.ok_or_else(|| claim::busy(new))?;
-    let mut writer = Writer::load(&engine)?;
-    writer.transact(&engine, |transaction| {
-        let catalog = transaction.edit();
-        catalog.compacted = Some(Compacted { file, stands_for: catalog.original_of(old_file) });
-        catalog.vacuum.cleaned_up();
-        Ok(())
-    })?;
-    writer.checkpoint(&engine)
+impl Copier<'_> {
+    /// DuckDB's log must be empty, and no checkpoint may follow until `copy` has ended.
+    pub fn attach(&self, engine: &Engine) -> Result<()> {
+        let store = &self.compaction.store;
+        if engine.wal_bytes() > 0 {
+            bail!(StoreError, "DuckDB could not write its log into {}", store.display());
+        }
+        engine.admit_reader(|| attach(&self.connection, store, "old", "READ_ONLY"))
+    }
+
+    pub fn copy(self, cancel: &Cancel) -> Result<()> {
+        let Compaction { store, new } = self.compaction;
+        attach(&self.connection, new, "new", &format!("STORAGE_VERSION '{STORAGE_VERSION}'"))?;
+        // In two steps, because DuckDB 1.5 takes a whole copy for several statements.
+        let steps = [
+            "USE new",
+            "COPY FROM DATABASE old TO new (SCHEMA)",
+            "COPY FROM DATABASE old TO new (DATA)",
+            "CHECKPOINT new",
+        ];
+        sparing_space(&work_folder(store), cancel, |cancel| {
+            steps
+                .iter()
+                .try_for_each(|sql| self.connection.execute_until(&Query::new(*sql, []), cancel).map(drop))
+        })
+    }
 }
 
-fn replace(store: &Path, new: &Path) -> std::io::Result<()> {
-    let file = fs::File::options().write(true).open(new)?;
-    Privacy::of(store).impose(&file);
-    file.sync_all()?;
-    fs::rename(new, store)?;
-    process::files::sync_folder_of(store)
+impl CompactCopy {
+    /// Takes over what changed in the old file other than by the journal, such as cursors and settings, and closes.
+    /// Both must have the journal up to the same place.
+    pub fn finish(mut self, old: &Writer, old_engine: &Engine) -> Result<()> {
+        for (name, stash) in &old.catalog.stashes {
+            if self.writer.catalog.stashes.get(name).map_or(0, |copied| copied.last_seq) != stash.last_seq {
+                bail!(
+                    StoreError,
+                    "the copy of {} differs from the stash, so the store was left as it is",
+                    quoted(name)
+                );
+            }
+        }
+        let stands_for = old.catalog.original_of(old_engine.file_identity());
+        let compacted = Some(Compacted { file: FileIdentity::of(&self.new)?, stands_for });
+        self.writer.transact(&self.engine, |transaction| {
+            old.notes.iter().for_each(|(key, value)| transaction.note(key.clone(), value.clone()));
+            let catalog = transaction.edit();
+            *catalog = Catalog {
+                parts: std::mem::take(&mut catalog.parts),
+                compacted,
+                ..Catalog::clone(&old.catalog)
+            };
+            catalog.vacuum.cleaned_up();
+            Ok(())
+        })?;
+        self.writer.checkpoint_without_merging(&self.engine)
+    }
 }

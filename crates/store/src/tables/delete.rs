@@ -8,6 +8,7 @@ use model::cancel::Cancel;
 use model::error::Result;
 
 use super::{Transaction, births, confirmations, select, totals};
+use crate::part::Part;
 use crate::selection::Criteria;
 
 /// The most rows for one transaction. DuckDB keeps about 12 bytes of each in memory until it commits.
@@ -24,12 +25,19 @@ impl Transaction<'_> {
         births::keep(self.connection, stash, condition, cancel)?;
         confirmations::delete(self.connection, condition)?;
         self.cache.has_deleted = true;
-        let from_part = |table: &str| {
-            let query =
-                Query::new(format!("DELETE FROM {table} WHERE {}", condition.sql), condition.params.clone());
+        let from_part = |part: &Part| {
+            let (table, seq, met) = (&part.table, part.seq(), &condition.sql);
+            let sql = match part.seq_offset {
+                0 => format!("DELETE FROM {table} WHERE {met}"),
+                _ => format!(
+                    "DELETE FROM {table} WHERE rowid IN (
+                        SELECT place FROM (SELECT rowid AS place, stash, {seq}, time FROM {table}) WHERE {met})"
+                ),
+            };
+            let query = Query::new(sql, condition.params.clone());
             Ok(self.connection.execute_until(&query, cancel)?.integer().unwrap_or(0))
         };
-        self.catalog().parts.iter().map(|part| from_part(&part.table)).sum()
+        self.catalog().parts.iter().map(from_part).sum()
     }
 
     /// Deletes at a user's request.

@@ -59,6 +59,8 @@ pub struct MemoryNeeds {
     for_queries: usize,
     pub sizes: RowSizes,
     pub is_writing: bool,
+    /// For the tables that are being filled beside the writer.
+    pub for_staging: usize,
     queries: usize,
     pub last_query: Option<Instant>,
     pub last_failure: Option<Instant>,
@@ -87,6 +89,10 @@ impl MemoryNeeds {
         (self.queries, self.last_query) = (self.queries - 1, Some(Instant::now()));
     }
 
+    pub fn for_appending(sizes: RowSizes) -> usize {
+        WRITING + 6 * (sizes.widest + sizes.widest_large)
+    }
+
     /// Copying keeps a few row groups in memory, to write them in order.
     pub fn wanted_for_compacting(&self) -> usize {
         (4 * self.steady + 64 * self.sizes.widest + 12 * self.sizes.widest_large).min(self.total / 2)
@@ -102,7 +108,7 @@ impl MemoryNeeds {
         let extra = usize::from(is_querying) * self.for_queries
             + usize::from(is_recent(self.last_failure, AFTER_FAILURE_KEPT)) * AFTER_FAILURE;
         // Rounded, so that it rarely changes.
-        (self.steady + 6 * widest + large + extra.min(self.total / 8 * 3)) >> 24 << 24
+        (self.steady + self.for_staging + 6 * widest + large + extra.min(self.total / 8 * 3)) >> 24 << 24
     }
 }
 

@@ -16,6 +16,7 @@ mod schema;
 pub mod select;
 pub mod snapshots;
 mod spared;
+pub mod staging;
 mod summary;
 pub mod totals;
 pub mod unreleased;

@@ -11,7 +11,8 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, RecordBatch};
 use arrow_buffer::NullBuffer;
 use columns::SCHEMA;
-use duck::{Connection, sql_type};
+use duck::{Connection, Query, sql_type};
+use model::cancel::Cancel;
 use model::error::Result;
 
 use crate::part::{ColumnGroup, Part};
@@ -22,6 +23,10 @@ pub const LARGE_PAYLOAD: usize = 256 << 10;
 /// `messages`, and also `payload_bytes`, and `large_bytes` for a large payload. Neither reads a large payload.
 /// It also has `live`, which is null for the rows of earlier formats.
 pub const SIZED: &str = "_sized_messages";
+
+/// How the names of the tables begin: those behind the views, and those that are being filled aside.
+pub const LISTED: &str = "_messages_";
+pub const STAGED: &str = "_staged_";
 
 /// The group of a column that not every table has, and its value in those that lack it. `None` is null.
 fn optional(column: &str) -> Option<(ColumnGroup, Option<&'static str>)> {
@@ -79,6 +84,7 @@ pub fn of_format_1(connection: &Connection, table: &str) -> Result<Part> {
         groups: used.map(|(_, (_, group))| group).collect(),
         takes_rows: false,
         tells_live: false,
+        seq_offset: 0,
     })
 }
 
@@ -100,6 +106,7 @@ pub fn no_messages() -> String {
 fn select(part: &Part, with_sizes: bool) -> String {
     let has_large = part.groups.contains(&ColumnGroup::LargePayload);
     let columns = SCHEMA.fields().iter().map(|field| match (field.name().as_str(), optional(field.name())) {
+        ("seq", _) => part.seq(),
         ("payload", _) if has_large => "coalesce(payload, large_payload) AS payload".into(),
         (name, _) if has(part, name) => name.into(),
         (name, Some((_, Some(usual)))) => format!("'{usual}' AS {name}"),
@@ -132,9 +139,9 @@ pub fn define_views(connection: &Connection, parts: &[Part]) -> Result<()> {
     Ok(())
 }
 
-fn create(connection: &Connection, groups: BTreeSet<ColumnGroup>) -> Result<Part> {
-    let table = format!("_messages_{:.8}", uuid::Uuid::new_v4().simple().to_string());
-    let part = Part { table, groups, takes_rows: true, tells_live: true };
+fn create(connection: &Connection, prefix: &str, groups: BTreeSet<ColumnGroup>) -> Result<Part> {
+    let table = format!("{prefix}{:.8}", uuid::Uuid::new_v4().simple().to_string());
+    let part = Part { table, groups, takes_rows: true, tells_live: true, seq_offset: 0 };
     let fields = SCHEMA.fields().iter().filter(|field| has(&part, field.name()));
     let mut columns: Vec<_> =
         fields.map(|field| format!("{} {}", field.name(), sql_type(field.data_type()))).collect();
@@ -148,9 +155,10 @@ fn create(connection: &Connection, groups: BTreeSet<ColumnGroup>) -> Result<Part
     Ok(part)
 }
 
-/// `rows` has all 22 columns.
+/// `rows` has all 22 columns. If it needs a new table, that one's name begins with `prefix`.
 pub fn append(
     connection: &Connection,
+    prefix: &str,
     parts: &mut Vec<Part>,
     rows: &RecordBatch,
     live: BooleanArray,
@@ -160,8 +168,7 @@ pub fn append(
     if !last.is_some_and(|last| last.groups.is_superset(&needed)) {
         // Columns are only ever added, which keeps the tables few.
         let groups = last.iter().flat_map(|last| last.groups.clone()).chain(needed).collect();
-        parts.push(create(connection, groups)?);
-        define_views(connection, parts)?;
+        parts.push(create(connection, prefix, groups)?);
     }
     let part = &parts[parts.len() - 1];
     let mut columns: Vec<(&str, ArrayRef)> =
@@ -182,6 +189,27 @@ pub fn append(
         columns.push(("live", Arc::new(live)));
     }
     connection.append(&part.table, &RecordBatch::try_from_iter(columns)?)
+}
+
+/// Copies the rows of `sources`, which all tell which rows are live, into one new staged table.
+pub fn join(connection: &Connection, sources: &[Part], cancel: &Cancel) -> Result<Part> {
+    let part = create(connection, STAGED, sources.iter().flat_map(|source| source.groups.clone()).collect())?;
+    let mut columns: Vec<_> = names().filter(|name| has(&part, name)).collect();
+    if part.groups.contains(&ColumnGroup::LargePayload) {
+        columns[columns::PAYLOAD] = "if(large_bytes IS NULL, payload, NULL)";
+        columns.push("if(large_bytes IS NULL, NULL, payload), large_bytes");
+    }
+    columns.extend((!part.is_all_live()).then_some("live"));
+    for source in sources {
+        let sql = format!(
+            "INSERT INTO {} SELECT {} FROM ({})",
+            part.table,
+            columns.join(", "),
+            select(source, true)
+        );
+        connection.execute_until(&Query::new(sql, []), cancel)?;
+    }
+    Ok(part)
 }
 
 /// Drops the earlier tables that have no rows left. Says whether there were any.

@@ -9,13 +9,13 @@ use model::error::Result;
 
 use super::parts::SIZED;
 use super::spared::spare_latest;
-use super::{MOST_DELETED, Transaction, totals};
+use super::{Transaction, totals};
 use crate::catalog::StashInfo;
 use crate::event::{Event, EventKind};
 
 const BYTES: &str = "strlen(topic) + payload_bytes";
-/// More rows than this take more memory to delete than a recorder has.
-const MANY_ROWS: i64 = 500_000;
+/// The most rows that one transaction deletes from a stash, for which a reader may have to wait.
+const STEP: i64 = 1 << 17;
 
 #[derive(Clone, Copy, Default)]
 pub struct Size {
@@ -23,17 +23,19 @@ pub struct Size {
     pub bytes: i64,
 }
 
-/// Says whether it stopped at `MOST_DELETED`, and so must be called again.
+/// Says whether it stopped after a `STEP`, and so must be called again.
 pub fn apply(transaction: &mut Transaction) -> Result<bool> {
+    let mut is_cut_short = false;
     let limited = transaction.catalog().stashes.iter().filter(|(_, stash)| stash.has_retention());
     for (name, stash) in limited.map(|(name, stash)| (name.clone(), stash.clone())).collect::<Vec<_>>() {
         // What an archive or a forward's target does not have yet is never deleted.
         let safe = stash.passed_on();
-        let spared =
-            if stash.keep_latest { spare_latest(transaction, &name, &stash)? } else { String::new() };
+        let spared = stash.keep_latest.then(|| spare_latest(transaction, &name, &stash)).transpose()?;
+        let unless_spared: String =
+            spared.iter().map(|table| format!(" AND seq NOT IN (FROM {table})")).collect();
         let up_to = |seq: i64| {
             Query::new(
-                format!("stash = $1 AND seq <= $2{spared}"),
+                format!("stash = $1 AND seq <= $2{unless_spared}"),
                 [name.as_str().into(), seq.min(safe).into()],
             )
         };
@@ -48,39 +50,33 @@ pub fn apply(transaction: &mut Transaction) -> Result<bool> {
                 transaction.edit().stash_mut(&name)?.misdated.forget_expired(cutoff);
             }
             if trim(transaction, &name, expired, "max_age")? {
-                return Ok(true);
+                is_cut_short = true;
+                continue;
             }
         }
-        if let Some((last, limit)) = last_in_excess(transaction, &name, &stash)?
-            && trim(transaction, &name, up_to(last), limit)?
-        {
-            return Ok(true);
+        if let Some((last, limit)) = last_in_excess(transaction, &name, &stash, spared.as_deref())? {
+            is_cut_short |= trim(transaction, &name, up_to(last), limit)?;
         }
     }
-    Ok(false)
+    Ok(is_cut_short)
 }
 
-/// The size of the rows that meet `condition`, and their first and last `seq`.
-fn measure(transaction: &Transaction, condition: &Query) -> Result<(Size, i64, i64)> {
+/// The size of the rows that meet `condition`, as far as the clause `limit` allows, and their last `seq`.
+fn measure(transaction: &Transaction, condition: &Query, limit: &str) -> Result<(Size, i64)> {
     let sql = format!(
-        "SELECT count(*), sum({BYTES})::BIGINT, min(seq), max(seq) FROM {SIZED} WHERE {}",
+        "SELECT count(*), sum(bytes)::BIGINT, max(seq) FROM (SELECT seq, {BYTES} AS bytes FROM {SIZED} WHERE {} {limit})",
         condition.sql
     );
     let found = transaction.connection.execute(&sql, condition.params.clone())?;
     let cell = |column| found.rows().next().and_then(|row| row.integer(column)).unwrap_or(0);
-    Ok((Size { messages: cell(0), bytes: cell(1) }, cell(2), cell(3)))
+    Ok((Size { messages: cell(0), bytes: cell(1) }, cell(2)))
 }
 
-/// Says whether rows are left that meet `condition`.
+/// Says whether rows may be left that meet `condition`.
 fn trim(transaction: &mut Transaction, name: &str, mut condition: Query, limit: &str) -> Result<bool> {
-    let (gone, first, last) = measure(transaction, &condition)?;
-    if gone.messages > MOST_DELETED {
-        condition.sql += &format!(" AND seq < {}", first + MOST_DELETED);
-        return trim(transaction, name, condition, limit).map(|_| true);
-    }
-    if gone.messages > MANY_ROWS {
-        transaction.engine.raise_memory()?;
-    }
+    let (gone, last) = measure(transaction, &condition, &format!("LIMIT {STEP}"))?;
+    let is_cut_short = gone.messages == STEP;
+    condition.sql += &format!(" AND seq <= {last}");
     if gone.messages > 0 {
         transaction.delete(name, &condition, &Cancel::default())?;
         if let Some(size) = transaction.cache.sizes.get_mut(name) {
@@ -102,21 +98,23 @@ fn trim(transaction: &mut Transaction, name: &str, mut condition: Query, limit: 
             count,
         }])?;
     }
-    Ok(false)
+    Ok(is_cut_short)
 }
 
 /// The `seq` up to which the oldest messages must go to meet the limits on count and bytes, and the limit's name.
+/// It looks no further than one `STEP` reaches.
 fn last_in_excess(
     transaction: &mut Transaction,
     name: &str,
     stash: &StashInfo,
+    spared: Option<&str>,
 ) -> Result<Option<(i64, &'static str)>> {
     if stash.max_messages.or(stash.max_bytes).is_none() {
         return Ok(None);
     }
     let mut size = match transaction.cache.sizes.get(name) {
         Some(size) => *size,
-        None => measure(transaction, &Query::new("stash = $1", [name.into()]))?.0,
+        None => measure(transaction, &Query::new("stash = $1", [name.into()]), "")?.0,
     };
     transaction.cache.sizes.insert(name.to_owned(), size);
     let exceeded = |size: Size| {
@@ -129,6 +127,9 @@ fn last_in_excess(
     };
     let mut last = None;
     if exceeded(size).is_some() {
+        let count = |table| transaction.connection.execute(&format!("SELECT count(*) FROM {table}"), []);
+        let spared = spared.map(count).transpose()?.and_then(|found| found.integer()).unwrap_or(0);
+        let left_after_step = size.messages - STEP - spared;
         // Rows come in the order in which they were appended.
         let oldest = Query::new(format!("SELECT seq, {BYTES} FROM {SIZED} WHERE stash = $1"), [name.into()]);
         transaction.connection.read(&oldest, &Cancel::default(), &mut |batch| {
@@ -142,7 +143,7 @@ fn last_in_excess(
                     );
                 }
             }
-            Ok(exceeded(size).is_some())
+            Ok(exceeded(size).is_some() && size.messages > left_after_step)
         })?;
     }
     Ok(last)

@@ -9,7 +9,7 @@ use super::{Transaction, newest};
 use crate::catalog::StashInfo;
 use crate::selection::Criteria;
 
-/// A further condition, which leaves out each topic's newest accepted message.
+/// Names a table that has the `seq` of each topic's newest accepted message.
 pub fn spare_latest(transaction: &mut Transaction, name: &str, stash: &StashInfo) -> Result<String> {
     let suffix: String = name.bytes().map(|byte| format!("{byte:02x}")).collect();
     let (seen, spared) = (format!("_seen_{suffix}"), format!("_spared_{suffix}"));
@@ -26,7 +26,7 @@ pub fn spare_latest(transaction: &mut Transaction, name: &str, stash: &StashInfo
         connection
             .execute(&format!("CREATE OR REPLACE TEMP TABLE {spared} AS {}", seqs_to_spare(&seen)), [])?;
     }
-    Ok(format!(" AND seq NOT IN (FROM {spared})"))
+    Ok(spared)
 }
 
 /// Beside the newest, two more may have to stay:

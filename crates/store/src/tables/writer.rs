@@ -116,6 +116,21 @@ impl Writer {
         Ok(())
     }
 
+    /// Disconnects. What it returns holds for any file with the same rows, and would take a scan to work out again.
+    pub fn into_sizes(self) -> BTreeMap<String, Size> {
+        self.cache.sizes
+    }
+
+    pub fn with_sizes(mut self, sizes: BTreeMap<String, Size>) -> Self {
+        self.cache.sizes = sizes;
+        self
+    }
+
+    /// A short checkpoint, for a file that is about to be replaced.
+    pub fn checkpoint_without_merging(&mut self, engine: &Engine) -> Result<()> {
+        engine.allow_merges(0).and_then(|()| self.checkpoint(engine))
+    }
+
     pub fn transact<T>(
         &mut self,
         engine: &Engine,
@@ -148,7 +163,7 @@ impl Writer {
         }
         let file_bytes =
             engine.path.as_ref().and_then(|path| path.metadata().ok()).map_or(0, |found| found.len());
-        if self.catalog.vacuum.is_clean_up_due(file_bytes) {
+        if self.catalog.vacuum.is_clean_up_due(file_bytes) && engine.may_checkpoint() {
             self.transact(engine, |transaction| {
                 transaction.edit().vacuum.cleaned_up();
                 Ok(())

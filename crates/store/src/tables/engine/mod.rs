@@ -1,16 +1,19 @@
 //! An open database: connections for queries, its memory limit, and its reopening after a failure.
 
+mod copying;
 pub mod health;
 mod open;
+mod staging;
 mod wal;
 
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Instant;
 
 use columns::{OnBatch, Table, gather};
 use duck::{Connection, Memory, Query};
-use model::cancel::Cancel;
+use model::cancel::{Cancel, HookGuard};
 use model::error::{Error, Result, error};
 use parking_lot::{Mutex, RwLock};
 use process::log::{Level, log};
@@ -19,15 +22,17 @@ use sql::Permissions;
 use super::births::BirthCache;
 use super::memory::MemoryNeeds;
 use super::user_sql::{self, UserSql};
-use super::{Read, compact, schema, totals};
+use super::{Read, schema, totals};
 use crate::catalog::RowSizes;
 use crate::locks::claim::{self, Claim, PATIENCE, RETRY};
 use crate::locks::identity::FileIdentity;
 use crate::space::sparing_memory;
+pub use copying::CheckpointPause;
 use health::{Health, Job};
 use open::OpenDatabase;
 pub use open::create;
 pub(super) use open::{STORAGE_VERSION, attach};
+pub use staging::StagingConnection;
 use wal::PrivateWal;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,6 +53,11 @@ pub struct Engine {
     closing: Cancel,
     memory: Mutex<MemoryNeeds>,
     merges: Mutex<Option<usize>>,
+    /// How many `CheckpointPause`s there are.
+    pauses: AtomicUsize,
+    /// Whether DuckDB has been told of them.
+    is_duckdb_paused: Mutex<bool>,
+    is_staging: AtomicBool,
     births: BirthCache,
     /// Nobody can define a view or a macro while the file is open here.
     permissions: OnceLock<Permissions>,
@@ -87,6 +97,9 @@ impl Engine {
             closing: Cancel::default(),
             memory: Mutex::new(MemoryNeeds::new(mode != OpenMode::Read)),
             merges: Mutex::default(),
+            pauses: AtomicUsize::new(0),
+            is_duckdb_paused: Mutex::new(false),
+            is_staging: AtomicBool::new(false),
             births: BirthCache::default(),
             permissions: if path.is_some() { OnceLock::new() } else { Permissions::default().into() },
         }
@@ -122,28 +135,16 @@ impl Engine {
     fn forget_settings(&self) {
         self.memory.lock().limit = None;
         self.merges.lock().take();
+        *self.is_duckdb_paused.lock() = false;
     }
 
-    /// Waits for running queries, and replaces the file by a compact one. No other connection may be open.
-    pub fn compact(&self, cancel: &Cancel) -> Result<()> {
-        let Some(path) = self.path.as_deref() else { return Ok(()) };
-        let (cancel, _hooks) = Cancel::either(cancel, &self.closing);
-        self.raise_memory()?;
-        let memory = self.memory.lock().wanted_for_compacting();
-        let mut open = loop {
-            match self.open.try_write_for(Duration::from_secs(1)) {
-                Some(open) => break open,
-                None => cancel.check()?,
-            }
-        };
-        let mut file = self.file.lock();
-        *open = None;
-        let outcome = compact::rewrite(path, memory, &cancel);
-        let reopened = OpenDatabase::try_open(path, self.mode).map(|reopened| *open = reopened);
-        *file = FileIdentity::of(path).unwrap_or(*file);
-        drop((open, file));
-        self.forget_settings();
-        outcome.and(reopened)
+    /// Cancelled also when this closes.
+    pub fn until_closing(&self, cancel: &Cancel) -> (Cancel, [HookGuard; 2]) {
+        Cancel::either(cancel, &self.closing)
+    }
+
+    pub(super) fn memory_for_compacting(&self) -> usize {
+        self.memory.lock().wanted_for_compacting()
     }
 
     pub fn file_identity(&self) -> FileIdentity {
@@ -195,7 +196,7 @@ impl Engine {
         cancel: &Cancel,
         work: impl FnOnce(&Connection, &Query, &Cancel) -> Result<T>,
     ) -> Result<T> {
-        let (cancel, _hooks) = Cancel::either(cancel, &self.closing);
+        let (cancel, _hooks) = self.until_closing(cancel);
         let user_sql = match read {
             Read::Sql { text, params, stashes } => {
                 let mut sql = UserSql::parse(text, params, self.permissions()?)?;
@@ -259,7 +260,7 @@ impl Engine {
     pub(super) fn while_writing<T>(&self, write: impl FnOnce() -> Result<T>) -> Result<T> {
         let prepared =
             self.adjust_memory(|memory| memory.is_writing = true).and_then(|()| self.prepare_wal());
-        let outcome = prepared.and_then(|()| write());
+        let outcome = prepared.and_then(|()| self.fit_automatic_checkpoints()).and_then(|()| write());
         self.memory.lock().is_writing = false;
         outcome
     }

@@ -22,10 +22,11 @@ pub const STORAGE_VERSION: &str = "v1.4.0";
 /// In the order of closing.
 pub(super) struct OpenDatabase {
     pub idle: Mutex<Vec<Connection>>,
+    pub staging: Mutex<Option<Connection>>,
     pub database: Arc<Database>,
     pub spill: Option<SpillFolder>,
     pub wal: Option<PrivateWal>,
-    _lock: Option<FileLock>,
+    pub lock: Option<FileLock>,
 }
 
 fn utf8(path: &Path) -> Result<&str> {
@@ -81,7 +82,14 @@ pub fn create(path: &Path, cancel: &Cancel) -> Result<()> {
 impl OpenDatabase {
     pub fn in_memory() -> Result<Self> {
         let database = open_database(None, true, None)?;
-        Ok(Self { idle: Mutex::default(), database, spill: None, wal: None, _lock: None })
+        Ok(Self {
+            idle: Mutex::default(),
+            staging: Mutex::default(),
+            database,
+            spill: None,
+            wal: None,
+            lock: None,
+        })
     }
 
     /// `None` while another process is in the way.
@@ -106,6 +114,6 @@ impl OpenDatabase {
         };
         lock.as_ref().map(|lock| lock.take_over(path)).transpose()?;
         let wal = (mode == OpenMode::Write).then(|| PrivateWal::of(path));
-        Ok(Some(Self { idle: Mutex::default(), database, spill, wal, _lock: lock }))
+        Ok(Some(Self { idle: Mutex::default(), staging: Mutex::default(), database, spill, wal, lock }))
     }
 }
