@@ -10,6 +10,7 @@ import growth
 import reading
 import recording
 import timing
+import waiting
 from harness import Report
 
 PARTS = {
@@ -19,6 +20,7 @@ PARTS = {
     "broker": recording.in_the_embedded_broker,
     "lossless": acknowledging.highest_rate_without_loss,
     "waits": acknowledging.longest_waits,
+    "beside": waiting.longest_reads,
     "replay": timing.replay,
     "forward": forwarding.over_a_slow_link,
     "latency": timing.latency,
