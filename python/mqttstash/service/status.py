@@ -133,7 +133,7 @@ def ask(path: Path) -> Status:
 
 
 def _message_counts(path: Path) -> dict[str, int]:
-    """Empty if an import or a compaction keeps readers waiting, or if the store fails."""
+    """Empty if counting takes too long, or if the store fails."""
     if (store := _soon(_native.Store.open(path, True, False))) is None:
         return {}
     overview = _soon(store.overview())

@@ -185,7 +185,7 @@ class Store:
     def compact(self) -> Operation[int]:
         """Gives the space of deleted messages back to the disk, and returns how many bytes.
 
-        It needs room for a copy of what is left, and is safe to kill. Recording goes on, and reads wait.
+        It needs room for a copy of what is left, and is safe to kill. Recording and reading go on.
         """
         return int((yield self._core.compact()))
 
