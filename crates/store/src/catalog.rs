@@ -36,6 +36,8 @@ pub struct Catalog {
     pub new_events: i64,
     pub compacted: Option<Compacted>,
     pub home: Option<Home>,
+    /// When it was last restored. The lost store may have had stashes that this one has yet to create.
+    pub restored_at: Option<i64>,
     /// Set for the process that finds the file to be a copy without its journal.
     #[serde(skip)]
     pub incomplete_since: Option<i64>,
@@ -234,7 +236,11 @@ impl Catalog {
     pub fn define(&mut self, name: &str, settings: &StashSettings) -> Result<bool> {
         check_stash_name(name)?;
         let before = self.stashes.get(name).cloned();
-        let new = || StashInfo { id: random_id(), ..StashInfo::default() };
+        let new = || {
+            let mut skipped = SkippedSeqs::default();
+            let last_seq = self.restored_at.map_or(0, |time| skipped.skip(0, 0, time));
+            StashInfo { id: random_id(), last_seq, skipped, ..StashInfo::default() }
+        };
         let mut stash = before.clone().unwrap_or_else(new);
         stash.description =
             settings.description.clone().or(stash.description).filter(|text| !text.is_empty());

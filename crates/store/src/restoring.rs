@@ -29,6 +29,7 @@ pub fn begin_run(transaction: &mut Transaction, path: &Path, file: FileIdentity)
     };
     let (stashes, now) =
         (Vec::from_iter(catalog.stashes.keys().cloned()), catalog.clock.latest(clock::now()));
+    catalog.restored_at = Some(now);
     stashes.iter().try_for_each(|stash| skip_seqs(transaction, stash, 0))?;
     // The broker has released these packet ids to the lost store, and gives them to new messages.
     unreleased::forget_all(transaction);
