@@ -185,18 +185,16 @@ def test_a_retained_value_holds_again_after_a_restart(file_store, mosquitto, tmp
 
 @pytest.mark.parametrize("time", [None, "at"])
 def test_a_backfill_too_large_to_sort_in_memory(stash, time):
-    seconds = pandas.RangeIndex(1_300_000)
+    seconds = pandas.RangeIndex(900_000)
     frame = pandas.DataFrame({"time": at(0) + pandas.to_timedelta(seconds, "s"), "v": seconds**2 % 1009})
     frame["topic"] = (seconds % 2).astype(str)
     frame["payload"] = (
         '{"v":' + frame.v.astype(str) + ',"at":' + (seconds + millis(0) // 1000).astype(str) + "}"
     )
-    for part in (frame[700_000:], frame[:700_000]):
+    for part in (frame[500_000:], frame[:500_000]):
         stash.append(part[["time", "topic", "payload"]])
-    held = frame.pivot(index="time", columns="topic", values="v").ffill()[at(1000) : at(1_200_000 - 1)]
-    found = stash.series(
-        "#", "v", time=time, every="1h", agg="time_mean", since=at(1000), until=at(1_200_000)
-    )
+    held = frame.pivot(index="time", columns="topic", values="v").ffill()[at(1000) : at(800_000 - 1)]
+    found = stash.series("#", "v", time=time, every="1h", agg="time_mean", since=at(1000), until=at(800_000))
     assert found.to_pandas().to_numpy() == pytest.approx(held.resample("1h").mean().to_numpy())
 
 

@@ -38,7 +38,7 @@ impl Origin {
 pub(super) struct FoundColumn {
     pub key: ColumnKey,
     pub first_topic: String,
-    pub readings: Vec<Reading>,
+    pub first_sender: u64,
 }
 
 /// Whether the field `time=` was of any use, in the messages of the range.
@@ -72,6 +72,8 @@ impl TimeFaults {
 /// Those of one page.
 #[derive(Default)]
 pub struct Readings {
+    /// In the order of time.
+    pub(super) readings: Vec<Reading>,
     pub(super) columns: Vec<FoundColumn>,
     pub(super) extent: PageExtent,
     pub(super) snapshot_topics: HashMap<u64, String>,
@@ -88,12 +90,20 @@ pub struct Readings {
 impl ReadingRules {
     pub fn read(&self, page: &Page, origin: Origin) -> Readings {
         let mut collector = Collector::new(self);
+        collector.found.readings = self.spare.take();
+        collector.found.readings.reserve_exact(page.batches.iter().map(|batch| batch.num_rows()).sum());
         page.for_each_row(|row| {
             let is_sparkplug = row.is_sparkplug();
             if origin.includes(is_sparkplug) {
                 collector.add_message(row, is_sparkplug);
             }
         });
+        let readings = &mut collector.found.readings;
+        // Sorting allocates even if there is nothing to do.
+        if !readings.is_sorted_by_key(|reading| reading.stamp) {
+            readings.sort_by_key(|reading| reading.stamp);
+        }
+        readings.shrink_to(2 * readings.len());
         collector.found
     }
 
@@ -116,6 +126,7 @@ impl ReadingRules {
 
 struct Collector<'r> {
     rules: &'r ReadingRules,
+    is_by_topic: bool,
     found: Readings,
     /// For each entry, each group's place in `found.columns`.
     places: Vec<HashMap<String, usize>>,
@@ -155,7 +166,14 @@ struct Timing<'a> {
 impl<'r> Collector<'r> {
     fn new(rules: &'r ReadingRules) -> Self {
         let places = rules.entries.iter().map(|_| HashMap::default()).collect();
-        Self { rules, found: Readings::default(), places, texts: HashMap::default(), last_connection: None }
+        Self {
+            rules,
+            is_by_topic: rules.is_by_topic(),
+            found: Readings::default(),
+            places,
+            texts: HashMap::default(),
+            last_connection: None,
+        }
     }
 
     fn hold_and_connection(&mut self, row: Row, sender: Option<&Topic>) -> (Hold, u16) {
@@ -228,7 +246,7 @@ impl<'r> Collector<'r> {
             }
             let group = match &rules.by {
                 None => Some(Cow::Borrowed("")),
-                Some(Operand::Stored("topic")) => Some(Cow::Borrowed(&*message.data_topic)),
+                _ if self.is_by_topic => Some(Cow::Borrowed(&*message.data_topic)),
                 Some(by) => by
                     .value(&mut Scope { row, fields: Some(fields), unusable: None })
                     .map(|value| value.text().into_owned().into()),
@@ -335,24 +353,25 @@ impl<'r> Collector<'r> {
                 self.found.skipped.value(name, reason, row.topic());
             }
             if let (Some(content), Some(group)) = (content, &element.group) {
-                let stamp = row.stamp();
+                let (stamp, (column, sender)) = (row.stamp(), self.column(entry, group, message));
                 let reading = Reading {
                     stamp: Stamp { time, live: stamp.live && timing.clock == Clock::Message, ..stamp },
                     clock: timing.clock,
                     content,
                     role,
                     hold: message.hold.clone(),
-                    sender: FixedState::default().hash_one(&*message.data_topic),
+                    sender,
+                    column,
                     delivery: row.delivery(),
                     connection: message.connection,
                 };
-                self.keep(reading, entry, group, row);
+                self.keep(reading, row);
             }
         }
     }
 
     #[inline]
-    fn keep(&mut self, reading: Reading, entry: usize, group: &str, row: Row) {
+    fn keep(&mut self, reading: Reading, row: Row) {
         let (found, time) = (&mut self.found, reading.time());
         found.extent.include(time, row.time());
         if reading.role != Role::HoldOnly && reading.content.is_known() && time >= self.rules.range.start {
@@ -362,12 +381,24 @@ impl<'r> Collector<'r> {
         if reading.delivery == Delivery::Retained {
             found.snapshot_topics.entry(reading.sender).or_insert_with(|| row.topic().into());
         }
+        found.readings.push(reading);
+    }
+
+    /// Its place, and the message's sender.
+    #[inline]
+    fn column(&mut self, entry: usize, group: &str, message: &Message) -> (u32, u64) {
+        let (columns, sender) =
+            (&mut self.found.columns, || FixedState::default().hash_one(&*message.data_topic));
         let place = self.places[entry].get(group).copied().unwrap_or_else(|| {
             let key = ColumnKey { group: group.into(), entry };
-            found.columns.push(FoundColumn { key, first_topic: row.topic().into(), readings: Vec::new() });
-            self.places[entry].insert(group.into(), found.columns.len() - 1);
-            found.columns.len() - 1
+            columns.push(FoundColumn {
+                key,
+                first_topic: message.row.topic().into(),
+                first_sender: sender(),
+            });
+            self.places[entry].insert(group.into(), columns.len() - 1);
+            columns.len() - 1
         });
-        found.columns[place].readings.push(reading);
+        (place as u32, if self.is_by_topic { columns[place].first_sender } else { sender() })
     }
 }

@@ -1,6 +1,6 @@
 //! Readings sorted into columns, and within each into the order of their times, in bounded memory.
 //!
-//! They wait until there are many, and then the earlier half of each column's goes to its timeline. If a reading
+//! They wait until there are many, and then the earlier half go to their columns' timelines. If a reading
 //! comes later than that allows, as after a large import of old messages, its column is made anew in a second pass.
 
 use std::ops::Range;
@@ -13,13 +13,14 @@ use super::census::Census;
 use super::collector::TimeFaults;
 use super::second_pass::{self, PageExtent};
 use super::timeline::Timeline;
+use super::waiting::Waiting;
 use super::{ColumnKey, Reading, ReadingRules, Readings, Track, Window};
 use crate::Skipped;
 
-/// Some 20 MB of readings.
-const MOST_WAITING: usize = 1 << 18;
+/// Some 10 MB of readings.
+const MOST_WAITING: usize = 1 << 17;
 /// A window of the second pass is so many times that.
-const WINDOW_FACTOR: usize = 2;
+const WINDOW_FACTOR: usize = 3;
 /// The times of so many of each `MOST_WAITING` readings are kept, to choose the windows by.
 const SAMPLED: usize = 512;
 
@@ -32,24 +33,18 @@ pub struct Column<T> {
 struct Growing<T> {
     key: ColumnKey,
     first_topic: String,
-    waiting: Vec<Reading>,
     timeline: Timeline,
     tracks: (Census, T),
     needs_second_pass: bool,
 }
 
 impl<T: Track> Growing<T> {
-    /// Passes all but the latest `keep` to the timeline.
-    fn release(&mut self, keep: usize) {
-        self.waiting.sort_by_key(|reading| reading.stamp);
-        self.needs_second_pass |= self.waiting.first().is_some_and(|first| self.timeline.is_past(first));
-        if self.needs_second_pass {
-            return self.waiting = Vec::new();
+    #[inline]
+    fn push(&mut self, reading: Reading) {
+        self.needs_second_pass |= self.timeline.is_past(&reading);
+        if !self.needs_second_pass {
+            self.timeline.push(reading, &mut self.tracks);
         }
-        let released = self.waiting.drain(..self.waiting.len() - keep);
-        released.for_each(|reading| self.timeline.push(reading, &mut self.tracks));
-        // Columns take turns at being busy.
-        self.waiting.shrink_to(4 * keep);
     }
 }
 
@@ -60,7 +55,7 @@ pub struct Columns<T> {
     reports_holds: bool,
     all: Vec<Growing<T>>,
     places: HashMap<ColumnKey, usize>,
-    waiting: usize,
+    waiting: Waiting,
     most_waiting: usize,
     /// A column and a time, for every so many readings.
     sampled: Vec<(usize, i64)>,
@@ -74,6 +69,7 @@ pub struct Columns<T> {
 impl<T: Track + Clone> Columns<T> {
     pub fn new(rules: &ReadingRules, blank: T) -> Self {
         let mut columns = Self::empty(rules.range.clone(), rules.holds.is_some(), blank, MOST_WAITING);
+        columns.waiting.spare = rules.spare.clone();
         rules.fixed_columns().for_each(|key| _ = columns.place(key, String::new()));
         columns
     }
@@ -85,7 +81,7 @@ impl<T: Track + Clone> Columns<T> {
             reports_holds,
             all: Vec::new(),
             places: HashMap::default(),
-            waiting: 0,
+            waiting: Waiting::default(),
             most_waiting,
             sampled: Vec::new(),
             since_sampled: 0,
@@ -105,7 +101,6 @@ impl<T: Track + Clone> Columns<T> {
         Growing {
             key,
             first_topic,
-            waiting: Vec::new(),
             timeline: Timeline::new(self.range.clone(), self.reports_holds),
             tracks: (Census::default(), self.blank.clone()),
             needs_second_pass: false,
@@ -129,29 +124,31 @@ impl<T: Track + Clone> Columns<T> {
     }
 
     /// `scan` is a small number by which a `Window` names the scan that the page came from.
-    pub fn add(&mut self, scan: usize, page: Readings) {
+    pub fn add(&mut self, scan: usize, mut page: Readings) {
         self.skipped.merge(page.skipped);
         self.time_faults.merge(page.time_faults);
         self.snapshot_topics.extend(page.snapshot_topics);
         self.pages_by_scan.resize(self.pages_by_scan.len().max(scan + 1), Vec::new());
         self.pages_by_scan[scan].push(page.extent);
-        for mut found in page.columns {
-            let (place, step) = (self.place(found.key, found.first_topic), self.sampling_step());
-            let sampled = found.readings.iter().skip(step - 1 - self.since_sampled).step_by(step);
-            self.sampled.extend(sampled.map(|reading| (place, reading.time())));
-            self.since_sampled = (self.since_sampled + found.readings.len()) % step;
-            self.waiting += found.readings.len();
-            self.all[place].waiting.append(&mut found.readings);
-        }
-        if self.waiting > self.most_waiting {
-            self.all.iter_mut().for_each(|column| column.release(column.waiting.len() / 2));
-            self.waiting = self.all.iter().map(|column| column.waiting.len()).sum();
+        let places: Vec<_> =
+            page.columns.into_iter().map(|found| self.place(found.key, found.first_topic) as u32).collect();
+        page.readings.iter_mut().for_each(|reading| reading.column = places[reading.column as usize]);
+        let step = self.sampling_step();
+        let sampled = page.readings.iter().skip(step - 1 - self.since_sampled).step_by(step);
+        self.sampled.extend(sampled.map(|reading| (reading.column as usize, reading.time())));
+        self.since_sampled = (self.since_sampled + page.readings.len()) % step;
+        self.waiting.push(page.readings);
+        if self.waiting.count() > self.most_waiting {
+            self.release(self.most_waiting / 2);
         }
     }
 
+    fn release(&mut self, keep: usize) {
+        self.waiting.release(keep, |reading| self.all[reading.column as usize].push(reading));
+    }
+
     pub fn release_all(&mut self) {
-        self.all.iter_mut().for_each(|column| column.release(0));
-        self.waiting = 0;
+        self.release(0);
     }
 
     /// The topics whose value from before the range decides whether their first message in it is a new reading.
@@ -183,14 +180,14 @@ impl<T: Track + Clone> Columns<T> {
         }
     }
 
-    pub fn add_again(&mut self, window: &Window, page: Readings) {
-        for found in page.columns {
-            if let Some(&place) = self.places.get(&found.key) {
-                let within =
-                    found.readings.into_iter().filter(|reading| window.times.contains(&reading.time()));
-                self.all[place].waiting.extend(within);
-            }
-        }
+    pub fn add_again(&mut self, window: &Window, mut page: Readings) {
+        let places: Vec<_> = page.columns.iter().map(|found| self.places.get(&found.key)).collect();
+        page.readings.retain_mut(|reading| {
+            let place = places[reading.column as usize].filter(|_| window.times.contains(&reading.time()));
+            place.map(|place| reading.column = *place as u32).is_some()
+        });
+        page.readings.shrink_to_fit();
+        self.waiting.push(page.readings);
     }
 
     /// The times of the first and the last sample of all columns, once all readings are released.
@@ -252,8 +249,10 @@ mod tests {
         for (arrival, entry, reading) in messages {
             page.extent.include(reading.time(), *arrival);
             let key = ColumnKey { group: String::new(), entry: *entry };
-            page.columns.push(FoundColumn { key, first_topic: "t".into(), readings: vec![reading.clone()] });
+            page.readings.push(Reading { column: page.columns.len() as u32, ..reading.clone() });
+            page.columns.push(FoundColumn { key, first_topic: "t".into(), first_sender: 0 });
         }
+        page.readings.sort_by_key(|reading| reading.stamp);
         page
     }
 

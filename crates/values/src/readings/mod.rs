@@ -13,6 +13,7 @@ mod rules;
 mod second_pass;
 mod summary;
 mod timeline;
+mod waiting;
 
 pub use collector::{Origin, Readings};
 pub use columns::{Column, Columns};
@@ -39,6 +40,8 @@ pub struct Reading {
     pub delivery: Delivery,
     /// As `Holds` numbers them.
     pub connection: u16,
+    /// Its place among the columns of its page, and later among all.
+    column: u32,
 }
 
 /// Where a reading's time comes from.

@@ -9,6 +9,7 @@ use jiff::tz::TimeZone;
 use model::clock::{DAY, EARLIEST_PLAUSIBLE, TimeFormat};
 use model::topic::FilterSet;
 
+use super::waiting::SpareRuns;
 use super::{Holds, Role};
 use crate::condition::Operand;
 use crate::{Page, ValueFilter};
@@ -56,6 +57,7 @@ pub struct ReadingRules {
     pub takes_earlier: bool,
     /// Set if it matters for how long values hold.
     pub holds: Option<Arc<Holds>>,
+    pub(super) spare: SpareRuns,
 }
 
 fn filter_set(filters: &[String]) -> FilterSet {
@@ -79,6 +81,7 @@ impl ReadingRules {
             range,
             takes_earlier: false,
             holds: None,
+            spare: SpareRuns::default(),
         };
         rules.wanted = rules.filter.wanted(rules.field_names());
         rules

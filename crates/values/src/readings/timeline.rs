@@ -164,6 +164,7 @@ pub mod tests {
             sender: 0,
             delivery: Delivery::Live,
             connection: 0,
+            column: 0,
         }
     }
 
