@@ -1,6 +1,7 @@
 //! Reading from a stash or an archive.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use ::store::{Follower, Found, MessageSet, Pinned, Source};
 use columns::Table;
@@ -32,7 +33,7 @@ fn size(batch: &arrow_array::RecordBatch) -> usize {
 }
 
 #[pyclass(frozen, name = "Source", module = "mqttstash._native")]
-pub struct PySource(pub Handle<Source>);
+pub struct PySource(pub Handle<Arc<dyn Source>>);
 
 impl PySource {
     fn call<T>(
@@ -43,16 +44,30 @@ impl PySource {
     where
         T: for<'py> IntoPyObject<'py> + Send + 'static,
     {
-        let (source, selection) = (Source::clone(&*self.0.get()?), selection.0.clone());
-        Ok(Call::blocking(move |cancel| work(Pinned::new(source, &selection, cancel)?, cancel)))
+        self.call_at(selection, None, work)
+    }
+
+    /// `moment` is a time that the call names beside those of its selection.
+    fn call_at<T>(
+        &self,
+        selection: &PySelection,
+        moment: Option<i64>,
+        work: impl FnOnce(Pinned, &Cancel) -> Result<T, Error> + Send + 'static,
+    ) -> Result<Call>
+    where
+        T: for<'py> IntoPyObject<'py> + Send + 'static,
+    {
+        let (source, selection) = (Arc::clone(&*self.0.get()?), selection.0.clone());
+        Ok(Call::blocking(move |cancel| work(Pinned::new(source, &selection, moment, cancel)?, cancel)))
     }
 
     fn call_for_table(
         &self,
         selection: &PySelection,
+        moment: Option<i64>,
         work: impl FnOnce(Pinned, &Cancel) -> Result<Found, Error> + Send + 'static,
     ) -> Result<Call> {
-        self.call(selection, |pinned, cancel| {
+        self.call_at(selection, moment, |pinned, cancel| {
             let privacy = pinned.privacy();
             work(pinned, cancel).map(|found| PyTable::from(Found { privacy, ..found }))
         })
@@ -62,7 +77,7 @@ impl PySource {
 #[pymethods]
 impl PySource {
     fn read(&self, selection: &PySelection) -> Result<Call> {
-        self.call_for_table(selection, |pinned, cancel| pinned.read(cancel))
+        self.call_for_table(selection, None, |pinned, cancel| pinned.read(cancel))
     }
 
     fn count(&self, selection: &PySelection) -> Result<Call> {
@@ -91,13 +106,13 @@ impl PySource {
     }
 
     fn diff(&self, selection: &PySelection, before: i64, after: i64, across_gaps: bool) -> Result<Call> {
-        self.call_for_table(selection, move |pinned, cancel| {
+        self.call_for_table(selection, Some(before), move |pinned, cancel| {
             pinned.diff([before, after], across_gaps, cancel)
         })
     }
 
     fn silent(&self, selection: &PySelection, at: i64, longer_than: Option<i64>) -> Result<Call> {
-        self.call_for_table(selection, move |pinned, cancel| pinned.silent(at, longer_than, cancel))
+        self.call_for_table(selection, Some(at), move |pinned, cancel| pinned.silent(at, longer_than, cancel))
     }
 
     fn check_fields(&self, selection: &PySelection, options: &PySeriesOptions) -> Result<Call> {
@@ -117,7 +132,7 @@ impl PySource {
         let (options, aggregate, fill) =
             (options.0.clone(), agg.map(Aggregate::parse).transpose()?, fill.map(Fill::parse).transpose()?);
         let ends_now = selection.0.since.as_deref().is_some_and(clock::is_age);
-        self.call_for_table(selection, move |pinned, cancel| {
+        self.call_for_table(selection, None, move |pinned, cancel| {
             pinned.series(options, every.as_deref(), aggregate, fill, ends_now.then(clock::now), cancel)
         })
     }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ::store::{Archive, Follower, ForwardMark, Gap, SkippedSeqs, Source, StashInfo, Store};
+use ::store::{
+    Archive, ArchiveSource, Follower, ForwardMark, Gap, SkippedSeqs, StashInfo, StashSource, Store,
+};
 use model::cancel::Cancel;
 use model::clock;
 use model::error::Error;
@@ -112,7 +114,7 @@ impl PyStore {
     }
 
     fn source(&self, stash: String) -> Result<PySource> {
-        Ok(PySource(Handle::new(Source::Stash(self.get()?, stash))))
+        Ok(PySource(Handle::new(StashSource::new(&self.get()?, &stash))))
     }
 
     fn stash_names(&self) -> Result<Call> {
@@ -263,6 +265,12 @@ impl PyArchive {
     }
 
     fn source(&self, stash: Option<String>) -> Result<PySource> {
-        Ok(PySource(Handle::new(Source::Archive(self.0.get()?, stash))))
+        Ok(PySource(Handle::new(Arc::new(ArchiveSource { archive: self.0.get()?, stash }))))
+    }
+
+    fn sql(&self, stash: Option<String>, sql: String, params: &Bound<PyAny>) -> Result<Call> {
+        let (source, params) =
+            (ArchiveSource { archive: self.0.get()?, stash }, depythonize::<Vec<::store::Param>>(params)?);
+        Ok(Call::blocking(move |cancel| source.sql(&sql, &params, cancel).map(PyTable::from)))
     }
 }

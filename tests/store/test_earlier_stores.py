@@ -227,3 +227,16 @@ def test_keep_latest_spares_both_candidates_of_an_earlier_format(tmp_path, forma
         assert stash.read()["seq"] == [1, 2, 3, 5, 7]
         stash.append([("oven", "new"), ("valve", "new")])
         assert stash.read()["seq"] == [7, 8, 9]
+
+
+def test_what_format_2_deleted_does_not_come_back_from_its_archive(tmp_path):
+    path = unpack("format-2-archived.tar.gz", tmp_path)
+    with duckdb.connect(path) as plain:
+        for [table] in plain.sql(
+            "SELECT table_name FROM duckdb_tables() WHERE table_name LIKE '_messages_%'"
+        ).fetchall():
+            plain.execute(f"DELETE FROM {table} WHERE seq IN (2, 5)")
+    with ms.Store(path) as store:
+        store["sensors"].archive(tmp_path / "archive")
+        stash = store.stash("sensors", max_messages=1)
+        assert (stash.read()["seq"], stash.read(since="1999-01-01")["seq"]) == ([7], [1, 3, 4, 6, 7])

@@ -1,33 +1,50 @@
 //! Work on all cores, with the results in order.
 
 use std::collections::VecDeque;
-use std::thread::{self, ScopedJoinHandle};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{self, Receiver};
 
-use model::error::{Result, error};
+use model::error::{Error, Result, error};
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
+
+use crate::fork::PerProcess;
+
+/// One call has a task more under way than there are cores, as a task may wait for a recorder.
+/// The pool has room for so many calls, so that one whose recorder hangs does not stop the others.
+const CALLS: usize = 3;
+
+/// Tasks never wait for each other.
+static POOL: PerProcess<Result<ThreadPool>> = PerProcess::new(|| {
+    let threads = CALLS * (std::thread::available_parallelism().map_or(1, usize::from) + 1);
+    let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "mqttstash-read".into()).build();
+    pool.map_err(|cause| error!(InternalError, "cannot start a thread: {cause}"))
+});
+
+fn panicked() -> Error {
+    error!(InternalError, "mqttstash panicked; please report this")
+}
 
 /// Runs `work` on each task that `produce` submits, and passes the results to `consume` on the calling thread.
 ///
-/// Only a few tasks are under way at a time. Once `consume` has returned `false`, so does submitting.
+/// Only a few tasks are under way at a time, so callers share the pool fairly. Once `consume` has returned `false`,
+/// so does submitting.
 pub fn map_in_order<Task: Send, Output: Send>(
     produce: impl FnOnce(&mut dyn FnMut(Task) -> Result<bool>) -> Result<()>,
     work: impl Fn(Task) -> Result<Output> + Sync,
     mut consume: impl FnMut(Output) -> Result<bool>,
 ) -> Result<()> {
-    let (cores, work) = (thread::available_parallelism().map_or(1, usize::from), &work);
-    let join = |thread: ScopedJoinHandle<Result<Output>>| {
-        thread.join().unwrap_or_else(|_| Err(error!(InternalError, "mqttstash panicked; please report this")))
-    };
-    thread::scope(|scope| {
-        // The newest task waits for the next, so that an only task needs no thread.
+    let (pool, work) = (POOL.as_ref().map_err(Error::clone)?, &work);
+    let join = |result: Receiver<Result<Output>>| result.recv().unwrap_or_else(|_| Err(panicked()));
+    pool.in_place_scope(|scope| {
+        // The newest task waits for the next, so that an only task runs at once, on this thread.
         let (mut running, mut newest, mut is_wanted) = (VecDeque::new(), None, true);
         produce(&mut |task| {
             if let Some(task) = newest.replace(task) {
-                let thread = thread::Builder::new().spawn_scoped(scope, move || work(task));
-                running.push_back(
-                    thread.map_err(|cause| error!(InternalError, "cannot start a thread: {cause}"))?,
-                );
+                let (sender, result) = mpsc::sync_channel(1);
+                scope.spawn(move |_| drop(catch_unwind(AssertUnwindSafe(|| sender.send(work(task)).ok()))));
+                running.push_back(result);
             }
-            if running.len() > cores
+            if running.len() >= pool.current_num_threads() / CALLS
                 && let Some(oldest) = running.pop_front()
             {
                 is_wanted = consume(join(oldest)?)?;

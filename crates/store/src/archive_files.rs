@@ -17,8 +17,8 @@ use process::files::{self, Replacement};
 use process::privacy::Privacy;
 
 use crate::archive::{date_folder, name_for_live};
-use crate::reading::Source;
 use crate::selection::Criteria;
+use crate::source::{Source, StashSource};
 
 /// Each open file buffers rows, so a part that takes more files is read several times.
 const OPEN_FILES: usize = 8;
@@ -28,7 +28,7 @@ type FileKey = (i64, bool);
 
 /// Leaves out the messages whose `seq` is in `archived`.
 pub fn write_part(
-    source: &Source,
+    source: &StashSource,
     part: Criteria,
     archived: &BTreeSet<i64>,
     folder: &Path,

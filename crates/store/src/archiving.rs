@@ -11,14 +11,14 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::archive::{
-    Archived, BIRTHS_SUFFIX, Fingerprint, PART_SEQS, StashNotes, save_confirmations, stash_folder,
+    Archived, BIRTHS_SUFFIX, Fingerprint, MARKER, PART_SEQS, StashNotes, save_confirmations, stash_folder,
 };
 use crate::archive_files::{new_file, write_part};
 use crate::catalog::{ArchiveMark, StashInfo};
 use crate::change::Change;
 use crate::locks::claim::{Claim, beside};
-use crate::reading::Source;
 use crate::selection::Criteria;
+use crate::source::{Source, StashSource};
 use crate::store::Store;
 use crate::tables::Read;
 use formats::ParquetWriter;
@@ -64,7 +64,7 @@ pub fn archive(
     save(&mark)?;
     let list = |mark: &ArchiveMark| {
         let begun = mark.begun.as_ref().map(|(_, name)| name.as_str());
-        Archived::list(folder, stash, mark.alias.as_ref().unwrap_or(&info.id), begun)
+        Archived::list(folder, stash, mark.aliases.last().unwrap_or(&info.id), begun)
     };
     let note_restore =
         |used, since| store.change(Change::NoteRestore { stash: stash.into(), used, since }, cancel);
@@ -76,7 +76,7 @@ pub fn archive(
     if !write {
         return Ok(0);
     }
-    let (source, mut written) = (Source::Stash(store.clone(), stash.to_owned()), 0);
+    let (source, mut written) = (StashSource::new(store, stash), 0);
     let save_notes = || {
         let (stash, decode, gaps) = (stash.into(), info.decode.clone(), source.recording_gaps(cancel)?);
         let recorded_until = unknown.last_times.clone().into_iter().collect();
@@ -107,7 +107,7 @@ pub fn archive(
         if let Some((ours, theirs)) = part.clash {
             note_restore(0, theirs.time)?;
             save_notes()?;
-            mark.alias = Some(alias(&info, ours));
+            mark.aliases.push(alias(&info, ours));
             archived = list(&mark)?;
             mark.found_through = archived.reach(mark.through, 0, cancel)?.unwrap_or_default().last_seq;
         }
@@ -138,7 +138,7 @@ impl Part {
     }
 
     fn compare(
-        source: &Source,
+        source: &StashSource,
         archived: &Archived,
         after: i64,
         through: i64,
@@ -170,7 +170,7 @@ impl Part {
 /// The random part keeps the copies of one store from overwriting each other's files.
 fn part_name(stash: &StashInfo, mark: &ArchiveMark, first: i64) -> String {
     let random = Uuid::new_v4().simple().to_string();
-    format!("{:.12}-{first:012}-{random:.8}.parquet", mark.alias.as_ref().unwrap_or(&stash.id))
+    format!("{:.12}-{first:012}-{random:.8}.parquet", mark.aliases.last().unwrap_or(&stash.id))
 }
 
 /// A later copy of this store comes to the same alias, and so finds what is archived under it.
@@ -192,7 +192,7 @@ pub fn forget_archive(store: &Store, stash: &str, folder: &Path, cancel: &Cancel
 
 /// Spark skips names that start with an underscore.
 fn archive_id(folder: &Path, privacy: Privacy) -> std::io::Result<String> {
-    let marker = folder.join("_mqttstash");
+    let marker = folder.join(MARKER);
     if !marker.exists() {
         privacy.create_folders(folder)?;
         let new = folder.join(format!("_{}", Uuid::new_v4()));

@@ -105,6 +105,8 @@ pub struct StashInfo {
     pub keep_latest: bool,
     /// The highest `seq` that retention has deleted.
     pub trimmed: i64,
+    /// The greatest time of the messages that it has deleted.
+    pub trimmed_until: Option<i64>,
     pub cursors: BTreeMap<String, i64>,
     /// By folder.
     pub archives: BTreeMap<String, ArchiveMark>,
@@ -141,8 +143,9 @@ pub struct ArchiveMark {
     pub begun: Option<(i64, String)>,
     /// Up to this `seq`, the archive was found to have messages that this mark did not know of.
     pub found_through: i64,
-    /// Stands for the stash's id in file names, since a copy of the store has archived other messages under our `seq`s.
-    pub alias: Option<String>,
+    /// The last stands for the stash's id in file names, since a copy of the store has archived other messages under our
+    /// `seq`s. Each restore may add one.
+    pub aliases: Vec<String>,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]

@@ -153,6 +153,7 @@ fn drop_stash(owner: &Owner, name: &str, cancel: &Cancel) -> Result<i64> {
         check_unused()?;
         transaction.delete_selected(name, Chosen::Matching(&Criteria::default()), cancel)?;
         transaction.forget_births(name)?;
+        transaction.forget_deleted(name)?;
         totals::start_over(transaction, name)?;
         transaction.edit().stashes.remove(name);
         Ok(0)

@@ -6,13 +6,14 @@ use model::cancel::Cancel;
 use model::error::{Result, bail};
 
 use crate::change::Change;
-use crate::reading::{Pinned, Source};
+use crate::reading::Pinned;
 use crate::selection::{Criteria, Selection};
+use crate::source::StashSource;
 use crate::store::Store;
 use crate::tables::{MOST_DELETED, select};
 
 impl Store {
-    /// Deletes what the selection would read. One that selects everything needs `all`.
+    /// Deletes what the selection would read in the store. One that selects everything needs `all`.
     pub fn delete(
         self: &Arc<Self>,
         stash: &str,
@@ -33,8 +34,7 @@ impl Store {
         self.check_writable()?;
         // Decoding and ordering take long, so they are done before the writer is taken.
         let store = self.bound_to(stash, cancel)?;
-        let seqs =
-            Pinned::new(Source::Stash(store.clone(), stash.into()), selection, cancel)?.seqs(cancel)?;
+        let seqs = Pinned::in_store(StashSource::new(&store, stash), selection, cancel)?.seqs(cancel)?;
         let delete = |seqs: &[i64]| {
             store.change(Change::DeleteSeqs { stash: stash.into(), seqs: seqs.into() }, cancel)
         };

@@ -38,6 +38,8 @@ mod store;
 
 mod archive;
 
+mod source;
+
 mod reading;
 
 mod archive_files;
@@ -59,10 +61,11 @@ pub use gaps::Gap;
 pub use journal::Snapshot;
 pub use locks::identity::FileIdentity;
 pub use owner::{Commit, Owner, OwnerState, Queue, ServiceCommand, ServiceRequest, StoreStatus};
-pub use reading::{Follower, Found, MessageSet, NeededBirth, Pinned, SeriesOptions, Source, Trigger};
+pub use reading::{Follower, Found, MessageSet, NeededBirth, Pinned, Trigger};
 pub use selection::{Filter, FilterValue, Selection, VerdictChoice};
 pub use sharing::Tenure;
 pub use skipped_seqs::SkippedSeqs;
+pub use source::{ArchiveSource, Source, StashSource};
 pub use store::Store;
 pub use tables::Notes;
 pub use transfer::export;

@@ -131,8 +131,13 @@ def tail(arguments: Namespace) -> None:
 
 
 def sql(arguments: Namespace) -> None:
-    with Store(arguments.store, read_only=True) as store:
-        Printer(arguments.format).print_whole(store.sql(arguments.query))
+    is_archive = Path(arguments.store).is_dir()
+    with (
+        contextlib.nullcontext(Archive(arguments.store))
+        if is_archive
+        else Store(arguments.store, read_only=True) as source
+    ):
+        Printer(arguments.format).print_whole(source.sql(arguments.query))
 
 
 def gaps(arguments: Namespace) -> None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterable
 
 from mqttstash import _native
 from mqttstash._base import display, values
-from mqttstash._base.calls import wait
+from mqttstash._base.calls import Operation, async_variant, blocking, wait
 from mqttstash.errors import NotFound
 from mqttstash.explorer.subject import Subject
+from mqttstash.read.messages import Messages
 from mqttstash.store.source import Source
 
 
@@ -41,6 +43,15 @@ class Archive(Source):
             f"stash {name!r} of archive {str(self.folder)!r}",
         )
         return narrowed
+
+    @blocking
+    def sql(self, query: str, params: Iterable[object] = ()) -> Operation[Messages]:
+        """Runs one DuckDB query that reads the table `messages`. `?` takes a parameter."""
+        return Messages(
+            (yield self._core.sql(self._stash, values.text("query", query), values.parameters(params)))
+        )
+
+    sql_async = async_variant(sql)
 
     def _subject(self) -> Subject:
         folder = str(self.folder.absolute())

@@ -10,7 +10,7 @@ use columns::gather;
 use model::cancel::Cancel;
 use model::error::Result;
 
-use super::files::{self, File, Recorders};
+use super::files::{File, Recorders};
 use super::reader::list;
 use super::{Archive, PART_SEQS, name_for_live, stash_folder};
 use crate::selection::Criteria;
@@ -90,13 +90,13 @@ impl<'a> Archived<'a> {
             return Ok(None);
         }
         let criteria = Criteria { after: Some(after), ..Criteria::default() };
-        let query = files::query(&files, |rows, query| {
+        let archive = Archive::open(self.folder)?;
+        let query = archive.query(&files, |rows, query| {
             format!(
                 "SELECT connection, max(seq), epoch_us(min(time)), epoch_us(max(time)) FROM ({}) GROUP BY connection",
                 select::messages(&criteria.with_columns(&["time", "connection"]), rows, query)
             )
         });
-        let archive = Archive::open(self.folder)?;
         let mut reach = Reach { first_time: i64::MAX, ..Reach::default() };
         for row in gather(|on_batch| archive.read(&query, cancel, on_batch))?.rows() {
             reach.last_seq = reach.last_seq.max(row.integer(1).unwrap_or(0));
@@ -111,7 +111,7 @@ impl<'a> Archived<'a> {
             .with_columns(&Fingerprint::COLUMNS);
         let (archive, mut found) = (Archive::open(self.folder)?, BTreeSet::new());
         for files in self.files_beginning(after - PART_SEQS, through).chunks(FILES_AT_ONCE) {
-            let query = files::query(files, |rows, query| select::messages(&criteria, rows, query));
+            let query = archive.query(files, |rows, query| select::messages(&criteria, rows, query));
             archive.read(&query, cancel, &mut |batch| {
                 found.extend(Fingerprint::of_each(&batch));
                 Ok(true)

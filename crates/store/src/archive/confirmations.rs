@@ -63,7 +63,9 @@ impl Archive {
     ) -> Result<Vec<Confirmation>> {
         let filters = topics.map(|filters| FilterSet::new(filters.iter().map(String::as_bytes)));
         let mut found = Vec::new();
-        for name in list(&self.folder, |name| name.starts_with(PREFIX) && name.ends_with(".json"))? {
+        for name in list(&self.folder, |name| {
+            name.strip_prefix(PREFIX).is_some_and(|id| self.includes(id)) && name.ends_with(".json")
+        })? {
             let saved = read(&self.folder.join(&name))?;
             if stash.is_none_or(|stash| stash == saved.stash) {
                 let recorder =

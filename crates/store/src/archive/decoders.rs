@@ -11,9 +11,9 @@ use model::cancel::Cancel;
 use model::error::Result;
 use values::Page;
 
-use super::files::{self, File};
+use super::files::File;
 use super::reader::list;
-use super::{Archive, BIRTHS_SUFFIX, StashNotes, stash_folder};
+use super::{Archive, BIRTHS_SUFFIX, stash_folder};
 use crate::selection::Criteria;
 use crate::tables::{births, select};
 
@@ -28,7 +28,7 @@ pub(super) struct KnownBirths {
 impl Archive {
     /// Without births.
     pub(crate) fn decoders(&self, stash: Option<&str>, overrides: &[DecodeRule]) -> Result<DecodersByStash> {
-        let notes = StashNotes::read_all(&self.folder, stash)?;
+        let notes = self.notes(stash)?;
         let of_stash = |name: String| {
             let saved = notes.iter().filter(|notes| notes.stash == name).flat_map(|notes| &notes.decode);
             Decoders::new(overrides.iter().chain(saved)).map(|decoders| (name, decoders))
@@ -46,7 +46,7 @@ impl Archive {
     }
 
     fn read_files(&self, files: &[File], criteria: &Criteria, cancel: &Cancel) -> Result<Table> {
-        let query = files::query(files, |rows, query| select::messages(criteria, rows, query));
+        let query = self.query(files, |rows, query| select::messages(criteria, rows, query));
         gather(|on_batch| self.read(&query, cancel, on_batch))
     }
 

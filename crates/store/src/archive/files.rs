@@ -7,6 +7,8 @@ use std::path::PathBuf;
 use columns::SCHEMA;
 use duck::Query;
 
+use super::Archive;
+use crate::tables::deleted;
 use crate::tables::parts::no_messages;
 use crate::tables::select::Rows;
 
@@ -65,7 +67,16 @@ impl Recorders {
     }
 }
 
+/// DuckDB reads each path as a glob.
+pub(super) fn glob(path: &str) -> String {
+    path.replace('[', "[[]").replace('*', "[*]").replace('?', "[?]")
+}
+
 impl File {
+    pub fn glob(&self) -> String {
+        glob(&self.path.to_string_lossy())
+    }
+
     /// Added to `seq`, it gives `arrival`. `seq` alone may name two messages, even of one recorder, whose store was copied.
     pub fn arrival_offset(&self) -> i64 {
         self.part * PART_ARRIVALS - self.first_seq + 1
@@ -88,34 +99,33 @@ pub(super) fn in_groups(mut files: &[File]) -> Vec<&[File]> {
     groups
 }
 
-/// The query that `sql` makes of the messages in `files`.
-pub(super) fn query(files: &[File], sql: impl FnOnce(Rows, &mut Query) -> String) -> Query {
-    let (mut query, mut alike) = (Query::default(), BTreeMap::<_, Vec<&File>>::new());
-    files.iter().for_each(|file| alike.entry((file.recorder, file.live)).or_default().push(file));
-    let columns: Vec<_> = SCHEMA.fields()[1..].iter().map(|field| field.name().as_str()).collect();
-    // Gives the names and types even where there is no file.
-    let mut tables = vec![format!(
-        "SELECT *, 0::BIGINT AS payload_bytes, false AS live, 0::UINTEGER AS recorder, seq AS arrival FROM ({})",
-        no_messages()
-    )];
-    for ((recorder, live), files) in alike {
-        // DuckDB reads each path as a glob.
-        let literal = |file: &File| {
-            file.path.to_string_lossy().replace('[', "[[]").replace('*', "[*]").replace('?', "[?]")
-        };
-        let paths: Vec<_> = files.iter().map(|file| query.bind(literal(file).as_str())).collect();
-        let offsets: Vec<_> = files.iter().map(|file| file.arrival_offset()).collect();
-        tables.push(format!(
-            "SELECT {}::VARCHAR, {}, octet_length(payload), {live}, {recorder}::UINTEGER,
+impl Archive {
+    /// The query that `sql` makes of the messages in `files`.
+    pub(super) fn query(&self, files: &[File], sql: impl FnOnce(Rows, &mut Query) -> String) -> Query {
+        let (mut query, mut alike) = (Query::default(), BTreeMap::<_, Vec<&File>>::new());
+        files.iter().for_each(|file| alike.entry((file.recorder, file.live)).or_default().push(file));
+        let columns: Vec<_> = SCHEMA.fields()[1..].iter().map(|field| field.name().as_str()).collect();
+        // Gives the names and types even where there is no file.
+        let mut tables = vec![format!(
+            "SELECT *, 0::BIGINT AS payload_bytes, false AS live, 0::UINTEGER AS recorder, seq AS arrival FROM ({})",
+            no_messages()
+        )];
+        for ((recorder, live), files) in alike {
+            let paths: Vec<_> = files.iter().map(|file| query.bind(file.glob().as_str())).collect();
+            let offsets: Vec<_> = files.iter().map(|file| file.arrival_offset()).collect();
+            tables.push(format!(
+                "SELECT {}::VARCHAR, {}, octet_length(payload), {live}, {recorder}::UINTEGER,
                 seq + {offsets:?}[file_index::BIGINT + 1]
             FROM read_parquet([{}], hive_partitioning = false)",
-            query.bind(files[0].stash.as_str()),
-            columns.join(", "),
-            paths.join(", ")
-        ));
+                query.bind(files[0].stash.as_str()),
+                columns.join(", "),
+                paths.join(", ")
+            ));
+        }
+        let has_one_recorder = files.iter().all(|file| file.recorder == files[0].recorder);
+        let rows = format!("({})", tables.join(" UNION ALL "));
+        let rows = if self.has_deleted { deleted::without(&rows, "deleted") } else { rows };
+        query.sql = sql(Rows::Archive { sql: &rows, has_one_recorder }, &mut query);
+        query
     }
-    let has_one_recorder = files.iter().all(|file| file.recorder == files[0].recorder);
-    let rows = format!("({})", tables.join(" UNION ALL "));
-    query.sql = sql(Rows::Archive { sql: &rows, has_one_recorder }, &mut query);
-    query
 }

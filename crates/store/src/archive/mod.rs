@@ -6,6 +6,7 @@ mod decoders;
 mod files;
 mod newest_first;
 mod reader;
+mod sql;
 mod stash_notes;
 
 pub use archived::{Archived, Fingerprint};
@@ -13,6 +14,9 @@ pub use confirmations::save_confirmations;
 pub use files::name_for_live;
 pub use reader::Archive;
 pub use stash_notes::StashNotes;
+
+/// The file that marks a folder as an archive, and holds its id.
+pub const MARKER: &str = "_mqttstash";
 
 /// The most `seq` numbers in one part, which is what a kill can cost in repeated work.
 pub const PART_SEQS: i64 = 2_000_000;

@@ -50,7 +50,7 @@ impl Archive {
             && let page = order.by_ref().take(PAGE_ROWS).collect::<Result<Stamps>>()?
             && !page.is_empty()
         {
-            self.read(&page_query(files, criteria, &page), cancel, &mut |batch| {
+            self.read(&self.page_query(files, criteria, &page), cancel, &mut |batch| {
                 is_wanted = batch.num_rows() == 0 || on_batch(batch)?;
                 Ok(is_wanted)
             })?;
@@ -60,7 +60,7 @@ impl Archive {
 
     /// In the order of arrival.
     fn stamps(&self, files: &[File], criteria: &Criteria, cancel: &Cancel) -> Result<Stamps> {
-        let query = files::query(files, |rows, query| {
+        let query = self.query(files, |rows, query| {
             format!(
                 "SELECT seq, time, live, recorder, arrival FROM {}",
                 select::selected(criteria, rows, query)
@@ -99,19 +99,23 @@ fn end_of(date_folder: &str) -> i64 {
     start.map_or(i64::MAX, |start| start.as_microsecond() + DAY - 1)
 }
 
-fn page_query(files: &[File], criteria: &Criteria, page: &Stamps) -> duck::Query {
-    let days: BTreeSet<_> =
-        page.iter().map(|(stamp, arrival)| (arrival / PART_ARRIVALS, stamp.time.div_euclid(DAY))).collect();
-    let dates: BTreeSet<_> = days.into_iter().map(|(part, day)| (part, date_folder(day * DAY))).collect();
-    let files: Vec<_> =
-        files.iter().filter(|file| dates.contains(&(file.part, file.date.clone()))).cloned().collect();
-    let seqs = || page.iter().map(|(stamp, _)| stamp.seq);
-    let range = Criteria {
-        after: seqs().min().map(|first| first - 1),
-        through: seqs().max(),
-        latest: false,
-        ..criteria.clone()
-    };
-    let arrivals: Vec<_> = page.iter().map(|(_, arrival)| *arrival).collect();
-    files::query(&files, |rows, query| select::in_this_order(&range, rows, &arrivals, query))
+impl Archive {
+    fn page_query(&self, files: &[File], criteria: &Criteria, page: &Stamps) -> duck::Query {
+        let days: BTreeSet<_> = page
+            .iter()
+            .map(|(stamp, arrival)| (arrival / PART_ARRIVALS, stamp.time.div_euclid(DAY)))
+            .collect();
+        let dates: BTreeSet<_> = days.into_iter().map(|(part, day)| (part, date_folder(day * DAY))).collect();
+        let files: Vec<_> =
+            files.iter().filter(|file| dates.contains(&(file.part, file.date.clone()))).cloned().collect();
+        let seqs = || page.iter().map(|(stamp, _)| stamp.seq);
+        let range = Criteria {
+            after: seqs().min().map(|first| first - 1),
+            through: seqs().max(),
+            latest: false,
+            ..criteria.clone()
+        };
+        let arrivals: Vec<_> = page.iter().map(|(_, arrival)| *arrival).collect();
+        self.query(&files, |rows, query| select::in_this_order(&range, rows, &arrivals, query))
+    }
 }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 
-use super::date_folder;
 use super::decoders::KnownBirths;
 use super::files::{self, File, Recorders};
+use super::{MARKER, date_folder};
 use crate::selection::Criteria;
 use crate::tables::{Summary, memory, select};
 use columns::{OnBatch, Table, gather};
@@ -24,6 +24,10 @@ pub struct Archive {
     pub(crate) folder: PathBuf,
     pub(super) known_births: Mutex<BTreeMap<String, KnownBirths>>,
     pub(super) recorders: Mutex<Recorders>,
+    /// The id in the names of the only files that count.
+    only_id: Option<String>,
+    /// Its database has a table `deleted`, of messages to leave out.
+    pub(super) has_deleted: bool,
     _spill: Option<SpillFolder>,
 }
 
@@ -36,7 +40,7 @@ pub(super) fn list(folder: &Path, passes: impl Fn(&str) -> bool) -> Result<Vec<S
 
 impl Archive {
     pub fn open(folder: &Path) -> Result<Self> {
-        if list(folder, |name| name.starts_with("stash=") || name == "_mqttstash")?.is_empty() {
+        if list(folder, |name| name.starts_with("stash=") || name == MARKER)?.is_empty() {
             bail!(FileError, "{} is not an archive: it has no stash=… folders", folder.display());
         }
         // On a full disk there may be no folder to spill into, which is no reason not to read.
@@ -47,6 +51,8 @@ impl Archive {
             folder: process::files::real_path(folder)?,
             known_births: Mutex::default(),
             recorders: Mutex::default(),
+            only_id: None,
+            has_deleted: false,
             _spill: spill,
         })
     }
@@ -55,6 +61,35 @@ impl Archive {
     pub fn privacy(&self) -> Privacy {
         let stashes = self.stashes().unwrap_or_default().into_values();
         stashes.map(|name| Privacy::of(&self.folder.join(name))).fold(Privacy::of(&self.folder), Privacy::and)
+    }
+
+    /// Fails unless `folder` is the archive that got this id. An empty mount point is not.
+    pub(crate) fn check_id(folder: &Path, id: &str) -> Result<()> {
+        let marker = folder.join(MARKER);
+        if std::fs::read_to_string(&marker).map_err(|cause| Error::file(&marker, cause))? != id {
+            bail!(FileError, "another archive has taken its place");
+        }
+        Ok(())
+    }
+
+    /// Narrows it to one stash of one store. `deleted` is the result of `Read::Deleted`.
+    pub(crate) fn of_one_recorder(self, id: &str, deleted: &Table) -> Result<Self> {
+        let connection = self.database.connect()?;
+        connection.execute("CREATE TABLE deleted (word BIGINT, bits BIGINT)", [])?;
+        deleted.batches.iter().try_for_each(|batch| connection.append("deleted", batch))?;
+        Ok(Self { only_id: Some(format!("{id:.12}")), has_deleted: !deleted.is_empty(), ..self })
+    }
+
+    /// `name` is the part of a file's name that begins with an id.
+    pub(super) fn includes(&self, name: &str) -> bool {
+        self.only_id.as_ref().is_none_or(|id| name.starts_with(id))
+    }
+
+    /// No message of `stash` has a lower `seq`. `None` if there is none.
+    pub(crate) fn first_seq(&self, stash: &str) -> Result<Option<i64>> {
+        let files =
+            self.stashes()?.contains_key(stash).then(|| self.files(Some(stash), &Criteria::default()));
+        Ok(files.transpose()?.into_iter().flatten().map(|file| file.first_seq).min())
     }
 
     /// Each stash, and the name of its folder.
@@ -83,7 +118,7 @@ impl Archive {
             let folder = self.folder.join(folder);
             for date in list(&folder, |date| date.starts_with("date=") && in_range(date))? {
                 for file in list(&folder.join(&date), |file| {
-                    file.ends_with(".parquet") && !file.starts_with(['.', '_'])
+                    file.ends_with(".parquet") && !file.starts_with(['.', '_']) && self.includes(file)
                 })? {
                     found.push((name.clone(), date.clone(), folder.join(&date).join(file)));
                 }
@@ -107,7 +142,7 @@ impl Archive {
         cancel: &Cancel,
     ) -> Result<Table> {
         let query =
-            files::query(&self.files(stash, criteria)?, |rows, query| summary.sql(criteria, rows, query));
+            self.query(&self.files(stash, criteria)?, |rows, query| summary.sql(criteria, rows, query));
         gather(|on_batch| self.read(&query, cancel, on_batch))
     }
 
@@ -140,7 +175,7 @@ impl Archive {
             if !wanted || rest.limit == Some(0) {
                 break;
             }
-            let query = files::query(files, |rows, query| select::messages(&rest, rows, query));
+            let query = self.query(files, |rows, query| select::messages(&rest, rows, query));
             self.read(&query, cancel, &mut |batch| {
                 rest.limit = rest.limit.map(|limit| limit - batch.num_rows());
                 wanted = batch.num_rows() == 0 || on_batch(batch)?;

@@ -11,6 +11,7 @@ use process::privacy::Privacy;
 use serde::{Deserialize, Serialize};
 use values::RecordingGap;
 
+use super::Archive;
 use super::reader::list;
 use crate::clock_steps::EARLIEST_SET_CLOCK;
 
@@ -24,19 +25,23 @@ pub struct StashNotes {
     pub recorded_until: BTreeSet<(String, i64)>,
 }
 
+impl Archive {
+    /// Of one stash, or of all.
+    pub(crate) fn notes(&self, stash: Option<&str>) -> Result<Vec<StashNotes>> {
+        let is_wanted = |name: &str| name.strip_prefix("_stash-").is_some_and(|id| self.includes(id));
+        let names = list(&self.folder, |name| is_wanted(name) && name.ends_with(".json"))?;
+        let mut all =
+            names.iter().map(|name| StashNotes::read(&self.folder.join(name))).collect::<Result<Vec<_>>>()?;
+        all.retain(|notes| stash.is_none_or(|stash| stash == notes.stash));
+        Ok(all)
+    }
+}
+
 impl StashNotes {
     fn read(path: &Path) -> Result<Self> {
         let content = std::fs::read(path).map_err(|cause| Error::file(path, cause))?;
         serde_json::from_slice(&content)
             .map_err(|cause| error!(FileError, "{} is damaged: {cause}", path.display()))
-    }
-
-    /// Of one stash, or of all.
-    pub fn read_all(folder: &Path, stash: Option<&str>) -> Result<Vec<Self>> {
-        let names = list(folder, |name| name.starts_with("_stash-") && name.ends_with(".json"))?;
-        let mut all = names.iter().map(|name| Self::read(&folder.join(name))).collect::<Result<Vec<_>>>()?;
-        all.retain(|notes| stash.is_none_or(|stash| stash == notes.stash));
-        Ok(all)
     }
 
     /// Takes from `saved` the gaps that the store has forgotten, or has lost in a restore.

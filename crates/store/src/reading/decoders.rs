@@ -9,29 +9,20 @@ use model::error::Result;
 use parking_lot::Mutex;
 use values::Page;
 
-use super::Source;
+use crate::source::Source;
 
 pub struct SourceDecoders {
-    source: Source,
+    source: Arc<dyn Source>,
     overrides: Vec<DecodeRule>,
     without_births: Arc<DecodersByStash>,
     with_births: Mutex<Option<Arc<DecodersByStash>>>,
 }
 
 impl SourceDecoders {
-    pub fn new(source: &Source, overrides: &[DecodeRule], cancel: &Cancel) -> Result<Self> {
-        let decoders = match source {
-            Source::Archive(archive, stash) => archive.decoders(stash.as_deref(), overrides)?,
-            Source::Stash(store, stash) => {
-                let catalog = store.catalog_as_it_is(cancel)?;
-                DecodersByStash(
-                    [(stash.clone(), Decoders::new(overrides.iter().chain(&catalog.stash(stash)?.decode))?)]
-                        .into(),
-                )
-            }
-        };
+    pub fn new(source: Arc<dyn Source>, overrides: &[DecodeRule], cancel: &Cancel) -> Result<Self> {
+        let decoders = source.decoders(overrides, cancel)?;
         Ok(Self {
-            source: source.clone(),
+            source,
             overrides: overrides.into(),
             without_births: Arc::new(decoders),
             with_births: Mutex::default(),
@@ -64,18 +55,7 @@ impl SourceDecoders {
     fn fetch_births(&self, cancel: &Cancel) -> Result<DecodersByStash> {
         let mut all = DecodersByStash::clone(&self.without_births);
         for (name, decoders) in &mut all.0 {
-            match &self.source {
-                Source::Archive(archive, _) => decoders.births = archive.births(name, decoders, cancel)?,
-                // A follower may have messages from the journal, whose births the tables must catch up with.
-                Source::Stash(store, _) => {
-                    *decoders = store.births.decoders(
-                        name,
-                        store.catalog(cancel)?.stash(name)?,
-                        &self.overrides,
-                        &|read| store.read(read, cancel),
-                    )?;
-                }
-            }
+            self.source.add_births(name, decoders, &self.overrides, cancel)?;
         }
         Ok(all)
     }

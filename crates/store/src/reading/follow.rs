@@ -9,11 +9,12 @@ use model::cancel::Cancel;
 use model::error::{Result, bail, quoted};
 use values::{ExtraColumns, Skipped, ValueFilter};
 
+use super::Found;
 use super::decoders::SourceDecoders;
-use super::pages::{self, Pager};
-use super::{Found, Source};
 use crate::selection::{Criteria, Selection};
 use crate::sharing::{Reply, Request};
+use crate::source::StashSource;
+use crate::source::pages::{self, Pager};
 use crate::store::Store;
 use crate::tables::{Extent, Read};
 
@@ -203,11 +204,7 @@ impl Follower {
         if table.is_empty() {
             return Ok(table.into());
         }
-        let decoders = SourceDecoders::new(
-            &Source::Stash(self.store.clone(), self.stash.clone()),
-            &self.decode,
-            cancel,
-        )?;
+        let decoders = SourceDecoders::new(StashSource::new(&self.store, &self.stash), &self.decode, cancel)?;
         let (page, _) = self.filter.apply(decoders.page(table.batches, cancel)?, &mut self.skipped)?;
         Ok(Found { decoders: page.decoders, ..Table { batches: page.batches, schema: table.schema }.into() })
     }

@@ -12,6 +12,7 @@ use model::error::Result;
 use super::pinned::all_columns;
 use super::{Found, Pinned};
 use crate::selection::Criteria;
+use crate::source::pass_on;
 
 pub enum MessageSet {
     Selected(Box<Pinned>),
@@ -22,11 +23,6 @@ impl Pinned {
     fn with(&self, criteria: Criteria) -> MessageSet {
         MessageSet::Selected(Box::new(Self { criteria, ..self.clone() }))
     }
-}
-
-/// Says whether more are wanted.
-fn each_batch(batches: &[RecordBatch], on_batch: OnBatch) -> Result<bool> {
-    batches.iter().map(|batch| on_batch(batch.clone())).find(|wanted| wanted != &Ok(true)).unwrap_or(Ok(true))
 }
 
 impl MessageSet {
@@ -43,9 +39,9 @@ impl MessageSet {
         let needed: Vec<_> = all_columns().into_iter().filter(|name| !unneeded.contains(name)).collect();
         match self {
             Self::Selected(pinned) => {
-                pinned.scan_matching(&needed, cancel, |page, _, _| each_batch(&page.batches, on_batch))
+                pinned.scan_matching(&needed, cancel, |page, _, _| pass_on(page.batches, &mut *on_batch))
             }
-            Self::InMemory(found) => each_batch(&found.table.batches, on_batch).map(drop),
+            Self::InMemory(found) => pass_on(found.table.batches.clone(), on_batch).map(drop),
         }
     }
 

@@ -9,12 +9,13 @@ use jiff::tz::TimeZone;
 use model::cancel::Cancel;
 use model::clock;
 use model::error::Result;
+use process::parallel::map_in_order;
 use process::privacy::Privacy;
 use values::{ExtraColumns, FieldNames, Page, Skipped, ValueFilter};
 
-use super::Source;
 use super::decoders::SourceDecoders;
 use crate::selection::{Criteria, Selection};
+use crate::source::{Source, Task};
 use crate::tables::Summary;
 
 /// How many messages are looked at for the names of their fields.
@@ -51,7 +52,7 @@ impl Found {
 /// A selection whose times and end are fixed, so that later messages never join it.
 #[derive(Clone)]
 pub struct Pinned {
-    pub(crate) source: Source,
+    pub(crate) source: Arc<dyn Source>,
     pub(super) criteria: Criteria,
     pub(super) filter: ValueFilter,
     pub(super) extra_columns: ExtraColumns,
@@ -64,15 +65,33 @@ impl Pinned {
         self.source.privacy()
     }
 
-    /// Fails if the selection names a field by mistake.
-    pub fn new(mut source: Source, selection: &Selection, cancel: &Cancel) -> Result<Self> {
-        let (mut criteria, filter) = (selection.criteria()?, selection.value_filter()?);
-        if let Source::Stash(store, stash) = &mut source {
-            *store = store.bound_to(stash, cancel)?;
-            criteria.through = criteria.through.or(Some(store.catalog(cancel)?.stash(stash)?.last_seq));
-        }
+    /// Fails if the selection names a field by mistake. `moment` is a time that the call names besides.
+    pub fn new(
+        source: Arc<dyn Source>,
+        selection: &Selection,
+        moment: Option<i64>,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let mut criteria = selection.criteria()?;
+        let earliest = [criteria.since, criteria.until, moment].into_iter().flatten().min();
+        Self::of(source.snapshot(&mut criteria, earliest, cancel)?, criteria, selection, cancel)
+    }
+
+    /// As `new`, but it never reaches back into an archive.
+    pub(crate) fn in_store(source: Arc<dyn Source>, selection: &Selection, cancel: &Cancel) -> Result<Self> {
+        let mut criteria = selection.criteria()?;
+        Self::of(source.snapshot(&mut criteria, None, cancel)?, criteria, selection, cancel)
+    }
+
+    fn of(
+        source: Arc<dyn Source>,
+        criteria: Criteria,
+        selection: &Selection,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let filter = selection.value_filter()?;
         let pinned = Self {
-            decoders: Arc::new(SourceDecoders::new(&source, &selection.decode, cancel)?),
+            decoders: Arc::new(SourceDecoders::new(source.clone(), &selection.decode, cancel)?),
             extra_columns: ExtraColumns::new(&selection.unpack, filter.clone()),
             zone: clock::zone(selection.tz.as_deref())?,
             source,
@@ -123,7 +142,7 @@ impl Pinned {
         Ok(names)
     }
 
-    /// `work` must apply the filter itself.
+    /// Runs `work` on all cores, and passes its results to `consume` in their order. `work` must apply the filter itself.
     pub(super) fn map_unfiltered<T: Send>(
         &self,
         criteria: Criteria,
@@ -131,7 +150,8 @@ impl Pinned {
         work: impl Fn(Page) -> Result<T> + Sync,
         consume: impl FnMut(T) -> Result<bool>,
     ) -> Result<()> {
-        self.source.map(criteria, cancel, |batches| work(self.decoders.page(batches, cancel)?), consume)
+        let read_and_work = |task: Task| work(self.decoders.page(task()?, cancel)?);
+        map_in_order(|submit| self.source.split(criteria, cancel, submit), read_and_work, consume)
     }
 
     /// For work that applies the filter itself, and so decodes each message once. It may also read `columns`.
@@ -182,7 +202,7 @@ impl Pinned {
     pub fn read(&self, cancel: &Cancel) -> Result<Found> {
         let (mut table, mut skipped) = (Table::empty(), Skipped::default());
         if self.filter.keeps_all() {
-            table = self.source.read_stored(self.criteria.clone(), cancel)?;
+            table = self.source.read(self.criteria.clone(), cancel)?;
         } else {
             self.scan_matching(&all_columns(), cancel, |page, _, skipped_there| {
                 table.batches.extend(page.batches);
@@ -201,10 +221,8 @@ impl Pinned {
         let limit = most.into_iter().chain(self.criteria.limit).min();
         let limited = Self { criteria: Criteria { limit, ..self.criteria.clone() }, ..self.clone() };
         if self.filter.keeps_all() {
-            return Ok(
-                self.source.summarize(limited.criteria, Summary::Count, cancel)?.integer().unwrap_or(0)
-                    as usize,
-            );
+            let counts = self.source.summarize(limited.criteria, Summary::Count, cancel)?;
+            return Ok(counts.rows().filter_map(|row| row.integer(0)).sum::<i64>() as usize);
         }
         let mut count = 0;
         limited.scan_matching(&[], cancel, |_, rows, _| {

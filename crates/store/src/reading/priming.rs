@@ -11,9 +11,8 @@ use model::error::Result;
 use model::topic::filter_for;
 use values::{Page, Row};
 
-use super::{MessageSet, Pinned, Source};
+use super::{MessageSet, Pinned};
 use crate::selection::Criteria;
-use crate::tables::Read;
 
 pub struct NeededBirth {
     /// The message before which it must go. `None` for one from before them all.
@@ -43,13 +42,7 @@ impl MessageSet {
             let (since, until) = (times().min(), times().max().map(|last| last + 1));
             let criteria =
                 Criteria { topics: Some(topics.into_iter().collect()), since, until, ..Criteria::default() };
-            let births = match &pinned.source {
-                Source::Stash(store, _) => {
-                    store.read(Read::Births { stash: stash.into(), criteria, only_deleted: false }, cancel)?
-                }
-                Source::Archive(archive, _) => archive.read_births(stash, &criteria, cancel)?,
-            };
-            for batch in births.batches {
+            for batch in pinned.source.read_births(stash, criteria, cancel)?.batches {
                 let page = Page { batches: vec![batch.clone()], ..Page::default() };
                 page.for_each_row(|row| _ = rows.insert(id_of(row), batch.slice(row.index, 1)));
             }

@@ -75,7 +75,7 @@ impl Pinned {
         for (criteria, origin) in &plan.scans {
             let newest =
                 Criteria { newest_first: true, by_arrival: true, limit: Some(NEWEST), ..criteria.clone() };
-            let newest = self.source.read_stored(newest, cancel)?;
+            let newest = self.source.read(newest, cancel)?;
             frame.expect_span(&rules.read(&self.decoders.page(newest.batches, cancel)?, *origin));
         }
         let mut columns = Columns::new(rules, frame.blank_column());

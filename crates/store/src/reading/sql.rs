@@ -9,6 +9,7 @@ use model::error::Result;
 use values::Page;
 
 use super::Found;
+use crate::source::ArchiveSource;
 use crate::store::Store;
 use crate::tables::Read;
 
@@ -29,5 +30,12 @@ impl Store {
             }
         }
         Ok(Found { decoders: Arc::new(decoders), privacy: self.privacy(), ..table.into() })
+    }
+}
+
+impl ArchiveSource {
+    pub fn sql(&self, text: &str, params: &[Param], cancel: &Cancel) -> Result<Found> {
+        let (table, decoders) = self.archive.sql(self.stash.as_deref(), text, params, cancel)?;
+        Ok(Found { decoders, privacy: self.archive.privacy(), ..table.into() })
     }
 }

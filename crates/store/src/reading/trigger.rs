@@ -17,8 +17,9 @@ use process::uptime;
 use values::{Page, Skipped, ValueFilter};
 
 use super::decoders::SourceDecoders;
-use super::{Follower, Found, Source};
+use super::{Follower, Found};
 use crate::selection::Selection;
+use crate::source::StashSource;
 use crate::store::Store;
 
 const LONGEST_WAIT: i64 = 5 * SECOND;
@@ -104,8 +105,7 @@ impl Trigger {
                 Err(error) => return Err(error),
             }
         }
-        let decoders =
-            SourceDecoders::new(&Source::Stash(self.store.clone(), self.stash.clone()), &[], cancel)?;
+        let decoders = SourceDecoders::new(StashSource::new(&self.store, &self.stash), &[], cancel)?;
         let decoders = decoders.needed_for(&self.fired, cancel)?;
         let batches = std::mem::take(&mut self.fired);
         Ok(Found { decoders, ..Table { schema: batches[0].schema(), batches }.into() })

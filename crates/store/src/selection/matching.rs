@@ -10,6 +10,11 @@ use model::topic::FilterSet;
 use super::Criteria;
 
 impl Criteria {
+    /// Whether ranges of `seq` can be read apart, and their results joined.
+    pub fn is_divisible(&self) -> bool {
+        self.limit.is_none() && !self.latest && !self.newest_first
+    }
+
     /// These apply after `latest`, so that a topic's newest message may be missing from its result.
     pub fn has_filters(&self) -> bool {
         !self.include.is_empty() || !self.exclude.is_empty()

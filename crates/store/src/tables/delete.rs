@@ -7,7 +7,7 @@ use duck::Query;
 use model::cancel::Cancel;
 use model::error::Result;
 
-use super::{Transaction, births, confirmations, select, totals};
+use super::{Transaction, births, confirmations, deleted, select, totals};
 use crate::part::Part;
 use crate::selection::Criteria;
 
@@ -40,6 +40,11 @@ impl Transaction<'_> {
         self.catalog().parts.iter().map(from_part).sum()
     }
 
+    /// For a stash that is dropped.
+    pub fn forget_deleted(&mut self, stash: &str) -> Result<()> {
+        deleted::forget(self.connection, stash)
+    }
+
     /// Deletes at a user's request.
     pub fn delete_selected(&mut self, stash: &str, chosen: Chosen, cancel: &Cancel) -> Result<i64> {
         self.engine.raise_memory()?;
@@ -62,6 +67,9 @@ impl Transaction<'_> {
         }
         let count =
             self.delete(stash, &Query::new("stash = $1 AND seq IN (FROM _chosen)", [stash.into()]), cancel)?;
+        if !self.catalog().stash(stash)?.archives.is_empty() {
+            deleted::add(self.connection, stash, "_chosen")?;
+        }
         self.connection.execute("DROP TABLE _chosen", [])?;
         if count > 0 {
             self.cache.sizes.remove(stash);

@@ -5,6 +5,7 @@ pub mod births;
 pub mod compact;
 pub mod confirmations;
 mod delete;
+pub mod deleted;
 pub mod engine;
 pub mod events;
 pub mod memory;
@@ -20,7 +21,7 @@ pub mod staging;
 mod summary;
 pub mod totals;
 pub mod unreleased;
-mod user_sql;
+pub mod user_sql;
 mod writer;
 
 pub use delete::{Chosen, MOST_DELETED};

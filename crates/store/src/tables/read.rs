@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::parts::SIZED;
 use super::select::{self, Rows};
 use super::totals::{self, Coverage};
-use super::{Summary, births, confirmations, events};
+use super::{Summary, births, confirmations, deleted, events};
 use crate::catalog::StashInfo;
 use crate::selection::Criteria;
 
@@ -47,6 +47,9 @@ pub enum Read {
     Confirmations {
         stash: String,
         topics: Option<Vec<String>>,
+    },
+    Deleted {
+        stash: String,
     },
     Events {
         connection: Option<String>,
@@ -104,6 +107,7 @@ impl Read {
                 births::select(connection, stash, criteria, *only_deleted, &mut query)?
             }
             Self::Confirmations { stash, topics } => confirmations::select(stash, topics.clone(), &mut query),
+            Self::Deleted { stash } => return Ok(deleted::query(stash)),
             Self::Events { connection } => return Ok(events::query(connection.as_deref())),
             Self::Overview(stashes) => {
                 return Ok(Query::new(OVERVIEW, [serde_json::to_string(stashes)?.as_str().into()]));

@@ -61,20 +61,21 @@ pub fn apply(transaction: &mut Transaction) -> Result<bool> {
     Ok(is_cut_short)
 }
 
-/// The size of the rows that meet `condition`, as far as the clause `limit` allows, and their last `seq`.
-fn measure(transaction: &Transaction, condition: &Query, limit: &str) -> Result<(Size, i64)> {
+/// The size of the rows that meet `condition`, as far as the clause `limit` allows, their last `seq` and greatest time.
+fn measure(transaction: &Transaction, condition: &Query, limit: &str) -> Result<(Size, i64, i64)> {
     let sql = format!(
-        "SELECT count(*), sum(bytes)::BIGINT, max(seq) FROM (SELECT seq, {BYTES} AS bytes FROM {SIZED} WHERE {} {limit})",
+        "SELECT count(*), sum(bytes)::BIGINT, max(seq), epoch_us(max(time))
+        FROM (SELECT seq, time, {BYTES} AS bytes FROM {SIZED} WHERE {} {limit})",
         condition.sql
     );
     let found = transaction.connection.execute(&sql, condition.params.clone())?;
     let cell = |column| found.rows().next().and_then(|row| row.integer(column)).unwrap_or(0);
-    Ok((Size { messages: cell(0), bytes: cell(1) }, cell(2)))
+    Ok((Size { messages: cell(0), bytes: cell(1) }, cell(2), cell(3)))
 }
 
 /// Says whether rows may be left that meet `condition`.
 fn trim(transaction: &mut Transaction, name: &str, mut condition: Query, limit: &str) -> Result<bool> {
-    let (gone, last) = measure(transaction, &condition, &format!("LIMIT {STEP}"))?;
+    let (gone, last, until) = measure(transaction, &condition, &format!("LIMIT {STEP}"))?;
     let is_cut_short = gone.messages == STEP;
     condition.sql += &format!(" AND seq <= {last}");
     if gone.messages > 0 {
@@ -88,6 +89,7 @@ fn trim(transaction: &mut Transaction, name: &str, mut condition: Query, limit: 
         }
         let stash = transaction.edit().stash_mut(name)?;
         stash.trimmed = stash.trimmed.max(last);
+        stash.trimmed_until = stash.trimmed_until.max(Some(until));
         totals::void_through(transaction, name, last)?;
         let (detail, count) = (format!("{limit} of {name}"), Some(gone.messages));
         transaction.add_events(&[Event {

@@ -5,18 +5,19 @@ use std::path::Path;
 use duck::Connection;
 use model::error::{Result, bail};
 
-use super::{Transaction, confirmations, parts, totals};
-use crate::catalog::TotalsMark;
+use super::{Transaction, confirmations, deleted, parts, totals};
+use crate::catalog::{Catalog, TotalsMark};
 use crate::locks::no_store;
 use crate::part::Part;
 
 pub const FORMAT: i64 = 3;
 
-const TABLES: [&str; 4] = [
+const TABLES: [&str; 5] = [
     "CREATE TABLE mqttstash (format BIGINT, store_id VARCHAR)",
     "CREATE TABLE events (time TIMESTAMPTZ, connection VARCHAR, event VARCHAR, detail VARCHAR, count BIGINT)",
     "CREATE TABLE notes (serial BIGINT, key VARCHAR, value VARCHAR)",
     totals::CREATE,
+    deleted::CREATE,
 ];
 
 pub fn create(connection: &Connection) -> Result<()> {
@@ -59,11 +60,12 @@ pub fn migrate(transaction: &mut Transaction, format: i64) -> Result<()> {
     // The totals of format 2 do not know each topic's newest message. The owner works them out again.
     catalog.stashes.values_mut().for_each(|stash| stash.totals = TotalsMark::at(stash.trimmed));
     connection.execute("DROP TABLE IF EXISTS _topic_totals", [])?;
-    for table in [totals::CREATE].iter().chain(&confirmations::CREATE) {
+    for table in [totals::CREATE, deleted::CREATE].iter().chain(&confirmations::CREATE) {
         connection.execute(table, [])?;
     }
     connection.execute("UPDATE mqttstash SET format = $1", [FORMAT.into()])?;
-    parts::define_views(connection, &catalog.parts)
+    parts::define_views(connection, &catalog.parts)?;
+    deleted::work_out(connection, catalog)
 }
 
 /// In an overlay, copies the small tables of the file, which is attached as `stored`.
@@ -74,7 +76,8 @@ pub fn copy_into_overlay(connection: &Connection) -> Result<()> {
 }
 
 /// In an overlay, shows the file's messages as the current format does. Returns its tables under the names that they have there.
-pub fn show_in_overlay(connection: &Connection, format: i64, stored: &[Part]) -> Result<Vec<Part>> {
+pub fn show_in_overlay(connection: &Connection, format: i64, catalog: &Catalog) -> Result<Vec<Part>> {
+    let stored = &catalog.parts;
     let attached =
         |part: &Part| Part { table: format!("stored.{}", part.table), takes_rows: false, ..part.clone() };
     let (parts, totals) = match format {
@@ -89,5 +92,12 @@ pub fn show_in_overlay(connection: &Connection, format: i64, stored: &[Part]) ->
         let copy = format!("CREATE TABLE {table} AS FROM stored.{table}");
         connection.execute(if format < 3 { create } else { &copy }, [])?;
     }
-    parts::define_views(connection, &parts).map(|()| parts)
+    parts::define_views(connection, &parts)?;
+    if format < 3 {
+        connection.execute(deleted::CREATE, [])?;
+        deleted::work_out(connection, catalog)?;
+    } else {
+        connection.execute("CREATE VIEW _deleted AS FROM stored._deleted", [])?;
+    }
+    Ok(parts)
 }

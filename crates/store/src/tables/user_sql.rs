@@ -56,7 +56,7 @@ impl Parser for DuckParser {
 }
 
 /// Takes some 30 ms, in which DuckDB lists all its functions.
-pub(super) fn permissions(connection: &Connection) -> Result<Permissions> {
+pub fn permissions(connection: &Connection) -> Result<Permissions> {
     let found = connection.execute(DEFINITIONS, [SIZED.into()])?;
     let definitions = found.rows().filter_map(|row| {
         let kind = match row.text(0)? {
@@ -69,7 +69,7 @@ pub(super) fn permissions(connection: &Connection) -> Result<Permissions> {
     Ok(Permissions::with(&definitions.collect::<Vec<_>>(), &DuckParser))
 }
 
-pub(super) struct UserSql<'a> {
+pub struct UserSql<'a> {
     statement: Statement,
     params: &'a [Param],
     /// `None` if the query decodes nothing.
@@ -89,12 +89,16 @@ impl<'a> UserSql<'a> {
         births: &BirthCache,
         read: &dyn Fn(Read) -> Result<Table>,
     ) -> Result<()> {
+        let of_stash =
+            |(name, stash): (&String, _)| Ok((name.clone(), births.decoders(name, stash, &[], read)?));
+        let are_set = stashes.values().any(|stash| !stash.decode.is_empty());
+        self.lend(are_set, || stashes.iter().map(of_stash).collect::<Result<_>>().map(DecodersByStash))
+    }
+
+    /// `are_set` says whether a stash has decoders of its own. `decoders` is called only if the query needs them.
+    pub fn lend(&mut self, are_set: bool, decoders: impl FnOnce() -> Result<DecodersByStash>) -> Result<()> {
         if self.statement.may_decode() {
-            let all = stashes
-                .iter()
-                .map(|(name, stash)| Ok((name.clone(), births.decoders(name, stash, &[], read)?)));
-            let are_set = stashes.values().any(|stash| !stash.decode.is_empty());
-            self.loan = Some(DecodersLoan::new(DecodersByStash(all.collect::<Result<_>>()?), are_set));
+            self.loan = Some(DecodersLoan::new(decoders()?, are_set));
         }
         Ok(())
     }

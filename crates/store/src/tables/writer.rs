@@ -81,7 +81,7 @@ impl Writer {
         let saved = saved.map_err(|cause| error!(StoreError, "the store's catalog is damaged: {cause}"))?;
         let mut catalog = Catalog { store_id, ..saved.unwrap_or_default() };
         if engine.mode == OpenMode::Overlay {
-            catalog.parts = schema::show_in_overlay(&connection, format, &catalog.parts)?;
+            catalog.parts = schema::show_in_overlay(&connection, format, &catalog)?;
         }
         if format == 1 && catalog.owner.is_some() && engine.mode != OpenMode::Read {
             catch_up_format_1(&connection, &mut catalog)?;

@@ -1,4 +1,4 @@
-//! A store's or an archive's gaps, and where its connections have recorded from.
+//! A store's gaps, and where its connections have recorded from.
 
 use std::collections::BTreeSet;
 
@@ -7,8 +7,6 @@ use model::clock::{self, SECOND};
 use model::error::Result;
 use values::RecordingGap;
 
-use super::Source;
-use crate::archive::StashNotes;
 use crate::event::{Event, EventKind};
 use crate::gaps::{self, Gap, KILLED};
 use crate::store::Store;
@@ -17,29 +15,23 @@ use crate::tables::{Read, events};
 /// A gap after a kill starts at most this early.
 const KILL_UNCERTAINTY: i64 = 5 * SECOND;
 
-impl Source {
-    /// By their start.
-    pub(crate) fn recording_gaps(&self, cancel: &Cancel) -> Result<Vec<RecordingGap>> {
+/// By their start, and each once: every stash of a store brings all of its gaps into an archive.
+pub(super) fn in_order(mut gaps: Vec<RecordingGap>) -> Vec<RecordingGap> {
+    gaps.sort_by_key(|gap| (gap.start, gap.connection.clone(), gap.end.is_none(), gap.kept));
+    gaps.dedup_by_key(|gap| (gap.start, gap.connection.clone()));
+    gaps
+}
+
+impl Store {
+    pub(super) fn recording_gaps(&self, cancel: &Cancel) -> Result<Vec<RecordingGap>> {
         let begun = |Gap { connection, start, end, cause, kept }| {
             let latest_start =
                 (start? + i64::from(cause == KILLED) * KILL_UNCERTAINTY).min(end.unwrap_or(i64::MAX));
             Some(RecordingGap { connection, start: start?, latest_start, end, kept })
         };
-        let mut gaps: Vec<_> = match self {
-            Self::Stash(store, _) => store.all_gaps(cancel)?.into_iter().filter_map(begun).collect(),
-            Self::Archive(archive, stash) => StashNotes::read_all(&archive.folder, stash.as_deref())?
-                .into_iter()
-                .flat_map(|notes| notes.gaps)
-                .collect(),
-        };
-        gaps.sort_by_key(|gap| (gap.start, gap.connection.clone(), gap.end.is_none(), gap.kept));
-        // Each stash of one store has them all.
-        gaps.dedup_by_key(|gap| (gap.start, gap.connection.clone()));
-        Ok(gaps)
+        Ok(in_order(self.all_gaps(cancel)?.into_iter().filter_map(begun).collect()))
     }
-}
 
-impl Store {
     fn events(&self, cancel: &Cancel) -> Result<Vec<Event>> {
         Ok(events::all_in(&self.read(Read::Events { connection: None }, cancel)?))
     }

@@ -2,26 +2,12 @@
 
 use model::cancel::Cancel;
 use model::clock;
-use model::confirmation::{Confirmation, ConfirmationLog};
+use model::confirmation::ConfirmationLog;
 use model::error::Result;
 
-use super::Source;
 use crate::gaps;
 use crate::store::Store;
 use crate::tables::{Read, confirmations, events};
-
-impl Source {
-    /// Of the topics that match one of these filters, or of all.
-    pub fn confirmations(&self, topics: Option<&[String]>, cancel: &Cancel) -> Result<Vec<Confirmation>> {
-        match self {
-            Self::Stash(store, stash) => {
-                let logs = store.confirmation_logs(stash, topics, cancel)?;
-                Ok(logs.into_iter().flat_map(|log| log.confirmations(0)).collect())
-            }
-            Self::Archive(archive, stash) => archive.confirmations(stash.as_deref(), topics),
-        }
-    }
-}
 
 impl Store {
     pub(crate) fn confirmation_logs(

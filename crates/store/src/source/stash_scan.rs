@@ -1,0 +1,160 @@
+//! Going through a stash's messages in bounded memory.
+
+use std::sync::{Arc, OnceLock};
+
+use arrow_array::RecordBatch;
+use columns::{OnBatch, Table};
+use duck::{CHUNK_ROWS, Memory};
+use model::cancel::Cancel;
+use model::error::{Result, bail, quoted};
+use model::topic::has_wildcard;
+
+use super::constant_columns::ConstantColumns;
+use super::newest_first::needs_stamps;
+use super::pages::{self, PAGE_BYTES, Pager};
+use super::{Source, StashSource, Submit, pass_on};
+use crate::catalog::Catalog;
+use crate::selection::Criteria;
+use crate::tables::{Read, Summary};
+
+/// What one thread reads and works on at a time.
+const TASK_ROWS: usize = 30_000;
+
+pub(super) struct StashScan {
+    source: StashSource,
+    catalog: Arc<Catalog>,
+    cancel: Cancel,
+    constants: ConstantColumns,
+    /// What retention had deleted by the end of the first page was never part of the scan.
+    gone_at_start: OnceLock<i64>,
+}
+
+impl StashScan {
+    /// Takes the columns that need not be read out of `criteria`.
+    pub fn new(
+        source: &StashSource,
+        catalog: Arc<Catalog>,
+        criteria: &mut Criteria,
+        cancel: &Cancel,
+    ) -> Self {
+        let constants = ConstantColumns::leave_out(&catalog, &source.name, criteria);
+        Self {
+            source: source.clone(),
+            catalog,
+            cancel: cancel.clone(),
+            constants,
+            gone_at_start: OnceLock::new(),
+        }
+    }
+
+    fn pager(&self) -> Pager<'_> {
+        Pager {
+            store: &self.source.store,
+            stash: &self.source.name,
+            catalog: &self.catalog,
+            cancel: &self.cancel,
+        }
+    }
+
+    /// Fails if retention has deleted messages that were `unread` before this page, and follow `page_after`.
+    fn finish_page(&self, page: Table, unread: &Criteria, page_after: i64) -> Result<Vec<RecordBatch>> {
+        let Pager { store, stash, cancel, .. } = self.pager();
+        let trimmed = pages::trimmed(store, stash, cancel)?;
+        let start = unread.after.unwrap_or(0).max(*self.gone_at_start.get_or_init(|| trimmed));
+        let end = trimmed.min(unread.through.unwrap_or(0));
+        if end > start.max(page_after) {
+            bail!(
+                CursorOvertaken,
+                "retention in {} overtook this reader: it missed {} messages between seq {start} and {end}",
+                quoted(stash),
+                pages::missing(store, stash, start, end, cancel)?
+            );
+        }
+        Ok(self.constants.restore(page)?.batches)
+    }
+
+    pub fn stream(&self, mut rest: Criteria, on_batch: OnBatch) -> Result<()> {
+        let mut on_page =
+            |page, unread: &Criteria, after| pass_on(self.finish_page(page, unread, after)?, &mut *on_batch);
+        if needs_stamps(&self.catalog, &rest) {
+            return self.pager().newest_first(&rest, |page, after| on_page(page, &rest, after));
+        }
+        while rest.limit != Some(0) && rest.span() > 0 {
+            let (unread, page) = (rest.clone(), self.pager().next(&mut rest)?);
+            if !on_page(page, &unread, if rest.newest_first { rest.through.unwrap_or(0) } else { 0 })? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Each task reads its own range of `seq`.
+    pub fn split(self, criteria: Criteria, submit: Submit) -> Result<()> {
+        let page_ends = self.ends_of_large_pages(&criteria)?;
+        // Named topics often have so few messages that finding them costs as much as reading them.
+        if criteria.topics.as_ref().is_some_and(|filters| !filters.iter().any(|filter| has_wildcard(filter)))
+            && page_ends.is_empty()
+            && let page = self.pager().read(
+                Criteria { limit: Some(CHUNK_ROWS), ..criteria.clone() },
+                None,
+                Memory::Keep,
+            )?
+            && page.len() < CHUNK_ROWS
+        {
+            return submit(Box::new(move || Ok(self.constants.restore(page)?.batches))).map(drop);
+        }
+        let ranges: Vec<_> =
+            self.ranges(&criteria)?.into_iter().flat_map(|range| cut_at(range, &page_ends)).collect();
+        let (scan, memory) = (Arc::new(self), if ranges.len() > 1 { Memory::Lower } else { Memory::Keep });
+        let submit_range = |(after, through)| {
+            let (scan, range) =
+                (scan.clone(), Criteria { after: Some(after), through: Some(through), ..criteria.clone() });
+            submit(Box::new(move || {
+                scan.finish_page(scan.pager().read(range.clone(), None, memory)?, &range, 0)
+            }))
+        };
+        pass_on(ranges, submit_range).map(drop)
+    }
+
+    /// The `seq`s at which large payloads have filled a page.
+    fn ends_of_large_pages(&self, criteria: &Criteria) -> Result<Vec<i64>> {
+        if self.catalog.sizes.widest_large == 0 {
+            return Ok(Vec::new());
+        }
+        let (stash, limit, mut bytes) = (self.source.name.clone(), criteria.span() as usize, 0);
+        let large = self
+            .source
+            .store
+            .read(Read::LargePayloads { stash, criteria: criteria.clone(), limit }, &self.cancel)?;
+        let filling = large.rows().filter(|row| {
+            bytes = if bytes >= PAGE_BYTES { 0 } else { bytes } + row.integer(1).unwrap_or(0) as usize;
+            bytes >= PAGE_BYTES
+        });
+        Ok(filling.filter_map(|row| row.integer(0)).collect())
+    }
+
+    /// Ranges of `seq`, as `after` and `through`, that hold all of the messages and about a task's worth each.
+    fn ranges(&self, criteria: &Criteria) -> Result<Vec<(i64, i64)>> {
+        let rows = TASK_ROWS.min(PAGE_BYTES / self.catalog.sizes.widest.max(1) * CHUNK_ROWS) as i64;
+        // Filters may read payloads, which takes as long as the scan itself.
+        let unfiltered = Criteria { include: Vec::new(), exclude: Vec::new(), ..criteria.clone() };
+        let (mut ranges, mut room) = (Vec::<(i64, i64)>::new(), 0);
+        for run in self.source.summarize(unfiltered, Summary::Runs, &self.cancel)?.rows() {
+            let [first, last, count] = [0, 1, 2].map(|column| run.integer(column).unwrap_or(0));
+            match ranges.last_mut().filter(|_| count <= room) {
+                Some(range) => (range.1, room) = (last, room - count),
+                None => {
+                    ranges.push((first - 1, last));
+                    room = rows - count;
+                }
+            }
+        }
+        Ok(ranges)
+    }
+}
+
+/// `ends` are in order.
+fn cut_at((after, through): (i64, i64), ends: &[i64]) -> impl Iterator<Item = (i64, i64)> {
+    let within = &ends[ends.partition_point(|end| *end <= after)..ends.partition_point(|end| *end < through)];
+    [after].into_iter().chain(within.iter().copied()).zip(within.iter().copied().chain([through]))
+}
