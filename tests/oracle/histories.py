@@ -30,14 +30,18 @@ payloads = st.one_of(
     st.fixed_dictionaries({"list": st.lists(element, max_size=3)}),
     st.sampled_from([1, 2, "ON", "idle", model.PLACEHOLDER, ""]),
 )
-topics = mostly("p/a", "p/b", "p/c")
-message = {"topic": topics, "payload": payloads, "qos": st.sampled_from([0, 1])}
-published = st.lists(st.fixed_dictionaries(message | {"retain": st.booleans()}), max_size=5)
+topics = st.sampled_from(mostly("p/a", "p/b", "p/c"))
+message = {"topic": topics, "payload": payloads, "qos": st.sampled_from([0, 0, 1])}
+published = st.lists(
+    st.fixed_dictionaries(message | {"retain": st.sampled_from([True, False])}), min_size=1, max_size=5
+)
 # A quarter of an hour after LONG_AGO, or some microseconds before the present.
 times = st.integers(0, 24).map(lambda step: LONG_AGO + step * HOUR // 4) | st.sampled_from(
     [-3000, -20_000, HOUR]
 )
-imported = st.fixed_dictionaries(message | {"time": times, "delivery": mostly("live", "retained")})
+imported = st.fixed_dictionaries(
+    message | {"time": times, "delivery": st.sampled_from(mostly("live", "retained"))}
+)
 
 
 def step(name, *arguments):
@@ -56,15 +60,15 @@ without_broker = [
         st.integers(3, 25),
     ),
     step("delete", topics, st.none() | times),
-    step("trim", st.integers(1, 12)),
+    step("trim", st.integers(1, 12), st.sampled_from([True, True, False])),
 ]
 with_broker = [
     step("publish", published),
     step("outage", st.sampled_from(["resumed", "new session", "killed"]), published),
     step("set_clock", st.sampled_from([-7200, 3600, 0, -2])),
 ]
-stored_histories = st.lists(st.one_of(without_broker), min_size=2, max_size=7)
-recorded_histories = st.lists(st.one_of(without_broker + with_broker * 2), min_size=4, max_size=10)
+stored_histories = st.lists(st.one_of(without_broker), min_size=4, max_size=9)
+recorded_histories = st.lists(st.one_of(without_broker + with_broker * 2), min_size=6, max_size=12)
 
 
 def encoded(payload, time):
@@ -85,9 +89,10 @@ def encoded(payload, time):
 class Stored:
     """One recorder, with the rows that it should have."""
 
-    def __init__(self, name, recorder, shift=0):
+    def __init__(self, name, recorder, folder, shift=0):
         """Imported times are later by `shift`, so that two recorders' never tie."""
         self.name, self.recorder, self.shift, self.rows, self._last_seq = name, recorder, shift, [], 0
+        self.folder, self._has_archive, self.archived, self.trimmed = folder, False, [], []
 
     def _take_new_rows(self):
         new = [
@@ -99,7 +104,7 @@ class Stored:
         return new
 
     def history(self):
-        return model.History(self.rows, [])
+        return model.History(self.rows, [], self.archived, self.trimmed)
 
     def _time(self, drawn):
         return (drawn if drawn >= LONG_AGO else now() + drawn) + self.shift
@@ -130,10 +135,17 @@ class Stored:
         self.rows = [row for row in self.rows if row.topic != topic or (since and row.time < since)]
         assert sorted(self.recorder.seqs()) == [row.seq for row in self.rows]
 
-    def trim(self, count):
+    def trim(self, count, archives):
+        # Once there is an archive, retention waits for it.
+        self._has_archive |= archives
+        if self._has_archive:
+            self.recorder.archive(self.folder)
         self.recorder.trim(count)
         left = set(self.recorder.seqs())
         spared = {model.newest(rows).seq for rows in model.grouped(self.rows, lambda row: row.topic).values()}
         assert left >= spared | {row.seq for row in self.rows[-count:]}
         assert len(left - spared) <= count
+        gone = [row for row in self.rows if row.seq not in left]
         self.rows = [row for row in self.rows if row.seq in left]
+        self.trimmed += gone
+        self.archived += gone if self._has_archive else []

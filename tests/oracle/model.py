@@ -52,6 +52,23 @@ class Gap:
 class History:
     rows: list
     gaps: list
+    archived: list = field(default_factory=list)
+    """The rows that retention has left only in an archive."""
+    trimmed: list = field(default_factory=list)
+    """All that it has deleted."""
+
+    def for_call(self, earliest):
+        """A call that names a time before what retention has left reaches back."""
+        if earliest is None or not self.archived:
+            return self
+        last_seq, last_time = max(row.seq for row in self.trimmed), max(row.time for row in self.trimmed)
+        first_left = next((row.time for row in self.rows if row.seq > last_seq), FOREVER)
+        is_before = earliest <= last_time or earliest < first_left
+        return (
+            History(sorted(self.rows + self.archived, key=lambda row: row.seq), self.gaps)
+            if is_before
+            else self
+        )
 
 
 def moment(time):

@@ -7,8 +7,8 @@ from oracle.questions import now
 
 
 class Recording(Stored):
-    def __init__(self, name, recorder, path, url, shift):
-        super().__init__(name, recorder, shift)
+    def __init__(self, name, recorder, path, folder, url, shift):
+        super().__init__(name, recorder, folder, shift)
         self.path, self.url, self.clock, self._confirmed = path, url, 0, []
         recorder.open(path)
 
@@ -34,15 +34,15 @@ class Recording(Stored):
 
     def history(self, gaps=None):
         gaps = gaps or self.recorder.gaps()
-        for row in self.rows:
+        for row in self.rows + self.archived:
             row.confirmed_after = [gaps[place] for confirmed, place in self._confirmed if confirmed is row]
-        return model.History(self.rows, gaps)
+        return model.History(self.rows, gaps, self.archived, self.trimmed)
 
 
 class Plant:
     def __init__(self, url, processes, path, may_retain):
-        self.file = Recording("file", processes[0], path, url, 0)
-        self.memory = Recording("memory", processes[1], None, url, 1)
+        self.file = Recording("file", processes[0], path, path.parent / "earlier", url, 0)
+        self.memory = Recording("memory", processes[1], None, path.parent / "earlier", url, 1)
         self.both, self.retained, self.markers, self.may_retain = [self.file, self.memory], {}, 0, may_retain
         self.publisher = ms.Client(url)
         # So that no message has the `seq` of its twin in the other store.

@@ -1,5 +1,6 @@
 """Each reading call with its arguments: how to draw it, to ask it, and to check its answer."""
 
+import random
 import time as clock
 
 import pytest
@@ -15,23 +16,23 @@ MOMENTS = ("since", "until", "before", "after", "at")
 
 
 def mostly(usual, *others):
-    return st.sampled_from([usual] * (len(others) + 1) + list(others))
+    return [usual] * (len(others) + 1) + list(others)
 
 
 # A time is drawn as a place among the history's own, and a distance from it.
-near_an_event = st.tuples(
-    st.integers(0, 999), st.sampled_from([0, 0, 1, -1, 2000, 40 * SECOND, -HOUR, 3 * HOUR])
-)
-bound = st.none() | near_an_event
+near_an_event = [
+    (place, distance) for place in range(97) for distance in (0, 0, 1, -1, 2000, 40 * SECOND, -HOUR, 3 * HOUR)
+]
+bound = [None] * len(near_an_event) + near_an_event
 selection = {
     "topic": mostly("p/#", "p/a", "p/b", ["p/a", "p/c"], None),
-    "where": mostly(None, "w > 1", "id = 'a'"),
+    "where": mostly(None, None, "w > 1", "id = 'a'"),
 }
 period = {"since": bound, "until": bound}
 ARGUMENTS = {
     "read": selection
     | period
-    | {"latest": st.booleans(), "newest_first": st.booleans(), "limit": mostly(None, 1, 4)},
+    | {"latest": [False, True], "newest_first": [False, True], "limit": mostly(None, 1, 4)},
     "topics": selection | period,
     "fields": selection | period,
     "diff": selection | {"before": near_an_event, "after": near_an_event, "across_gaps": mostly(False, True)},
@@ -39,20 +40,31 @@ ARGUMENTS = {
     "series": selection
     | period
     | {
-        "field": mostly("v", "w", "m.x", "value"),
-        "each": st.sampled_from([None] * 7 + ["list"]),
-        "time": st.sampled_from([None, None, None, "at"]),
-        "by": mostly("topic", None, "id"),
-        "every": st.sampled_from([None, None, *model.WIDTHS]),
-        "agg": st.sampled_from([None, "mean", "min", "max", "first", "last", "sum", "count", "time_mean"]),
-        "fill": st.sampled_from(["previous", None, "linear", "previous"]),
-        "across_gaps": mostly(False, True),
-        "tz": st.sampled_from(["UTC", "Europe/Berlin"]),
+        "field": mostly("v", "v", "w", "m.x", "value"),
+        "each": [None] * 9 + ["list"],
+        "time": [None, None, None, "at"],
+        "by": mostly("topic", None, None, "id"),
+        "every": [None, None, None, *model.WIDTHS],
+        "agg": [None, None, "mean", "min", "max", "first", "last", "sum", "count", "time_mean"],
+        "fill": ["previous", None, "linear", "previous"],
+        "across_gaps": mostly(False, False, True),
+        "tz": ["UTC", "Europe/Berlin"],
     },
 }
-questions = st.sampled_from([*ARGUMENTS, "series", "series", "series", "diff"]).flatmap(
-    lambda call: st.tuples(st.just(call), st.fixed_dictionaries(ARGUMENTS[call]))
-)
+
+
+def questions(count):
+    """Drawn evenly from a seed. Hypothesis by itself would mostly repeat the plainest."""
+
+    def draw(seed):
+        chance = random.Random(seed)
+        calls = chance.choices([*ARGUMENTS, *["series"] * 5, "diff", "read"], k=count)
+        return [
+            (call, {name: chance.choice(options) for name, options in ARGUMENTS[call].items()})
+            for call in calls
+        ]
+
+    return st.integers(0, 2**32).map(draw)
 
 
 def now():
@@ -61,7 +73,7 @@ def now():
 
 def settled(arguments, history):
     """With real times, and without the combinations that are refused whatever the history."""
-    events = {row.time for row in history.rows if row.topic != "p/noise"}
+    events = {row.time for row in history.rows + history.archived if row.topic != "p/noise"}
     events = sorted(
         events | {edge for gap in history.gaps for edge in (gap.start, gap.end) if edge < model.FOREVER}
     )
@@ -120,18 +132,22 @@ def check(ask_source, history, call, arguments, is_in_time_order=False):
     except AssertionError:
         for line in [
             *(row for row in history.rows if row.topic != "p/noise"),
+            *(("archived", row) for row in history.archived if row.topic != "p/noise"),
             *history.gaps,
             (call, arguments),
         ]:
-            note(line)
+            note(repr(line))
         raise
 
 
 def compare(ask_source, history, call, arguments, is_in_time_order):
+    history = history.for_call(
+        min((arguments[name] for name in MOMENTS if arguments.get(name)), default=None)
+    )
     began, found, ended = now(), ask_source(call, arguments), now()
     try:
         if call == "series":
-            expected = [series_model.series(history, present, **arguments) for present in (began, ended)]
+            expected = series_model.series(history, began, **arguments)
         else:
             expected = getattr(model, call)(history, **arguments)
     except model.Refusal as refusal:
@@ -146,15 +162,14 @@ def compare(ask_source, history, call, arguments, is_in_time_order):
     if call != "series":
         assert found == expected
         return bool(found)
-    assert list(found) == list(expected[0])
-    for name, values in found.items():
-        assert len(values) == len(expected[0][name]), name
-        # What depends on the very moment of the question is left unchecked.
-        stable = [
-            place for place in range(len(values)) if expected[0][name][place] == expected[1][name][place]
-        ]
-        wanted = [expected[0][name][place] for place in stable]
-        assert [values[place] for place in stable] == (wanted if name == "time" else pytest.approx(wanted)), (
-            name
-        )
+    assert list(found) == list(expected)
+    assert found["time"] == expected["time"]
+    for name, values in list(found.items())[1:]:
+        if values != pytest.approx(expected[name]):
+            # What depends on the very moment of the question is left unchecked.
+            later = series_model.series(history, ended, **arguments)[name]
+            rows = zip(values, expected[name], later, strict=True)
+            assert values == pytest.approx(
+                [early if early == late else value for value, early, late in rows]
+            ), name
     return bool(found["time"])

@@ -3,7 +3,6 @@ from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
-from hypothesis import strategies as st
 
 import mqttstash as ms
 from oracle import model
@@ -31,13 +30,13 @@ def drawing(request):
     )
 
 
-def test_imports_and_appends(drawing):
+def test_imports_and_appends(drawing, tmp_path_factory):
     answers = Counter()
 
-    @drawing(80)
-    @given(stored_histories, st.lists(questions, min_size=12, max_size=12))
+    @drawing(50)
+    @given(stored_histories, questions(30))
     def run(steps, asked):
-        stored = Stored("memory", Recorder())
+        stored = Stored("memory", Recorder(), tmp_path_factory.mktemp("oracle"))
         stored.recorder.open(None)
         with stored.recorder.store:
             for name, *arguments in steps:
@@ -96,8 +95,8 @@ def compare_all_sources(mosquitto, with_faults, tmp_path_factory, cleanup):
 def test_recordings_on_every_source(compare_all_sources, drawing):
     answers = []
 
-    @drawing(14)
-    @given(recorded_histories, st.lists(questions, min_size=12, max_size=12))
+    @drawing(10)
+    @given(recorded_histories, questions(16))
     def run(steps, asked):
         answers.append(compare_all_sources(steps, asked))
 
@@ -107,7 +106,7 @@ def test_recordings_on_every_source(compare_all_sources, drawing):
 
 def test_more_rows_than_a_task_or_a_row_group(compare_all_sources, drawing):
     @drawing(2)
-    @given(recorded_histories, recorded_histories, st.lists(questions, min_size=8, max_size=8))
+    @given(recorded_histories, recorded_histories, questions(8))
     def run(earlier, later, asked):
         later = [step for step in later if step[0] != "trim"]
         compare_all_sources([*earlier, ("add_noise", 125_000), *later], asked)
