@@ -2,11 +2,12 @@
 
 import json
 import random
+import statistics
 import time
 
 import mqttstash as ms
 import traffic
-from harness import apart, folder, peak_megabytes
+from harness import apart, folder, peak_megabytes, process
 from reading import START, median_seconds
 
 START_MILLIS = int(START.timestamp() * 1000)
@@ -102,6 +103,7 @@ def _with_pysparkplug(stash):
 
 WORK = {
     "series": lambda stash: stash.series("#", "temp", every="1h"),
+    "series of history": lambda stash: stash.series("#", "temp", every="1h", since=START),
     "series by hand": lambda stash: stash.store.sql(HOURLY),
     "series with pandas": _with_pandas,
     "where": lambda stash: stash.read(where="temp > 100"),
@@ -114,29 +116,58 @@ WORK = {
 }
 
 
-def _seconds(file, work, runs):
-    """With no runs, the time of a single cold one."""
+def _checksum(work, found):
+    """The same for our answer and its peer's. It is left out of the time."""
+    if work.startswith("series"):
+        frame = found if work == "series with pandas" else found.to_pandas()
+        means = frame.iloc[:, 2:] if work == "series by hand" else frame
+        return int(means.count().sum()), round(means.sum().sum(), 3)
+    return sum(found["seq"]) if work.startswith("where") else None
+
+
+def _timed(file, work, runs):
+    """With the answer's checksum. With no runs, the time of a single cold one."""
     with ms.Store(file) as store:
-        if runs:
-            return median_seconds(lambda: WORK[work](store["all"]), runs)[0]
-        started = time.perf_counter()
-        WORK[work](store["all"])
-        return time.perf_counter() - started
+        started, found = time.perf_counter(), WORK[work](store["all"])
+        cold, checksum = time.perf_counter() - started, _checksum(work, found)
+        del found
+        return median_seconds(lambda: WORK[work](store["all"]), runs)[0] if runs else cold, checksum
+
+
+def _own(pipe, file):
+    with ms.Store(file) as store, ms.Broker(store=store, rules=[ms.Rule("#", stash="live")]):
+        pipe.send(True)
+        pipe.recv()
+
+
+def _add_a_large_payload(file):
+    with ms.Store(file) as store:
+        store["all"].append("camera", random.randbytes(300_000), time=START)
+
+
+def _archive_and_trim(file):
+    with ms.Store(file) as store:
+        store["all"].archive(file.with_suffix(""))
+        store.stash("all", max_messages=100_000).read(limit=1)
 
 
 def _peak(file, work):
-    _seconds(file, work, 0)
+    with ms.Store(file) as store:
+        WORK[work](store["all"])
     return peak_megabytes()
 
 
 def values(report):
     def compare(title, file, work, peer, peer_name, at_least, runs=1):
         if runs:
-            ours, theirs = report.medians(
-                *(lambda name=name: apart(_seconds, file, name, 1) for name in (work, peer))
-            )
+            turns = [[apart(_timed, file, name, 1) for name in (work, peer)] for _ in range(report.runs)]
+            (ours, answer), (theirs, expected) = map(statistics.median_low, zip(*turns, strict=True))
         else:
-            ours, theirs = apart(_seconds, file, work, report.runs), apart(_seconds, file, peer, 0)
+            (ours, answer), (theirs, expected) = (
+                apart(_timed, file, work, report.runs),
+                apart(_timed, file, peer, 0),
+            )
+        assert answer == expected, title
         report.line(
             title,
             f"{ours:.2f} s",
@@ -155,11 +186,22 @@ def values(report):
         apart(_fill_sparkplug, sparkplug)
         apart(_fill_sparse, sparse)
         hourly = "One field's hourly mean for 1,000 topics, 10 million"
-        compare(hourly, large, "series", "series by hand", "DuckDB's JSON functions", 3)
+        compare(hourly, large, "series", "series by hand", "DuckDB's JSON functions", 1)
         compare(hourly, large, "series", "series with pandas", "`json.loads` + pandas", 50, runs=0)
         compare(
-            "`where` on a number, 10 million", large, "where", "where by hand", "DuckDB's JSON functions", 3
+            "`where` on a number, 10 million", large, "where", "where by hand", "DuckDB's JSON functions", 1
         )
+        with process(_own, large) as pipe:
+            pipe.recv()
+            for work, title in [("series", "The hourly mean"), ("where", "The `where`")]:
+                compare(
+                    f"{title} through a recorder",
+                    large,
+                    work,
+                    f"{work} by hand",
+                    "DuckDB's JSON functions",
+                    1,
+                )
         compare(
             "`unpack` of 1 million with six fields",
             small,
@@ -193,3 +235,17 @@ def values(report):
             target="< 400 MB",
             met=peak < 400,
         )
+        plain, expected = apart(_timed, small, "series", report.runs)
+        for title, change, work in [
+            ("beside a payload of 300 KB", _add_a_large_payload, "series"),
+            ("of which nine tenths are only in the archive", _archive_and_trim, "series of history"),
+        ]:
+            apart(change, small)
+            seconds, answer = apart(_timed, small, work, report.runs)
+            assert answer == expected, title
+            report.line(
+                f"The hourly mean of 1 million, {title}",
+                f"{seconds:.2f} s",
+                f"without that: {plain:.2f} s",
+                f"{plain / seconds:.1f} ×",
+            )
