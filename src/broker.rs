@@ -54,7 +54,7 @@ impl PyBroker {
 
     fn set_rules(&self, rules: Vec<PyRef<PyRule>>) -> Result<Call> {
         let (broker, rules) = (self.0.get()?, rule::rules(rules));
-        Ok(Call::blocking(move |cancel| broker.set_rules(rules, cancel)))
+        Ok(Call::blocking(move |cancel| broker.set_rules(rules, cancel)).after_own_publishes())
     }
 
     /// Whether a matching subscription came within `timeout`.
@@ -72,7 +72,7 @@ impl PyBroker {
 
     fn close(&self) -> Result<Call> {
         let broker = self.0.get()?;
-        Ok(Call::new(async move { broker.close().await }))
+        Ok(Call::new(async move { broker.close().await }).after_own_publishes())
     }
 
     fn check(&self) -> Result<()> {

@@ -29,7 +29,11 @@ enum CallState {
 
 /// An operation that runs while it is waited for, and is cancelled by `cancel` or by being dropped.
 #[pyclass(frozen, module = "mqttstash._native")]
-pub struct Call(Handle<Mutex<CallState>>);
+pub struct Call {
+    state: Handle<Mutex<CallState>>,
+    #[pyo3(get)]
+    follows_own_publishes: bool,
+}
 
 impl Call {
     pub fn new<T>(future: impl Future<Output = Result<T>> + Send + 'static) -> Self
@@ -37,7 +41,8 @@ impl Call {
         T: for<'py> IntoPyObject<'py> + Send + 'static,
     {
         let boxed = |value: T| Box::new(move |py: Python| value.into_py_any(py)) as IntoPython;
-        Self(Handle::new(Mutex::new(CallState::Running(Box::pin(async move { future.await.map(boxed) })))))
+        let running = CallState::Running(Box::pin(async move { future.await.map(boxed) }));
+        Self { state: Handle::new(Mutex::new(running)), follows_own_publishes: false }
     }
 
     pub fn blocking<T>(work: impl FnOnce(&Cancel) -> Result<T> + Send + 'static) -> Self
@@ -47,10 +52,15 @@ impl Call {
         Self::new(runtime::blocking(work))
     }
 
+    /// Python then starts it only once what this process has published at QoS 0 is stored.
+    pub fn after_own_publishes(self) -> Self {
+        Self { follows_own_publishes: true, ..self }
+    }
+
     /// Whether it has finished.
     fn advance(&self, waker: &Waker) -> Result<bool> {
         let _context = runtime()?.enter();
-        let state = self.0.get()?;
+        let state = self.state.get()?;
         let mut state = state.lock();
         if let CallState::Running(future) = &mut *state {
             *state = match catch_unwind(AssertUnwindSafe(|| {
@@ -112,7 +122,7 @@ impl Call {
     }
 
     fn result(&self, py: Python) -> Result<Py<PyAny>, Exception> {
-        let state = std::mem::take(&mut *self.0.get()?.lock());
+        let state = std::mem::take(&mut *self.state.get()?.lock());
         match state {
             CallState::Finished(outcome) => Ok(outcome?(py)?),
             _ => Err(error!(Closed, "the operation was cancelled").into()),
@@ -120,7 +130,7 @@ impl Call {
     }
 
     fn cancel(&self, py: Python) {
-        py.detach(|| self.0.get().map(|state| drop(std::mem::take(&mut *state.lock()))).ok());
+        py.detach(|| self.state.get().map(|state| drop(std::mem::take(&mut *state.lock()))).ok());
     }
 }
 

@@ -110,13 +110,13 @@ impl PyClient {
 
     fn set_rules(&self, rules: Vec<PyRef<PyRule>>) -> Result<Call> {
         let (client, rules) = (self.0.get()?, rule::rules(rules));
-        Ok(Call::new(async move { client.set_rules(rules).await }))
+        Ok(Call::new(async move { client.set_rules(rules).await }).after_own_publishes())
     }
 
     #[pyo3(signature = (end_session = false))]
     fn close(&self, end_session: bool) -> Result<Call> {
         let client = self.0.get()?;
-        Ok(Call::new(async move { client.close(end_session).await }))
+        Ok(Call::new(async move { client.close(end_session).await }).after_own_publishes())
     }
 
     fn check(&self) -> Result<()> {

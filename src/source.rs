@@ -58,7 +58,8 @@ impl PySource {
         T: for<'py> IntoPyObject<'py> + Send + 'static,
     {
         let (source, selection) = (Arc::clone(&*self.0.get()?), selection.0.clone());
-        Ok(Call::blocking(move |cancel| work(Pinned::new(source, &selection, moment, cancel)?, cancel)))
+        Ok(Call::blocking(move |cancel| work(Pinned::new(source, &selection, moment, cancel)?, cancel))
+            .after_own_publishes())
     }
 
     fn call_for_table(
@@ -250,6 +251,7 @@ impl PyFollower {
         let follower = self.0.get()?;
         Ok(Call::blocking(move |cancel| {
             Ok(follower.lock().next(handled, clock::seconds(timeout), cancel)?.map(PyTable::from))
-        }))
+        })
+        .after_own_publishes())
     }
 }

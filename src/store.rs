@@ -101,6 +101,17 @@ impl PyStore {
         let store = self.get()?;
         Ok(Call::blocking(move |cancel| work(&store, cancel)))
     }
+
+    /// A call whose outcome depends on which messages are stored.
+    fn read<T>(
+        &self,
+        work: impl FnOnce(&Arc<Store>, &Cancel) -> Result<T, Error> + Send + 'static,
+    ) -> Result<Call>
+    where
+        T: for<'py> IntoPyObject<'py> + Send + 'static,
+    {
+        self.call(work).map(Call::after_own_publishes)
+    }
 }
 
 #[pymethods]
@@ -122,7 +133,7 @@ impl PyStore {
     }
 
     fn stash(&self, name: String) -> Result<Call> {
-        self.call(move |store, cancel| store.catalog(cancel)?.stash(&name).map(PyStashInfo::from))
+        self.read(move |store, cancel| store.catalog(cancel)?.stash(&name).map(PyStashInfo::from))
     }
 
     fn define_stash(&self, name: String, settings: &Bound<PyAny>) -> Result<Call> {
@@ -135,12 +146,12 @@ impl PyStore {
     }
 
     fn overview(&self) -> Result<Call> {
-        self.call(|store, cancel| store.overview(cancel).map(PyTable::from))
+        self.read(|store, cancel| store.overview(cancel).map(PyTable::from))
     }
 
     fn sql(&self, sql: String, params: &Bound<PyAny>) -> Result<Call> {
         let params = depythonize(params)?;
-        self.call(move |store, cancel| store.sql(sql, params, cancel).map(PyTable::from))
+        self.read(move |store, cancel| store.sql(sql, params, cancel).map(PyTable::from))
     }
 
     /// Each gap as its connection, start, end, cause, and whether the session was kept.
@@ -152,13 +163,13 @@ impl PyStore {
     }
 
     fn origins(&self) -> Result<Call> {
-        self.call(|store, cancel| store.origins(cancel).map(Vec::from_iter))
+        self.read(|store, cancel| store.origins(cancel).map(Vec::from_iter))
     }
 
     /// The first matching rows, which may be none, and the `seq` after which it looked.
     fn wait_for(&self, stash: String, selection: &PySelection, timeout: f64) -> Result<Call> {
         let selection = selection.0.clone();
-        self.call(move |store, cancel| {
+        self.read(move |store, cancel| {
             let (table, after) =
                 Follower::first(store.clone(), stash, &selection, clock::seconds(timeout), cancel)?;
             Ok((PyTable::from(table), after))
@@ -185,7 +196,7 @@ impl PyStore {
 
     fn delete(&self, stash: String, selection: &PySelection, all: bool) -> Result<Call> {
         let selection = selection.0.clone();
-        self.call(move |store, cancel| store.delete(&stash, &selection, all, cancel))
+        self.read(move |store, cancel| store.delete(&stash, &selection, all, cancel))
     }
 
     /// Returns the number of messages, the format, and the lines that were left out as truncated.
@@ -204,7 +215,7 @@ impl PyStore {
     }
 
     fn archive(&self, stash: String, folder: PathBuf, write: bool) -> Result<Call> {
-        self.call(move |store, cancel| ::store::archive(store, &stash, &folder, write, cancel))
+        self.read(move |store, cancel| ::store::archive(store, &stash, &folder, write, cancel))
     }
 
     fn forget_archive(&self, stash: String, folder: PathBuf) -> Result<Call> {
@@ -221,7 +232,7 @@ impl PyStore {
     }
 
     fn backup(&self, target: PathBuf) -> Result<Call> {
-        self.call(move |store, cancel| store.backup(&target, cancel))
+        self.read(move |store, cancel| store.backup(&target, cancel))
     }
 
     fn compact(&self) -> Result<Call> {

@@ -33,7 +33,8 @@ impl PyTrigger {
         Ok(Call::blocking(move |cancel| {
             let trigger = Trigger::new(store, stash, &selection, hold, cooldown, cancel)?;
             Ok(Self { trigger: Handle::new(trigger.into()), stop: Cancel::default() })
-        }))
+        })
+        .after_own_publishes())
     }
 
     /// `None` once it is stopped.

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
 
 from mqttstash._base import runtime
 from mqttstash._base.keywords import check_keywords
+from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash._native import Call
 from mqttstash.errors import InvalidInput
 
@@ -47,6 +48,8 @@ def wait(waitable: Waitable) -> Any:
         raise InvalidInput("an async function can only be used with run_async")
     call, show_progress = waitable if isinstance(waitable, CallWithProgress) else (waitable, None)
     try:
+        if call.follows_own_publishes:
+            run(flush_own_publishes())
         while not call.wait(PROGRESS_INTERVAL if show_progress else math.inf, True):
             if show_progress:
                 show_progress()
@@ -73,6 +76,8 @@ async def wait_async(waitable: Waitable) -> Any:
     runtime.start_dispatcher()
     runtime.wakers[token] = wake
     try:
+        if call.follows_own_publishes:
+            await run_async(flush_own_publishes())
         # Lets other tasks run, even if the call is already complete.
         await asyncio.sleep(0)
         while not call.poll(token):

@@ -11,7 +11,6 @@ from mqttstash import _native
 from mqttstash._base import display, runtime, values
 from mqttstash._base.calls import Operation, async_variant, blocking, run, run_async
 from mqttstash._base.keywords import check_keywords
-from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash._base.protocols import StashLike
 from mqttstash.errors import Closed, Error, InvalidInput, Timeout
 from mqttstash.publish.replay import checked_remap
@@ -142,7 +141,6 @@ class Forward:
         """Returns once all that the stash holds now is settled."""
         seconds = values.seconds("timeout", timeout)
         deadline = time.monotonic() + seconds
-        yield from flush_own_publishes()
         end = (yield self.store._core.stash(self.stash.name)).last_seq
         while (stats := self.stats()).position < end:
             self.check()

@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 from mqttstash import _native
 from mqttstash._base import runtime, values
 from mqttstash._base.calls import Operation, async_variant, blocking, run
-from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash._base.progress import Progress, ShowProgress
 from mqttstash._base.protocols import SourceLike
 from mqttstash.errors import Closed, InvalidInput
@@ -121,7 +120,6 @@ class Replay:
         origins = []
         if store and isinstance(self._to, str | Client):
             with contextlib.suppress(Closed):
-                yield from flush_own_publishes()
                 origins = yield store._core.origins()
         return self._options | {"origins": origins}
 

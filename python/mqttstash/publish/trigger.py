@@ -14,7 +14,6 @@ from typing import Self
 from mqttstash import _native
 from mqttstash._base import causes, display, runtime, values
 from mqttstash._base.calls import Operation, async_variant, blocking, run, run_async, wait
-from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash._base.protocols import StashLike
 from mqttstash.errors import Closed, Error, InvalidInput, NotFound
 from mqttstash.publish.action import Action
@@ -83,7 +82,6 @@ class Trigger:
 
     def _start(self) -> Operation[Self]:
         yield from self._close()
-        yield from flush_own_publishes()
         core = yield _native.Trigger.start(
             self.store._core, self.stash.name, self._selection, self._hold, self._cooldown
         )

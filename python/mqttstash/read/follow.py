@@ -8,7 +8,6 @@ from typing import Self
 from mqttstash import _native
 from mqttstash._base import values
 from mqttstash._base.calls import Operation, run, run_async, wait
-from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash._base.protocols import StashLike
 from mqttstash.read.message import Message
 from mqttstash.read.messages import Messages
@@ -31,7 +30,6 @@ class Follow:
         self._last_yielded: int | None = None
 
     def _next_page(self, timeout: float) -> Operation[Messages | None]:
-        yield from flush_own_publishes()
         table = yield self._core.next(self._last_yielded, timeout)
         return None if table is None else self._reader._arrivals(table)
 

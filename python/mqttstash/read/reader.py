@@ -10,7 +10,6 @@ from mqttstash import _native
 from mqttstash._base import values
 from mqttstash._base.calls import Operation, async_variant, blocking, run, run_async
 from mqttstash._base.keywords import check_keywords
-from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash._base.progress import ShowProgress
 from mqttstash._base.protocols import SourceLike
 from mqttstash.errors import InvalidInput, NoData
@@ -59,7 +58,6 @@ class Reader:
 
     def _pin(self, selection: _native.Selection) -> Operation[_native.MessageSet]:
         """Fixes the selection's end, for an export or a replay."""
-        yield from flush_own_publishes()
         pinned: _native.MessageSet = yield self.stash._source.pin(selection)
         if self.on_empty == "error":
             self._status((yield pinned.count(limit=1)), None)
@@ -67,7 +65,6 @@ class Reader:
 
     def _stream(self, topic: Topic) -> Operation[Callable[[], Operation[Messages | None]]]:
         """Begins a stream, and returns the operation that takes its next batch."""
-        yield from flush_own_publishes()
         pinned = yield self.stash._source.pin(self._for_core(topic))
         stream, found = pinned.stream(), 0
 
@@ -96,7 +93,6 @@ class Reader:
     @blocking
     def run(self, topic: Topic = None) -> Operation[Messages]:
         """Reads. A topic given here overrides the saved one."""
-        yield from flush_own_publishes()
         table = yield self.stash._source.read(self._for_core(topic))
         return Messages(table, self._status(len(table), topic), self.stash._store)
 
@@ -105,7 +101,6 @@ class Reader:
     @blocking
     def count(self, topic: Topic = None) -> Operation[int]:
         """How many rows `run` would return."""
-        yield from flush_own_publishes()
         return int((yield self.stash._source.count(self._for_core(topic))))
 
     count_async = async_variant(count)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeAlias
 from mqttstash import _native
 from mqttstash._base import values
 from mqttstash._base.calls import Operation
-from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash.errors import InvalidInput
 from mqttstash.read.messages import Messages
 from mqttstash.read.reader import Reader
@@ -76,7 +75,6 @@ class SeriesQuery:
         )
 
     def check_fields(self, reader: Reader) -> Operation[None]:
-        yield from flush_own_publishes()
         yield reader.stash._source.check_fields(reader._for_core(expects_new_fields=True), self.core)
 
     def run(

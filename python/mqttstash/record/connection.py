@@ -9,7 +9,6 @@ from typing import Self
 from mqttstash import _native
 from mqttstash._base import display, runtime, values
 from mqttstash._base.calls import Operation, async_variant, blocking, run, run_async
-from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash._base.protocols import StoreLike
 from mqttstash.errors import Closed, Error, InvalidInput
 from mqttstash.record.rule import Rule, as_rules, core_rules
@@ -92,7 +91,6 @@ class Connection:
         """
         listed = as_rules(rules)
         yield from self._before_rules_change(listed)
-        yield from flush_own_publishes()
         yield self._core.set_rules(core_rules(listed))
         self.rules = listed
 
@@ -102,7 +100,6 @@ class Connection:
         yield from ()
 
     def _close(self, closing: Callable[[], _native.Call] | None = None) -> Operation[None]:
-        yield from flush_own_publishes()
         try:
             yield (closing or self._core.close)()
         except Error:

@@ -9,7 +9,6 @@ from mqttstash import _native
 from mqttstash._base import values
 from mqttstash._base.calls import Operation, async_variant, blocking, operation_of
 from mqttstash._base.keywords import checks_keywords
-from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash._base.progress import ShowProgress
 from mqttstash._base.protocols import StoreLike
 from mqttstash.errors import InvalidInput
@@ -65,7 +64,6 @@ class Source:
         selected = Reader(self, topic, **selection)._for_core()
         order = values.choice("sort", sort, ["topic", "count", "bytes", "rate", "age"])
         levels = None if depth is None else values.integer("depth", depth, 1)
-        yield from flush_own_publishes()
         return Topics(*(yield self._source.topics(selected, levels, order)))
 
     topics_async = async_variant(topics)
@@ -77,7 +75,6 @@ class Source:
         The result's `undecoded` has the topics that did not decode, and what to try.
         """
         selected = Reader(self, topic, **selection)._for_core().accepted_by_default()
-        yield from flush_own_publishes()
         table, undecoded = yield self._source.fields(selected)
         found = Fields(table)
         found.undecoded = [Undecoded(*parts) for parts in undecoded]
@@ -142,7 +139,6 @@ class Source:
         first, second = (
             _instant(name, moment, selection) for name, moment in [("before", before), ("after", after)]
         )
-        yield from flush_own_publishes()
         return Overview(
             (yield self._source.diff(selected, first, second, values.flag("across_gaps", across_gaps)))
         )
@@ -167,7 +163,6 @@ class Source:
         """
         selected = Reader(self, topic, **selection)._for_core().accepted_by_default()
         allowed = None if longer_than is None else values.microseconds("longer_than", longer_than)
-        yield from flush_own_publishes()
         moment = _instant("at", at or selection.get("until") or "0s", selection)
         return Overview((yield self._source.silent(selected, moment, allowed)))
 

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from mqttstash import _native
 from mqttstash._base import causes, display, values
-from mqttstash._base.calls import Operation, async_variant, blocking, run, wait
+from mqttstash._base.calls import Operation, async_variant, blocking, wait
 from mqttstash._base.keywords import checks_keywords
-from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash._base.progress import Progress, ShowProgress
 from mqttstash.errors import Closed, NotFound, Timeout
 from mqttstash.explorer.subject import Subject
@@ -40,7 +39,6 @@ class Stash(Source):
         self._source, self._title = store._core.source(name), f"stash {name!r}"
 
     def _info(self) -> _native.StashInfo:
-        run(flush_own_publishes())
         info: _native.StashInfo = wait(self.store._core.stash(self.name))
         return info
 
@@ -102,7 +100,6 @@ class Stash(Source):
         from before the request.
         """
         reader, seconds = Reader(self, topic, after=after, **selection), values.seconds("timeout", timeout)
-        yield from flush_own_publishes()
         table, after = yield self.store._core.wait_for(self.name, reader._for_core(), seconds)
         if table:
             return reader._arrivals(table)[0]
@@ -232,7 +229,6 @@ class Stash(Source):
     ) -> Operation[int]:
         """Deletes what `read` would return, and says how many. Needs a selection, or `all=True`."""
         selected = Reader(self, topic, **selection)._for_core()
-        yield from flush_own_publishes()
         return int((yield self.store._core.delete(self.name, selected, values.flag("all", all))))
 
     delete_async = async_variant(delete)
@@ -243,7 +239,6 @@ class Stash(Source):
 
         It is safe to repeat and to kill. From then on, retention deletes only what the folder holds.
         """
-        yield from flush_own_publishes()
         return int((yield self.store._core.archive(self.name, values.path("folder", folder), True)))
 
     archive_async = async_variant(archive)

@@ -11,7 +11,6 @@ from typing import Final, Self
 from mqttstash import _native
 from mqttstash._base import display, runtime, values
 from mqttstash._base.calls import Operation, async_variant, blocking, run, run_async, wait
-from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash.errors import Closed, InvalidInput
 from mqttstash.explorer.subject import Subject
 from mqttstash.publish.forward import Forward
@@ -140,7 +139,6 @@ class Store:
     @blocking
     def sql(self, query: str, params: Iterable[object] = ()) -> Operation[Messages]:
         """Runs one DuckDB query that reads the tables `messages` and `events`. `?` takes a parameter."""
-        yield from flush_own_publishes()
         return Messages(
             (yield self._core.sql(values.text("query", query), values.parameters(params))), store=self
         )
@@ -176,7 +174,6 @@ class Store:
         The copy is a store with the same `seq`s, cursors and settings. `path` is replaced once it is whole.
         The first write to the copy counts as a restore, after which `seq` jumps ahead.
         """
-        yield from flush_own_publishes()
         return int((yield self._core.backup(values.path("path", path))))
 
     backup_async = async_variant(backup)
@@ -226,7 +223,6 @@ class Store:
         return Subject(path or "a store in memory", lambda: {one.name: one for one in self}, opening, stash)
 
     def _overview(self) -> Messages:
-        run(flush_own_publishes())
         return Messages(wait(self._core.overview()))
 
     def __repr__(self) -> str:

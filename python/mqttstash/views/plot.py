@@ -10,7 +10,6 @@ from mqttstash import _native
 from mqttstash._base import values
 from mqttstash._base.calls import run, wait
 from mqttstash._base.display import cell, plural
-from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash.errors import NoData, NotFound
 from mqttstash.read.messages import Messages
 from mqttstash.read.reader import Reader
@@ -45,7 +44,6 @@ def _nothing_selected(reader: Reader) -> NoData:
 
 
 def plot_rate(reader: Reader, ax: Axes | None) -> Axes:
-    run(flush_own_publishes())
     if not (topics := _topics(reader)):
         raise _nothing_selected(reader)
     first, last = (
