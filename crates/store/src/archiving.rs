@@ -86,7 +86,7 @@ pub fn archive(
     save_confirmations(folder, privacy, stash, &info.id, store.confirmation_logs(stash, None, cancel)?)?;
     write_deleted_births(store, stash, &info.id, mark.through, folder, privacy, cancel)?;
     mark.found_through = mark.found_through.max(unknown.last_seq);
-    let StashInfo { last_seq, skipped, .. } = store.catalog_as_it_is(cancel)?.stash(stash)?.clone();
+    let StashInfo { last_seq, skipped, .. } = store.catalog_without_sync(cancel)?.stash(stash)?.clone();
     while mark.through < last_seq {
         let after = skipped.past(mark.through);
         let through = mark.begun.as_ref().map_or(last_seq.min(after + PART_SEQS), |(through, _)| *through);

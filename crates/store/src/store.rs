@@ -74,7 +74,7 @@ impl Store {
             births: Arc::default(),
             binding: None,
         };
-        let catalog = if waits { store.catalog(cancel)? } else { store.catalog_as_it_is(cancel)? };
+        let catalog = if waits { store.catalog(cancel)? } else { store.catalog_without_sync(cancel)? };
         if let Some((path, since)) = store.path().zip(catalog.incomplete_since) {
             let (path, since) = (path.display(), clock::iso(since));
             log(
@@ -90,7 +90,7 @@ impl Store {
 
     /// A handle whose calls fail once the stash that has this name now is dropped.
     pub(crate) fn bound_to(self: &Arc<Self>, stash: &str, cancel: &Cancel) -> Result<Arc<Self>> {
-        let stash_id = self.catalog_as_it_is(cancel)?.stash(stash)?.id.clone();
+        let stash_id = self.catalog_without_sync(cancel)?.stash(stash)?.id.clone();
         Ok(Arc::new(Self {
             access: self.access.clone(),
             closed: self.closed.clone(),
@@ -102,7 +102,7 @@ impl Store {
     }
 
     fn check_binding(&self, cancel: &Cancel) -> Result<()> {
-        self.binding.iter().try_for_each(|_| self.catalog_as_it_is(cancel).map(drop))
+        self.binding.iter().try_for_each(|_| self.catalog_without_sync(cancel).map(drop))
     }
 
     pub fn path(&self) -> Option<&Path> {
@@ -139,8 +139,8 @@ impl Store {
     }
 
     /// The stashes, without waiting for anything.
-    pub(crate) fn catalog_as_it_is(&self, cancel: &Cancel) -> Result<Arc<Catalog>> {
-        self.ask(&Request::CatalogAsItIs, cancel)?.catalog()
+    pub(crate) fn catalog_without_sync(&self, cancel: &Cancel) -> Result<Arc<Catalog>> {
+        self.ask(&Request::CatalogWithoutSync, cancel)?.catalog()
     }
 
     pub(crate) fn ask(&self, request: &Request, cancel: &Cancel) -> Result<Reply> {
@@ -214,7 +214,7 @@ impl Store {
     /// Creates or changes a stash. Asking for what is already so is no write, so readers may.
     pub fn define_stash(&self, name: &str, settings: &StashSettings, cancel: &Cancel) -> Result<()> {
         // Without applying retention, as the old limits may be the ones to remove.
-        let mut wanted = Catalog::clone(&*self.catalog_as_it_is(cancel)?);
+        let mut wanted = Catalog::clone(&*self.catalog_without_sync(cancel)?);
         if wanted.define(name, settings)? {
             self.change(Change::Define { stash: name.into(), settings: settings.clone() }, cancel)?;
         }

@@ -47,7 +47,7 @@ impl Store {
             }
             // The owner may be unable to open the file. It is not kept waiting while that is parsed, and may change.
             drop(writing);
-            self.catalog_as_it_is(cancel)?.stash(stash)?;
+            self.catalog_without_sync(cancel)?.stash(stash)?;
             let store = self.path().ok_or_else(closed)?;
             let (mut spool, mut writer) = (Some(Spool::beside(store)), None);
             let report = read(&mut |rows| {

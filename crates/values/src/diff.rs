@@ -12,7 +12,7 @@ use model::newest::{Newest, Stamp};
 
 use crate::names::column_names;
 use crate::page::entry;
-use crate::readings::{Holds, Origin};
+use crate::readings::{Origin, ValidityIntervals};
 use crate::unpack::check_size;
 use crate::{Page, Row, Skipped, ValueFilter};
 
@@ -46,7 +46,7 @@ pub struct States {
 pub struct DiffRules<'a> {
     pub moments: [i64; 2],
     pub filter: &'a ValueFilter,
-    pub holds: &'a Holds,
+    pub holds: &'a ValidityIntervals,
 }
 
 /// Sparkplug's historical values say nothing of the present.

@@ -12,7 +12,7 @@ use model::newest::Newest;
 
 use crate::Page;
 use crate::page::entry;
-use crate::readings::Holds;
+use crate::readings::ValidityIntervals;
 use crate::rhythm::Rhythm;
 
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl Arrivals {
     pub const COLUMNS: [&str; 8] =
         ["stash", "seq", "time", "topic", "connection", "delivery", "live", "recorder"];
 
-    pub fn of(page: &Page, holds: &Holds) -> Self {
+    pub fn of(page: &Page, holds: &ValidityIntervals) -> Self {
         let mut all = Self::default();
         page.for_each_row(|row| {
             // Births, deaths and commands have no rhythm.
@@ -74,7 +74,7 @@ impl Arrivals {
     }
 
     /// The longest silent first. `longer_than` takes the place of the rhythm.
-    pub fn overdue(self, at: i64, longer_than: Option<i64>, holds: &Holds) -> Result<Table> {
+    pub fn overdue(self, at: i64, longer_than: Option<i64>, holds: &ValidityIntervals) -> Result<Table> {
         let mut rows = Vec::new();
         for (topic, mut arrivals) in self.0 {
             arrivals.forget_old();

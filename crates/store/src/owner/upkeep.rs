@@ -41,7 +41,7 @@ impl Owner {
         loop {
             let mut progress = self.progress.lock();
             let may_rest = |progress: &mut super::Progress| {
-                !(can_move && progress.backlog.is_worth_moving()) && !self.is_stopping()
+                !(self.is_stopping() || (can_move && progress.backlog.is_worth_moving()))
             };
             self.upkeep_due.wait_while_until(&mut progress, may_rest, schedule.tick_at);
             drop(progress);

@@ -79,7 +79,7 @@ impl Follower {
             return Ok(position);
         }
         // Only retention is worth waiting for DuckDB's writer.
-        let mut catalog = self.store.catalog_as_it_is(cancel)?;
+        let mut catalog = self.store.catalog_without_sync(cancel)?;
         if catalog.stash(&self.stash)?.has_retention() {
             catalog = self.store.catalog(cancel)?;
         }
@@ -161,7 +161,7 @@ impl Follower {
             Some(after) => after,
             None => follower
                 .store
-                .end_when_opened(follower.store.catalog_as_it_is(cancel)?.stash(&follower.stash)?),
+                .end_when_opened(follower.store.catalog_without_sync(cancel)?.stash(&follower.stash)?),
         };
         let (page, _) = follower.search(after, timeout, cancel)?;
         Ok((follower.with_extra_columns(page, cancel)?, after))
@@ -175,7 +175,7 @@ impl Follower {
         limit: usize,
         cancel: &Cancel,
     ) -> Result<Table> {
-        let stored = store.catalog_as_it_is(cancel)?.stash(&stash)?.last_seq;
+        let stored = store.catalog_without_sync(cancel)?.stash(&stash)?.last_seq;
         let request = Request::AwaitSeq {
             stash: stash.clone(),
             after: stored,

@@ -4,7 +4,7 @@ use decode::sparkplug::Births;
 use model::cancel::Cancel;
 use model::error::{Result, bail};
 use model::{clock, topic};
-use values::readings::{Holds, Origin};
+use values::readings::{Origin, ValidityIntervals};
 use values::{Arrivals, DiffRules, FieldSummary, Page, Skipped, States, Undecoded};
 
 use super::{Found, Pinned};
@@ -95,7 +95,7 @@ impl Pinned {
 
     pub fn silent(mut self, at: i64, longer_than: Option<i64>, cancel: &Cancel) -> Result<Found> {
         (self.criteria.until, self.criteria.by_arrival) = (Some(at + 1), true);
-        let holds = Holds::new(self.source.recording_gaps(cancel)?, Vec::new());
+        let holds = ValidityIntervals::new(self.source.recording_gaps(cancel)?, Vec::new());
         let (mut arrivals, mut skipped) = (Arrivals::default(), Skipped::default());
         let work = |page| {
             let mut skipped = Skipped::default();

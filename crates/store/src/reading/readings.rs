@@ -4,7 +4,7 @@ use model::cancel::Cancel;
 use model::error::Result;
 use model::topic::{self, filter_for};
 use values::Page;
-use values::readings::{Columns, Holds, Origin, ReadingOptions, ReadingRules, Readings, Track};
+use values::readings::{Columns, Origin, ReadingOptions, ReadingRules, Readings, Track, ValidityIntervals};
 
 use super::Pinned;
 use crate::selection::{Condition, Criteria};
@@ -32,11 +32,11 @@ impl Pinned {
     }
 
     /// With the deaths of Sparkplug nodes and devices, whether those are selected or not.
-    pub(super) fn holds(&self, across_gaps: bool, cancel: &Cancel) -> Result<Holds> {
+    pub(super) fn holds(&self, across_gaps: bool, cancel: &Cancel) -> Result<ValidityIntervals> {
         let gaps = if across_gaps { Vec::new() } else { self.source.recording_gaps(cancel)? };
         let confirmed = gaps.iter().any(|gap| gap.end.is_some());
         let confirmed = confirmed.then(|| self.source.confirmations(self.criteria.topics.as_deref(), cancel));
-        let mut holds = Holds::new(gaps, confirmed.transpose()?.unwrap_or_default());
+        let mut holds = ValidityIntervals::new(gaps, confirmed.transpose()?.unwrap_or_default());
         if let within_topics @ Some(_) = self.sparkplug_filters() {
             let Criteria { through, verdict, .. } = self.criteria;
             let include = vec![Condition::TopicContains("DEATH/".into())];

@@ -33,7 +33,7 @@ pub enum Request {
     /// The catalog, once all that was received is readable and a step of retention is applied.
     Catalog,
     /// The catalog, at once.
-    CatalogAsItIs,
+    CatalogWithoutSync,
     /// The catalog, as soon as `stash` has passed `after`, and at the latest after `timeout`.
     /// With `from_journal`, the reply may be the rows that follow instead.
     AwaitSeq {

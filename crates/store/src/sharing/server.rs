@@ -36,7 +36,7 @@ pub fn answer(owner: &Owner, request: &Request, cancel: &Cancel) -> Result<Reply
             return reviving(owner, cancel, || owner.engine.table(read, cancel)).map(Reply::Table);
         }
         Request::Catalog => owner.prepare_read(cancel)?,
-        Request::CatalogAsItIs => {}
+        Request::CatalogWithoutSync => {}
         Request::AwaitSeq { stash, after, timeout, from_journal } => {
             return Ok(match owner.await_seq(stash, *after, *timeout, *from_journal, cancel)? {
                 Arrival::Stored(catalog) => Reply::Catalog(catalog),

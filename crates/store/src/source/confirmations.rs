@@ -21,7 +21,7 @@ impl Store {
         if table.is_empty() {
             return Ok(Vec::new());
         }
-        let catalog = self.catalog_as_it_is(cancel)?;
+        let catalog = self.catalog_without_sync(cancel)?;
         let events = events::all_in(&self.read(Read::Events { connection: None }, cancel)?);
         Ok(confirmations::logs_in(&table, &gaps::starts(&events, &catalog.alive, clock::now())))
     }

@@ -37,7 +37,7 @@ impl Store {
     }
 
     fn all_gaps(&self, cancel: &Cancel) -> Result<Vec<Gap>> {
-        let catalog = self.catalog_as_it_is(cancel)?;
+        let catalog = self.catalog_without_sync(cancel)?;
         Ok(gaps::find(&self.events(cancel)?, &catalog.alive, clock::now()))
     }
 

@@ -118,7 +118,7 @@ impl Pager<'_> {
 
 /// The highest `seq` that retention has deleted by now.
 pub fn trimmed(store: &Store, stash: &str, cancel: &Cancel) -> Result<i64> {
-    Ok(store.catalog_as_it_is(cancel)?.stash(stash)?.trimmed)
+    Ok(store.catalog_without_sync(cancel)?.stash(stash)?.trimmed)
 }
 
 /// How many of the messages in this range are gone.
@@ -126,6 +126,6 @@ pub fn missing(store: &Store, stash: &str, after: i64, through: i64, cancel: &Ca
     let criteria = Criteria { after: Some(after), through: Some(through), ..Criteria::default() };
     let left =
         store.read(Read::Summary { stash: stash.into(), criteria, summary: Summary::Count }, cancel)?;
-    let stored = store.catalog_as_it_is(cancel)?.stash(stash)?.skipped.used_between(after, through);
+    let stored = store.catalog_without_sync(cancel)?.stash(stash)?.skipped.used_between(after, through);
     Ok(stored - left.integer().unwrap_or(0))
 }

@@ -49,14 +49,14 @@ impl Source for StashSource {
     }
 
     fn scan(&self, mut criteria: Criteria, cancel: &Cancel, on_batch: OnBatch) -> Result<()> {
-        StashScan::new(self, self.store.catalog_as_it_is(cancel)?, &mut criteria, cancel)
+        StashScan::new(self, self.store.catalog_without_sync(cancel)?, &mut criteria, cancel)
             .stream(criteria, on_batch)
     }
 
     fn split(&self, mut criteria: Criteria, cancel: &Cancel, submit: Submit) -> Result<()> {
         if criteria.is_divisible()
             && criteria.span() > SHARED_TASK_ROWS as i64
-            && let catalog = self.store.catalog_as_it_is(cancel)?
+            && let catalog = self.store.catalog_without_sync(cancel)?
             && catalog.sizes.widest <= pages::PAGE_BYTES / 2
         {
             return StashScan::new(self, catalog, &mut criteria, cancel).split(criteria, submit);
@@ -66,7 +66,7 @@ impl Source for StashSource {
 
     fn read(&self, mut criteria: Criteria, cancel: &Cancel) -> Result<Table> {
         let Self { store, name: stash } = self;
-        let catalog = store.catalog_as_it_is(cancel)?;
+        let catalog = store.catalog_without_sync(cancel)?;
         if needs_stamps(&catalog, &criteria) {
             return self.read_newest_first(criteria, cancel);
         }
@@ -100,7 +100,7 @@ impl Source for StashSource {
     }
 
     fn decoders(&self, overrides: &[DecodeRule], cancel: &Cancel) -> Result<DecodersByStash> {
-        let catalog = self.store.catalog_as_it_is(cancel)?;
+        let catalog = self.store.catalog_without_sync(cancel)?;
         let decoders = Decoders::new(overrides.iter().chain(&catalog.stash(&self.name)?.decode))?;
         Ok(DecodersByStash([(self.name.clone(), decoders)].into()))
     }

@@ -15,7 +15,7 @@ pub const CREATE: &str = "CREATE TABLE _topic_totals (
     messages BIGINT, bytes BIGINT, first_time TIMESTAMPTZ, last_time TIMESTAMPTZ, last_seq BIGINT,
     live BOOLEAN, newest_time TIMESTAMPTZ, newest_seq BIGINT)";
 
-/// Retention voids a block as soon as it touches it, so this many rows may have to be scanned.
+/// Deleting any row invalidates its block's totals, so this many rows may have to be scanned.
 const BLOCK_ROWS: i64 = 2_000_000;
 /// The last block grows in steps, each of which holds the writer.
 const SMALLEST_STEP: i64 = 1 << 15;

@@ -83,7 +83,7 @@ pub struct Readings {
     pub(crate) sample_times: Extent,
     /// How many of those were later than all before them.
     pub(crate) rising_times: i64,
-    /// As `Holds` numbers them.
+    /// As `ValidityIntervals` numbers them.
     pub connections: HashSet<u16>,
 }
 

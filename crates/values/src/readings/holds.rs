@@ -60,7 +60,7 @@ struct Gaps {
     not_kept: Vec<RecordingGap>,
 }
 
-pub struct Holds {
+pub struct ValidityIntervals {
     /// By the connection's number. The first stands for any that has no gaps of its own.
     gaps: Vec<Gaps>,
     connections: HashMap<String, u16>,
@@ -70,13 +70,13 @@ pub struct Holds {
     deaths: HashMap<String, Vec<Position>>,
 }
 
-impl Default for Holds {
+impl Default for ValidityIntervals {
     fn default() -> Self {
         Self::new(Vec::new(), Vec::new())
     }
 }
 
-impl Holds {
+impl ValidityIntervals {
     pub fn new(mut all: Vec<RecordingGap>, confirmed: Vec<Confirmation>) -> Self {
         all.sort_by_key(|gap| gap.start);
         let mut connections = HashMap::<String, u16>::default();

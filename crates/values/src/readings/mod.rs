@@ -18,7 +18,7 @@ mod waiting;
 pub use collector::{Origin, Readings};
 pub use columns::{Column, Columns};
 pub use content::Content;
-pub use holds::{Hold, Holds, RecordingGap};
+pub use holds::{Hold, RecordingGap, ValidityIntervals};
 use model::message::Delivery;
 use model::newest::Stamp;
 pub use rules::{ColumnKey, Entry, ReadingOptions, ReadingRules};
@@ -38,7 +38,7 @@ pub struct Reading {
     /// The hash of its topic. A column may join several.
     pub sender: u64,
     pub delivery: Delivery,
-    /// As `Holds` numbers them.
+    /// As `ValidityIntervals` numbers them.
     pub connection: u16,
     /// Its place among the columns of its page, and later among all.
     column: u32,

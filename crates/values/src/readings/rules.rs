@@ -10,7 +10,7 @@ use model::clock::{DAY, EARLIEST_PLAUSIBLE, TimeFormat};
 use model::topic::FilterSet;
 
 use super::waiting::SpareRuns;
-use super::{Holds, Role};
+use super::{Role, ValidityIntervals};
 use crate::condition::Operand;
 use crate::{Page, ValueFilter};
 
@@ -56,7 +56,7 @@ pub struct ReadingRules {
     /// Readings with their own time are wanted from before the range too, as they may hold into it.
     pub takes_earlier: bool,
     /// Set if it matters for how long values hold.
-    pub holds: Option<Arc<Holds>>,
+    pub holds: Option<Arc<ValidityIntervals>>,
     pub(super) spare: SpareRuns,
 }
 
@@ -88,7 +88,11 @@ impl ReadingRules {
     }
 
     /// A Sparkplug metric holds from its birth on, also if only data topics are selected. Returns the topics to scan.
-    pub fn with_holds(&mut self, holds: Holds, selected: Option<&[String]>) -> Option<Vec<String>> {
+    pub fn with_holds(
+        &mut self,
+        holds: ValidityIntervals,
+        selected: Option<&[String]>,
+    ) -> Option<Vec<String>> {
         self.holds = Some(Arc::new(holds));
         let selected = selected?;
         let scanned = Births::add_to_filters(selected);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use model::message::Delivery;
 use model::words;
 
-use crate::readings::{Clock, Column, Content, Holds, Point, Reading, Summary, Track};
+use crate::readings::{Clock, Column, Content, Point, Reading, Summary, Track, ValidityIntervals};
 use crate::rhythm::Rhythm;
 
 const MOST_PIXELS: usize = 1000;
@@ -94,7 +94,7 @@ impl Pixels {
 /// A column on its way to be a line: of numbers, or of states, as it will turn out.
 #[derive(Clone)]
 pub struct Trace {
-    holds: Arc<Holds>,
+    holds: Arc<ValidityIntervals>,
     numbers: Pixels,
     /// Each value is a place in `states`.
     of_states: Pixels,
@@ -145,7 +145,7 @@ impl Track for Trace {
 }
 
 impl Trace {
-    pub fn new(holds: Arc<Holds>) -> Self {
+    pub fn new(holds: Arc<ValidityIntervals>) -> Self {
         Self {
             holds,
             numbers: Pixels::default(),
