@@ -103,7 +103,13 @@ pub fn no_messages() -> String {
     format!("SELECT {} WHERE false", typed.collect::<Vec<_>>().join(", "))
 }
 
-fn select(part: &Part, with_sizes: bool) -> String {
+/// Whether one `select` serves for both tables, which DuckDB plans faster than two.
+fn are_alike(one: &Part, other: &Part) -> bool {
+    one.tells_live && other.tells_live && one.groups == other.groups && one.seq_offset == other.seq_offset
+}
+
+fn select(alike: &[Part], with_sizes: bool) -> String {
+    let part = &alike[0];
     let has_large = part.groups.contains(&ColumnGroup::LargePayload);
     let columns = SCHEMA.fields().iter().map(|field| match (field.name().as_str(), optional(field.name())) {
         ("seq", _) => part.seq(),
@@ -123,7 +129,12 @@ fn select(part: &Part, with_sizes: bool) -> String {
         (true, true) if part.is_all_live() => ", true AS live",
         (true, true) => ", live",
     };
-    format!("SELECT {}{sizes}{live} FROM {} AS part", columns.collect::<Vec<_>>().join(", "), part.table)
+    let tables: Vec<_> = alike.iter().map(|part| part.table.as_str()).collect();
+    let tables = match tables[..] {
+        [only] => only.into(),
+        _ => format!("(FROM {})", tables.join(" UNION ALL FROM ")),
+    };
+    format!("SELECT {}{sizes}{live} FROM {tables} AS part", columns.collect::<Vec<_>>().join(", "))
 }
 
 pub fn define_views(connection: &Connection, parts: &[Part]) -> Result<()> {
@@ -132,7 +143,7 @@ pub fn define_views(connection: &Connection, parts: &[Part]) -> Result<()> {
         no_messages()
     );
     for (view, with_sizes, empty) in [("messages", false, no_messages()), (SIZED, true, no_sized)] {
-        let selects: Vec<_> = parts.iter().map(|part| select(part, with_sizes)).collect();
+        let selects: Vec<_> = parts.chunk_by(are_alike).map(|alike| select(alike, with_sizes)).collect();
         let rows = if parts.is_empty() { empty } else { selects.join(" UNION ALL ") };
         connection.execute(&format!("CREATE OR REPLACE VIEW {view} AS {rows}"), [])?;
     }
@@ -205,7 +216,7 @@ pub fn join(connection: &Connection, sources: &[Part], cancel: &Cancel) -> Resul
             "INSERT INTO {} SELECT {} FROM ({})",
             part.table,
             columns.join(", "),
-            select(source, true)
+            select(std::slice::from_ref(source), true)
         );
         connection.execute_until(&Query::new(sql, []), cancel)?;
     }
