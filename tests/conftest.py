@@ -23,6 +23,13 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_collection_modifyitems(config, items):
+    # Even in brief, these take a minute or two.
+    for item in items:
+        if item.get_closest_marker("soak") and not config.getoption("soak"):
+            item.add_marker(pytest.mark.timeout(600))
+
+
 @pytest.fixture
 def rounds(request):
     return 200 if request.config.getoption("soak") else 8

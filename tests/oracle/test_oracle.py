@@ -11,7 +11,7 @@ from oracle.plant import Plant
 from oracle.questions import ask, check, questions
 from oracle.recorder import Recorder, RecorderProcess, gaps_of
 
-pytestmark = [pytest.mark.soak, pytest.mark.timeout(3600)]
+pytestmark = pytest.mark.soak
 
 
 @pytest.fixture

@@ -64,7 +64,6 @@ def usage(service):
     return memory, len(list((folder / "fd").iterdir())), sum(file.stat().st_size for file in files)
 
 
-@pytest.mark.timeout(3600)
 def test_a_service_left_alone(service, start_mosquitto, spawn, rounds, tmp_path, with_faults):
     source, port = start_mosquitto("max_queued_messages 1000", "persistence true"), free_port()
 

@@ -124,3 +124,14 @@ def test_sql_on_an_archive(file_store, tmp_path):
     for refused in (f"FROM '{secret}'", f"FROM read_csv('{secret}')", "DROP VIEW messages"):
         with pytest.raises(ms.QueryError):
             archive.sql(refused)
+
+
+def test_the_newest_first_across_many_archived_messages(file_store, folder):
+    stash = file_store.stash("all")
+    stash.append(
+        file_store.sql("SELECT 'n/' || range // 100000 AS topic, range AS payload FROM range(200000)")
+    )
+    stash.archive(folder)
+    file_store.stash("all", max_messages=10)
+    assert stash.read(since="1h", newest_first=True)["seq"] == list(range(200_000, 0, -1))
+    assert stash.read("n/0", since="1h", newest_first=True, limit=2)["seq"] == [100_000, 99_999]

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use columns::SCHEMA;
 use duck::Query;
 
-use super::Archive;
+use super::{Archive, PART_SEQS};
 use crate::tables::deleted;
 use crate::tables::parts::no_messages;
 use crate::tables::select::Rows;
@@ -73,6 +73,11 @@ pub(super) fn glob(path: &str) -> String {
 }
 
 impl File {
+    /// A file that someone has renamed tells nothing.
+    pub fn may_hold(&self, after: i64, through: i64) -> bool {
+        self.first_seq == 0 || (self.first_seq <= through && self.first_seq.saturating_add(PART_SEQS) > after)
+    }
+
     pub fn glob(&self) -> String {
         glob(&self.path.to_string_lossy())
     }

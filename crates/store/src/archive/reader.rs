@@ -124,13 +124,14 @@ impl Archive {
                 }
             }
         }
-        let files = self.recorders.lock().describe(found);
+        let mut files = self.recorders.lock().describe(found);
         if criteria.after.is_some() && files.iter().any(|file| file.recorder != files[0].recorder) {
             bail!(
                 InvalidInput,
                 "this archive mixes stashes or stores, each with its own seq; use since instead of after"
             );
         }
+        files.retain(|file| file.may_hold(criteria.after.unwrap_or(0), criteria.through.unwrap_or(i64::MAX)));
         Ok(files)
     }
 

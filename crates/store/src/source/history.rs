@@ -174,7 +174,11 @@ impl History {
 
     fn scan_newest_first(&self, criteria: Criteria, cancel: &Cancel, on_batch: OnBatch) -> Result<()> {
         let forward = Criteria { newest_first: false, limit: None, ..criteria };
-        let blocks = self.shares(&forward).rev().map(|place| Ok(Block { place, latest_own_time: None }));
+        let windows = self
+            .shares(&forward)
+            .rev()
+            .flat_map(|(source, share)| from_the_end(share).map(move |window| (source, window)));
+        let blocks = windows.map(|place| Ok(Block { place, latest_own_time: None }));
         let order = NewestFirst::new(blocks, |(source, share): (&dyn Source, Criteria)| {
             let found = source.read(share.with_columns(&STAMP_COLUMNS), cancel)?;
             Ok(found.batches.iter().flat_map(columns::stamps).map(|stamp| (stamp, ())).collect())
@@ -189,6 +193,21 @@ impl History {
             }
         }
     }
+}
+
+/// Ever longer ranges of `seq`, as the newest few mostly lie in the first.
+fn from_the_end(criteria: Criteria) -> impl Iterator<Item = Criteria> {
+    let (start, end) = (criteria.after.unwrap_or(0), criteria.through.unwrap_or(0));
+    let lengths = std::iter::successors(Some(PAGE_ROWS as i64), |length| Some(length.saturating_mul(8)));
+    lengths.scan(end, move |through, length| {
+        let after = start.max(through.saturating_sub(length));
+        let window = Criteria {
+            after: Some(after),
+            through: Some(std::mem::replace(through, after)),
+            ..criteria.clone()
+        };
+        (window.span() > 0).then_some(window)
+    })
 }
 
 /// Narrows `criteria` to these messages.
