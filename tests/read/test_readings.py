@@ -136,6 +136,8 @@ def test_a_name_that_is_no_field_is_an_error(stash):
             call(where="heat > 100")
     with pytest.raises(ms.NotFound, match="has the field 'heat'"):
         stash.read(unpack=["heat"])
+    with pytest.raises(ms.NotFound, match="has the field 'heat'"):
+        add(stash, (5, "oven", "")).read(where="heat > 100", since=at(1))
     assert len(stash.read("elsewhere", where="heat > 100")) == 0
 
 

@@ -117,17 +117,20 @@ impl Pinned {
         let ever = Criteria { topics, through, ..Criteria::default() }.with_columns(&Page::COLUMNS);
         let first = Criteria { since, until, limit: Some(SAMPLE), ..ever.clone() };
         let last = Criteria { latest: true, newest_first: true, limit: Some(10 * SAMPLE), ..ever.clone() };
-        for sample in [first, last] {
-            if names.missing.is_empty() {
-                return Ok(names);
+        let mut has_rows = false;
+        for (sample, is_whole) in [(first, false), (last, false), (ever.clone(), true)] {
+            // The samples may have nothing but empty payloads.
+            if names.missing.is_empty() || (is_whole && (names.has_messages() || !has_rows)) {
+                break;
             }
             self.source.scan(sample, cancel, &mut |batch| {
+                has_rows |= batch.num_rows() > 0;
                 let page = self.decoders.page(vec![batch], cancel)?;
                 let is_wanting = names.strike_out(&names.found_in(&page));
                 if is_wanting {
                     names.learn(&page);
                 }
-                Ok(is_wanting)
+                Ok(is_wanting && !(is_whole && names.has_messages()))
             })?;
         }
         if !names.missing.is_empty() && names.has_messages() {
