@@ -218,8 +218,8 @@ def read(history, topic, since, until, where, latest, newest_first, limit):
     if latest:
         last = {newest(own) for own in grouped(rows, lambda row: row.topic).values()}
         rows = [row for row in rows if row in last]
-    rows = [row for row in rows if truth(where, decoded(row.payload))]
-    return oldest_first(rows)[::-1][:limit] if newest_first else rows
+    rows = oldest_first(rows)[::-1] if newest_first else rows
+    return [row for row in rows if truth(where, decoded(row.payload))][:limit]
 
 
 def topics(history, topic, since, until, where):

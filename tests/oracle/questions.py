@@ -64,7 +64,8 @@ def questions(count):
             for call in calls
         ]
 
-    return st.integers(0, 2**32).map(draw)
+    # For larger integers it tries the constants of whatever modules are loaded, which differ from run to run.
+    return st.tuples(*[st.integers(0, 63)] * 5).map(bytes).map(draw)
 
 
 def now():
@@ -81,7 +82,9 @@ def settled(arguments, history):
     arguments = dict(arguments)
     for name in MOMENTS:
         if drawn := arguments.get(name):
-            arguments[name] = events[drawn[0] % len(events)] + drawn[1]
+            time = events[drawn[0] % len(events)] + drawn[1]
+            # It must not pass from the future into the past while the question is asked.
+            arguments[name] = time + 600 * SECOND * (0 <= time - now() < 600 * SECOND)
     for first, second in [("since", "until"), ("before", "after")]:
         if arguments.get(first) and arguments.get(second):
             arguments[first], arguments[second] = sorted([arguments[first], arguments[second]])

@@ -22,7 +22,7 @@ def drawing(request):
         max_examples=examples * (30 if is_soak else 1),
         derandomize=not is_soak,
         # Shrinking takes minutes, and a failure shows the rows in any case.
-        phases=[Phase.generate, Phase.shrink] if is_soak else [Phase.generate],
+        phases=[Phase.generate],
         database=None,
         deadline=None,
         report_multiple_bugs=False,

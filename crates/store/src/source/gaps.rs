@@ -32,6 +32,11 @@ impl Store {
         Ok(in_order(self.all_gaps(cancel)?.into_iter().filter_map(begun).collect()))
     }
 
+    /// The oldest events go beyond a limit. Adding up others may have made room again since.
+    pub(super) fn may_have_forgotten_gaps(&self, cancel: &Cancel) -> Result<bool> {
+        Ok(self.events(cancel)?.len() as i64 > events::MOST_ROWS / 2)
+    }
+
     fn events(&self, cancel: &Cancel) -> Result<Vec<Event>> {
         Ok(events::all_in(&self.read(Read::Events { connection: None }, cancel)?))
     }

@@ -297,7 +297,10 @@ impl Source for History {
 
     fn recording_gaps(&self, cancel: &Cancel) -> Result<Vec<RecordingGap>> {
         let mut all = self.stash.recording_gaps(cancel)?;
-        // The store forgets its oldest.
+        // Otherwise it knows better, as it dates gaps anew when the clock is corrected.
+        if !self.stash.store.may_have_forgotten_gaps(cancel)? {
+            return Ok(all);
+        }
         let first = all.first().map_or(i64::MAX, |gap| gap.start);
         let archived = self.segments[0].source.recording_gaps(cancel)?;
         all.extend(archived.into_iter().filter(|gap| gap.end.is_some_and(|end| end <= first)));

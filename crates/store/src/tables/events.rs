@@ -12,7 +12,7 @@ use crate::event::{Event, EventKind};
 
 /// The newest this many stay as they are.
 const DETAILED: i64 = 2_000;
-const MOST_ROWS: i64 = 100_000;
+pub const MOST_ROWS: i64 = 100_000;
 
 pub(super) fn query(connection: Option<&str>) -> Query {
     let sql = "SELECT epoch_us(time), connection, event, detail, count FROM events
