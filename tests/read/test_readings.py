@@ -256,3 +256,10 @@ def test_real_traffic_with_a_backfill_agrees_with_pandas(hfp, mosquitto, spawn, 
                 row.topic: (row.before and float(row.before), row.after and float(row.after)) for row in rows
             } == changed
         assert len(changed) > 100
+
+
+def test_a_live_message_overrules_an_empty_payload_that_is_dated_ahead(stash):
+    stash.append("a", "", time=datetime.now(UTC) + timedelta(hours=1))
+    stash.append("a", '{"v": 1}')
+    stash.append("a", '{"v": 2}', time=datetime.now(UTC))
+    assert table(stash.diff("1h", datetime.now(UTC) + timedelta(hours=2))) == [("a", "v", None, "2")]

@@ -23,8 +23,30 @@ enum Said {
     Value(Value<'static>),
 }
 
-/// The newest word on a field up to each of the two moments.
-type Sides = [Newest<Said>; 2];
+/// Only a recording that runs backwards in time has more.
+const MOST_CANDIDATES: usize = 8;
+
+/// What was said of a field and may be the newest, in the order of storing. Which one is depends on what was said of the
+/// objects around it too.
+#[derive(Default)]
+struct Candidates(Vec<(Stamp, Said)>);
+
+impl Candidates {
+    fn see(&mut self, stamp: Stamp, said: Said) {
+        // A live one stays for the sake of those that it overrules.
+        let is_needless = |(earlier, _): &mut (Stamp, Said)| {
+            earlier.recorder == stamp.recorder && stamp.supersedes(*earlier) && (stamp.live || !earlier.live)
+        };
+        while self.0.pop_if(is_needless).is_some() {}
+        if self.0.len() >= MOST_CANDIDATES {
+            self.0.pop_if(|(last, _)| last.recorder == stamp.recorder && !last.live);
+        }
+        self.0.push((stamp, said));
+    }
+}
+
+/// Up to each of the two moments.
+type Sides = [Candidates; 2];
 
 #[derive(Default)]
 struct TopicState {
@@ -92,11 +114,14 @@ impl States {
             for (newest, is_held) in
                 known.iter_mut().zip(sides).filter_map(|(newest, side)| Some((newest, side?)))
             {
-                newest.see(stamp, || match is_held {
-                    _ if is_unknown(value) => Said::Unknown,
-                    true => Said::Value(value.clone().into_owned()),
-                    false => Said::Value(Value::Null),
-                });
+                newest.see(
+                    stamp,
+                    match is_held {
+                        _ if is_unknown(value) => Said::Unknown,
+                        true => Said::Value(value.clone().into_owned()),
+                        false => Said::Value(Value::Null),
+                    },
+                );
             }
         };
         if is_unknown(&root) {
@@ -112,7 +137,9 @@ impl States {
 
     pub fn merge(&mut self, later: Self) {
         let merge = |ours: &mut Sides, theirs: Sides| {
-            ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| ours.merge(theirs));
+            for (ours, theirs) in ours.iter_mut().zip(theirs) {
+                theirs.0.into_iter().for_each(|(stamp, said)| ours.see(stamp, said));
+            }
         };
         for (topic, theirs) in later.topics {
             let ours = self.topics.entry(topic).or_default();
@@ -173,18 +200,16 @@ impl States {
 impl TopicState {
     /// Each field that differs, with its two values as text.
     fn changes(self) -> Vec<(String, [Option<String>; 2])> {
-        let cleared = self.cleared.map(Newest::finish);
-        let fields: HashMap<_, _> =
-            self.fields.into_iter().map(|(name, sides)| (name, sides.map(Newest::finish))).collect();
+        let Self { fields, cleared, .. } = &self;
         let value = |name: &str, side: usize| {
-            let Some((stamp, Said::Value(value))) = &fields[name][side] else { return &Value::Null };
-            let outer =
-                name.match_indices(['.', '[']).filter_map(|(end, _)| Some(&fields.get(&name[..end])?[side]));
-            let is_voided = outer
-                .chain([&cleared[side]])
-                .flatten()
-                .any(|(other, said)| matches!(said, Said::Unknown) && is_newer(*other, *stamp));
-            if is_voided { &Value::Null } else { value }
+            let outer = name.match_indices(['.', '[']).filter_map(|(end, _)| fields.get(&name[..end]));
+            let unknowns = outer.chain([cleared]).flat_map(|sides| &sides[side].0);
+            let unknowns = unknowns.filter(|(_, said)| matches!(said, Said::Unknown));
+            let (mut all, mut newest) =
+                (Vec::from_iter(unknowns.chain(&fields[name][side].0)), Newest::default());
+            all.sort_by_key(|(stamp, _)| stamp.seq);
+            all.into_iter().for_each(|(stamp, said)| newest.see(*stamp, || said));
+            if let Some((_, Said::Value(value))) = newest.finish() { value } else { &Value::Null }
         };
         let mut names: Vec<_> = fields.keys().map(String::as_str).collect();
         names.sort_unstable();
@@ -194,14 +219,6 @@ impl TopicState {
             (!is_same(values[0], values[1])).then(|| (shown, texts()))
         };
         column_names(&[], &names).into_iter().zip(&names).filter_map(change).collect()
-    }
-}
-
-fn is_newer(one: Stamp, other: Stamp) -> bool {
-    match one.seq.cmp(&other.seq) {
-        _ if one.recorder != other.recorder => one > other,
-        std::cmp::Ordering::Greater => one.supersedes(other),
-        _ => !other.supersedes(one),
     }
 }
 
