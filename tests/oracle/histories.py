@@ -65,10 +65,25 @@ without_broker = [
 with_broker = [
     step("publish", published),
     step("outage", st.sampled_from(["resumed", "new session", "killed"]), published),
-    step("set_clock", st.sampled_from([-7200, 3600, 0, -2])),
 ]
+clock_step = step("set_clock", st.sampled_from([-7200, 3600, 0, -2]))
 stored_histories = st.lists(st.one_of(without_broker), min_size=4, max_size=9)
-recorded_histories = st.lists(st.one_of(without_broker + with_broker * 2), min_size=6, max_size=12)
+with_clock_steps = st.lists(
+    st.one_of(without_broker + [*with_broker, clock_step] * 2), min_size=6, max_size=12
+)
+# Only these retain messages, and they begin with some that an outage then finds unchanged.
+retained = st.lists(
+    st.fixed_dictionaries({"topic": topics, "payload": element, "qos": st.just(0), "retain": st.just(True)}),
+    min_size=3,
+    max_size=5,
+)
+with_snapshots = st.builds(
+    lambda first, outage, rest: [first, outage, *rest],
+    step("publish", retained),
+    with_broker[1],
+    st.lists(st.one_of(without_broker[:4] + with_broker * 2), min_size=2, max_size=6),
+)
+recorded_histories = with_snapshots | with_clock_steps
 
 
 def encoded(payload, time):

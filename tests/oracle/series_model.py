@@ -73,7 +73,8 @@ class Column:
             return first.row is not reading.row
         if reading.row.delivery != "retained":
             return False
-        last = model.newest([one for one in earlier if one.row.topic == reading.row.topic])
+        held = (one for count, one in enumerate(earlier, 1) if self.newest_of_first(count) is one)
+        last = next((one for one in reversed([*held]) if one.row.topic == reading.row.topic), None)
         return last is not None and reading.is_repeat_of(last)
 
     def held_at(self, time):
