@@ -123,9 +123,8 @@ impl TopicTotals {
         }
     }
 
-    /// Each topic with the least and the greatest time of its messages.
-    pub fn spans(&self) -> impl Iterator<Item = (&str, i64, i64)> {
-        self.0.iter().map(|(topic, (sums, _))| (topic.as_str(), sums.least_time, sums.greatest_time))
+    pub fn topic_count(&self) -> usize {
+        self.0.len()
     }
 
     fn into_rows(self) -> Vec<(String, Totals)> {

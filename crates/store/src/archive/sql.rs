@@ -15,12 +15,8 @@ use crate::selection::Criteria;
 use crate::space::sparing_memory;
 use crate::tables::memory;
 use crate::tables::parts::no_messages;
+use crate::tables::select::literal;
 use crate::tables::user_sql::{self, UserSql};
-
-/// Neither a view nor a setting takes parameters.
-fn literal(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
-}
 
 fn messages_in(files: &mut [File]) -> String {
     let columns: Vec<_> = SCHEMA.fields()[1..].iter().map(|field| field.name().as_str()).collect();

@@ -14,8 +14,6 @@ type Scan = (Criteria, Origin);
 pub(super) struct ReadingPlan {
     pub rules: ReadingRules,
     pub scans: Vec<Scan>,
-    /// Values from before `since` hold into the range.
-    looks_back: bool,
 }
 
 impl Pinned {
@@ -76,7 +74,7 @@ impl Pinned {
             }
             _ => vec![(selected, Origin::Any)],
         };
-        Ok(ReadingPlan { rules, scans, looks_back })
+        Ok(ReadingPlan { rules, scans })
     }
 
     /// The scans for the newest readings before `since`. Most often, each topic's newest message has them.
@@ -150,7 +148,7 @@ impl Pinned {
     /// `inspect` sees each page once, with the number of columns so far.
     pub(super) fn collect_readings<T: Track + Clone>(
         &self,
-        ReadingPlan { rules, scans, looks_back }: &ReadingPlan,
+        ReadingPlan { rules, scans }: &ReadingPlan,
         columns: &mut Columns<T>,
         cancel: &Cancel,
         mut inspect: impl FnMut(&Readings, usize) -> Result<()>,
@@ -166,11 +164,11 @@ impl Pinned {
                 })
             })
         };
-        if *looks_back {
+        if rules.takes_earlier {
             run(columns, self.earlier_scans(rules, None, cancel)?)?;
         }
         run(columns, scans.clone())?;
-        if !looks_back && rules.holds.is_none() {
+        if !rules.takes_earlier && rules.holds.is_none() {
             let topics =
                 columns.topics_that_may_begin_with_a_repeat().iter().map(|topic| filter_for(topic)).collect();
             run(columns, self.earlier_scans(rules, Some(topics), cancel)?)?;

@@ -85,7 +85,7 @@ impl Pinned {
                 return Ok(());
             }
             let topics = if rules.is_by_topic() {
-                self.topic_totals(self.criteria.clone(), cancel)?.spans().count()
+                self.topic_totals(self.criteria.clone(), cancel)?.topic_count()
             } else {
                 1
             };

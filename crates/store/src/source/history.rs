@@ -19,7 +19,7 @@ use model::newest::{Block, Newest, NewestFirst, Stamp};
 use process::privacy::Privacy;
 use values::RecordingGap;
 
-use super::newest_first::{STAMP_COLUMNS, arranged};
+use super::newest_first::{STAMP_COLUMNS, arranged, bounds, from_the_end, within};
 use super::{ArchiveSource, Source, StashSource, Submit, gaps, pages, pass_on, split_as_scanned};
 use crate::archive::Archive;
 use crate::catalog::{ArchiveMark, StashInfo};
@@ -28,6 +28,8 @@ use crate::tables::{Read, Summary};
 
 /// The most rows that `newest_first` puts in order at once.
 const PAGE_ROWS: usize = 1 << 16;
+/// Each range of `seq` in which it looks for the newest is so many times as long as the one before.
+const WINDOW_GROWTH: i64 = 8;
 
 /// A range of `seq`, and where it is read.
 struct Segment {
@@ -174,10 +176,10 @@ impl History {
 
     fn scan_newest_first(&self, criteria: Criteria, cancel: &Cancel, on_batch: OnBatch) -> Result<()> {
         let forward = Criteria { newest_first: false, limit: None, ..criteria };
-        let windows = self
-            .shares(&forward)
-            .rev()
-            .flat_map(|(source, share)| from_the_end(share).map(move |window| (source, window)));
+        let windows = self.shares(&forward).rev().flat_map(|(source, share)| {
+            from_the_end(&share, PAGE_ROWS as i64, WINDOW_GROWTH)
+                .map(move |window| (source, within(&share, window)))
+        });
         let blocks = windows.map(|place| Ok(Block { place, latest_own_time: None }));
         let order = NewestFirst::new(blocks, |(source, share): (&dyn Source, Criteria)| {
             let found = source.read(share.with_columns(&STAMP_COLUMNS), cancel)?;
@@ -195,30 +197,16 @@ impl History {
     }
 }
 
-/// Ever longer ranges of `seq`, as the newest few mostly lie in the first.
-fn from_the_end(criteria: Criteria) -> impl Iterator<Item = Criteria> {
-    let (start, end) = (criteria.after.unwrap_or(0), criteria.through.unwrap_or(0));
-    let lengths = std::iter::successors(Some(PAGE_ROWS as i64), |length| Some(length.saturating_mul(8)));
-    lengths.scan(end, move |through, length| {
-        let after = start.max(through.saturating_sub(length));
-        let window = Criteria {
-            after: Some(after),
-            through: Some(std::mem::replace(through, after)),
-            ..criteria.clone()
-        };
-        (window.span() > 0).then_some(window)
-    })
-}
-
 /// Narrows `criteria` to these messages.
 fn only(stamps: &[Stamp], criteria: &Criteria) -> Criteria {
-    let (seqs, times) = (stamps.iter().map(|stamp| stamp.seq), stamps.iter().map(|stamp| stamp.time));
+    let seqs: Vec<_> = stamps.iter().map(|stamp| stamp.seq).collect();
+    let ((after, through), times) = (bounds(&seqs), stamps.iter().map(|stamp| stamp.time));
     Criteria {
-        after: Some(seqs.clone().min().map_or(0, |first| first - 1)),
-        through: Some(seqs.clone().max().unwrap_or(0)),
+        after: Some(after),
+        through: Some(through),
         since: times.clone().min(),
         until: times.max().map(|last| last + 1),
-        seqs: Some(seqs.collect()),
+        seqs: Some(seqs),
         latest: false,
         ..criteria.clone()
     }

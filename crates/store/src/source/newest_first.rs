@@ -32,7 +32,21 @@ pub fn needs_stamps(catalog: &Catalog, criteria: &Criteria) -> bool {
     criteria.newest_first && !criteria.by_arrival && !catalog.parts.iter().all(Part::is_all_live)
 }
 
-fn within(criteria: &Criteria, (after, through): SeqRange) -> Criteria {
+/// Ever longer ranges that cover the criteria's, as the newest few mostly lie in the first.
+pub fn from_the_end(
+    criteria: &Criteria,
+    mut length: i64,
+    growth: i64,
+) -> impl Iterator<Item = SeqRange> + use<> {
+    let (start, mut end) = (criteria.after.unwrap_or(0), criteria.through.unwrap_or(0));
+    std::iter::from_fn(move || {
+        let window = (start.max(end.saturating_sub(length)), end);
+        (end, length) = (window.0, length.saturating_mul(growth));
+        (window.0 < window.1).then_some(window)
+    })
+}
+
+pub fn within(criteria: &Criteria, (after, through): SeqRange) -> Criteria {
     Criteria {
         after: Some(after),
         through: Some(through),
@@ -71,13 +85,8 @@ impl Pager<'_> {
 
     /// From the end on.
     fn blocks(&self, criteria: &Criteria) -> impl Iterator<Item = Result<Block<SeqRange>>> {
-        let (start, mut end) = (criteria.after.unwrap_or(0), criteria.through.unwrap_or(0));
-        let mut length = if criteria.latest { i64::MAX } else { FIRST_WINDOW };
-        let windows = std::iter::from_fn(move || {
-            let window = (start.max(end.saturating_sub(length)), end);
-            (end, length) = (window.0, length.saturating_mul(WINDOW_GROWTH));
-            (window.0 < window.1).then_some(window)
-        });
+        let windows =
+            from_the_end(criteria, if criteria.latest { i64::MAX } else { FIRST_WINDOW }, WINDOW_GROWTH);
         windows.flat_map(move |window| match self.blocks_within(criteria, window) {
             Ok(blocks) => blocks.into_iter().map(Ok).collect(),
             Err(error) => vec![Err(error)],
@@ -158,7 +167,7 @@ impl Pager<'_> {
     }
 }
 
-fn bounds(seqs: &[i64]) -> SeqRange {
+pub fn bounds(seqs: &[i64]) -> SeqRange {
     (seqs.iter().min().map_or(0, |first| first - 1), seqs.iter().max().copied().unwrap_or(0))
 }
 

@@ -237,3 +237,8 @@ pub fn in_this_order(criteria: &Criteria, rows: Rows, numbers: &[i64], query: &m
 pub fn from_stash(criteria: &Criteria, name: &str, coverage: Option<Coverage>, query: &mut Query) -> String {
     messages(criteria, Rows::of_stash(name, coverage), query)
 }
+
+/// For the places in which SQL takes no parameter.
+pub fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}

@@ -14,6 +14,7 @@ use sql::{Decoding, Definition, DefinitionKind, Parser, Permissions, Plan, Sql, 
 use super::Read;
 use super::births::BirthCache;
 use super::parts::SIZED;
+use super::select::literal;
 use crate::catalog::StashInfo;
 
 /// DuckDB's own limit.
@@ -149,7 +150,7 @@ fn create_enum(name: &str, values: &Query, connection: &Connection, cancel: &Can
     let mut seen = foldhash::HashSet::default();
     let values = found.rows().filter_map(|row| row.text(0)).filter(|value| seen.insert(*value));
     // A type's definition takes no parameter.
-    let values: Vec<_> = values.map(|value| format!("'{}'", value.replace('\'', "''"))).collect();
+    let values: Vec<_> = values.map(literal).collect();
     let sql = format!("CREATE OR REPLACE TEMP TYPE {name} AS ENUM ({})", values.join(", "));
     connection.execute(&sql, []).map(drop).map_err(|error| error.with_kind(Kind::QueryError))
 }

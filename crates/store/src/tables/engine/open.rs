@@ -45,8 +45,8 @@ fn open_database(path: Option<&Path>, writable: bool, spill: Option<&SpillFolder
 
 pub fn attach(connection: &Connection, path: &Path, name: &str, options: &str) -> Result<()> {
     // ATTACH takes no parameter.
-    let path = utf8(path)?.replace('\'', "''");
-    connection.execute(&format!("ATTACH '{path}' AS {name} (TYPE duckdb, {options})"), []).map(drop)
+    let path = crate::tables::select::literal(utf8(path)?);
+    connection.execute(&format!("ATTACH {path} AS {name} (TYPE duckdb, {options})"), []).map(drop)
 }
 
 fn open_overlay(path: &Path, spill: Option<&SpillFolder>) -> Result<Arc<Database>> {
