@@ -7,6 +7,7 @@ import decoding
 import exploring
 import forwarding
 import growth
+import indexed
 import reading
 import recording
 import timing
@@ -26,6 +27,7 @@ PARTS = {
     "latency": timing.latency,
     "read": reading.reads,
     "values": decoding.values,
+    **indexed.PARTS,
     "growth": growth.by_topic,
     "large": growth.large_payloads,
     "plot": reading.plot,

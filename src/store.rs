@@ -48,6 +48,10 @@ pub struct PyStashInfo {
     /// Each topic filter, with its decoder's name.
     #[pyo3(get)]
     decode: Vec<(String, &'static str)>,
+    #[pyo3(get)]
+    index_lag: i64,
+    #[pyo3(get)]
+    index_bytes: u64,
     skipped: SkippedSeqs,
 }
 
@@ -74,6 +78,8 @@ impl From<&StashInfo> for PyStashInfo {
             archives: stash.archives.iter().map(|(folder, mark)| (folder.clone(), mark.through)).collect(),
             forwards: stash.forwards.iter().map(|(name, mark)| (name.clone(), counts(mark))).collect(),
             decode: stash.decode.iter().map(|rule| (rule.filter.clone(), rule.decoder.name())).collect(),
+            index_lag: stash.index_lag(),
+            index_bytes: stash.index.0.iter().map(|entry| entry.bytes).sum(),
             skipped: stash.skipped.clone(),
         }
     }
@@ -212,6 +218,11 @@ impl PyStore {
             let report = store.import(&stash, input, &options, &counter, cancel)?;
             Ok((report.messages, report.format.map(formats::Format::as_str), report.truncated))
         })
+    }
+
+    fn index(&self, stash: String, counter: &Counter) -> Result<Call> {
+        let counter = counter.0.clone();
+        self.read(move |store, cancel| store.index(&stash, &counter, cancel))
     }
 
     fn archive(&self, stash: String, folder: PathBuf, write: bool) -> Result<Call> {

@@ -2,8 +2,10 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::sync::{Arc, LazyLock};
 
+use foldhash::quality::FixedState;
 use model::error::Result;
 use model::topic;
 
@@ -27,7 +29,7 @@ pub struct Encoded<'a> {
 /// The decoders of one stash.
 #[derive(Clone, Default)]
 pub struct Decoders {
-    rules: Arc<[(String, Decoder)]>,
+    rules: Arc<[(DecodeRule, Decoder)]>,
     pub births: Arc<Births>,
 }
 
@@ -48,14 +50,29 @@ impl Decoders {
     pub fn new<'a>(rules: impl IntoIterator<Item = &'a DecodeRule>) -> Result<Self> {
         let compile = |rule: &DecodeRule| {
             topic::check_filter(&rule.filter)?;
-            Ok((rule.filter.clone(), rule.decoder.decoder()?))
+            Ok((rule.clone(), rule.decoder.decoder()?))
         };
         Ok(Self { rules: rules.into_iter().map(compile).collect::<Result<_>>()?, births: Arc::default() })
     }
 
     #[inline]
+    fn rule_for(&self, topic: &str) -> Option<&(DecodeRule, Decoder)> {
+        self.rules.iter().find(|(rule, _)| topic::matches(rule.filter.as_bytes(), topic.as_bytes()))
+    }
+
+    /// Equal for two sets of rules that are the same.
+    pub fn fingerprint(&self) -> u64 {
+        FixedState::default().hash_one(Vec::from_iter(self.rules.iter().map(|(rule, _)| rule)))
+    }
+
+    /// Equal for two sets of rules that decode this topic alike.
+    pub fn fingerprint_for(&self, topic: &str) -> u64 {
+        self.rule_for(topic).map_or(0, |(rule, _)| FixedState::default().hash_one(&rule.decoder))
+    }
+
+    #[inline]
     fn choose(&self, topic: &str, content_type: Option<&str>) -> &Decoder {
-        match self.rules.iter().find(|(filter, _)| topic::matches(filter.as_bytes(), topic.as_bytes())) {
+        match self.rule_for(topic) {
             Some((_, Decoder::Sparkplug)) if sparkplug::is_host_state(topic) => &Decoder::JsonOrBare,
             Some((_, decoder)) => decoder,
             None if topic.starts_with(sparkplug::NAMESPACE) && !sparkplug::is_host_state(topic) => {
@@ -70,7 +87,7 @@ impl Decoders {
     pub fn sparkplug_filters(&self) -> Vec<String> {
         let set = self.rules.iter().filter(|(_, decoder)| matches!(decoder, Decoder::Sparkplug));
         let usual = [sparkplug::NAMESPACE, Births::CERTIFICATES].map(|prefix| format!("{prefix}#"));
-        set.map(|(filter, _)| filter.clone()).chain(usual).collect()
+        set.map(|(rule, _)| rule.filter.clone()).chain(usual).collect()
     }
 
     #[inline]

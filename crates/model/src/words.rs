@@ -4,7 +4,7 @@
 #[macro_export]
 macro_rules! words {
     ($name:ident, $what:literal: $first:ident = $first_word:literal, $($variant:ident = $word:literal),+) => {
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
         #[serde(rename_all = "lowercase")]
         pub enum $name {
             #[default]

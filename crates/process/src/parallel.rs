@@ -1,5 +1,6 @@
 //! Work on all cores, with the results in order.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, Receiver};
@@ -20,6 +21,18 @@ static POOL: PerProcess<Result<ThreadPool>> = PerProcess::new(|| {
     pool.map_err(|cause| error!(InternalError, "cannot start a thread: {cause}"))
 });
 
+thread_local! {
+    static IS_BACKGROUND: Cell<bool> = const { Cell::new(false) };
+}
+
+/// From now on this thread does all its tasks itself, and on Linux only with the time that other threads leave.
+pub fn work_in_background() {
+    IS_BACKGROUND.set(true);
+    // Only on Linux does each thread have a priority of its own.
+    #[cfg(target_os = "linux")]
+    rustix::process::setpriority_process(Some(rustix::thread::gettid()), 19).ok();
+}
+
 fn panicked() -> Error {
     error!(InternalError, "mqttstash panicked; please report this")
 }
@@ -33,6 +46,13 @@ pub fn map_in_order<Task: Send, Output: Send>(
     work: impl Fn(Task) -> Result<Output> + Sync,
     mut consume: impl FnMut(Output) -> Result<bool>,
 ) -> Result<()> {
+    if IS_BACKGROUND.get() {
+        let mut is_wanted = true;
+        return produce(&mut |task| {
+            is_wanted = is_wanted && consume(work(task)?)?;
+            Ok(is_wanted)
+        });
+    }
     let (pool, work) = (POOL.as_ref().map_err(Error::clone)?, &work);
     let join = |result: Receiver<Result<Output>>| result.recv().unwrap_or_else(|_| Err(panicked()));
     pool.in_place_scope(|scope| {

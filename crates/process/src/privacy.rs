@@ -9,6 +9,11 @@ const GROUP: u32 = 0o070;
 const OTHERS: u32 = 0o007;
 const READ_WRITE: u32 = 0o666;
 
+/// The mode of a folder for files of this mode.
+fn searchable(mode: u32) -> u32 {
+    mode | (mode & 0o444) >> 2
+}
+
 /// Who may read and write a file.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Privacy {
@@ -70,7 +75,6 @@ impl Privacy {
     }
 
     pub fn create_folder(self, path: &Path) -> io::Result<()> {
-        let searchable = |mode: u32| mode | (mode & 0o444) >> 2;
         system::create_folder(path, searchable(self.mode_in_any_group()) | USER)?;
         File::open(path).iter().for_each(|folder| self.admit_group(folder, searchable(self.mode)));
         Ok(())
@@ -96,6 +100,17 @@ impl Privacy {
     /// Makes a new file that belongs with the original or takes its place, so the same people must be able to use it.
     pub fn create_alike(self, path: &Path) -> io::Result<File> {
         system::create_file(path, 0o600).inspect(|file| self.impose(file))
+    }
+
+    /// As `create_alike`. A folder that exists is given this privacy.
+    pub fn create_folder_alike(self, path: &Path) -> io::Result<()> {
+        if !path.is_dir() {
+            system::create_folder(path, USER)?;
+        }
+        File::open(path)
+            .iter()
+            .for_each(|folder| Self { mode: searchable(self.mode) | USER, ..self }.impose(folder));
+        Ok(())
     }
 
     /// Gives `file` this owner, group and mode, as far as this user may. Some file systems have none of them.

@@ -36,7 +36,7 @@ impl Store {
             let is_live = self.access.with_stable_files(cancel, &mut |wal_bytes| {
                 fs::remove_dir_all(&folder).ok();
                 Privacy::USER_ONLY.create_folder(&folder).map_err(|cause| Error::file(&folder, cause))?;
-                sparing_space(&folder, cancel, |cancel| copy_files(store, &copy, wal_bytes, cancel))
+                sparing_space(&folder, "a copy", cancel, |cancel| copy_files(store, &copy, wal_bytes, cancel))
             })?;
             close_copy(&copy, began, is_live, cancel)?;
             let publish = || {
@@ -55,7 +55,8 @@ impl Store {
 }
 
 fn check_target(store: &Path, target: &Path) -> Result<()> {
-    let own_files = ["", ".wal", ".lock", ".journal", ".live", ".tmp"].map(|suffix| beside(store, suffix));
+    let own_files =
+        ["", ".wal", ".lock", ".journal", ".live", ".tmp", ".index"].map(|suffix| beside(store, suffix));
     if own_files.iter().any(|own| target.starts_with(own)) {
         bail!(InvalidInput, "{} is part of the store itself; back up to another file", target.display());
     } else if target.metadata().is_ok_and(|found| !found.is_file()) {

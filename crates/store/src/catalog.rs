@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use decode::{DecodeRule, Decoders};
+use index::FileList;
 use serde::{Deserialize, Serialize};
 
 use crate::forward_mark::{ForwardMark, ForwardStep};
@@ -116,6 +117,7 @@ pub struct StashInfo {
     pub misdated: Misdated,
     /// The first that matches a topic counts.
     pub decode: Vec<DecodeRule>,
+    pub index: FileList,
 }
 
 /// The last block of a stash's totals by topic.
@@ -185,6 +187,20 @@ impl StashInfo {
         self.max_age.or(self.max_messages).or(self.max_bytes).is_some()
     }
 
+    /// `None` if retention neither has deleted nor may.
+    pub fn trimmed_if_limited(&self) -> Option<i64> {
+        (self.has_retention() || self.trimmed > 0).then_some(self.trimmed)
+    }
+
+    /// About how many messages the index has yet to take, or to take again.
+    pub fn index_lag(&self) -> i64 {
+        let decoders = Decoders::new(&self.decode).map_or(0, |decoders| decoders.fingerprint());
+        let outdated =
+            self.index.0.iter().filter(|entry| entry.decoders != decoders || !entry.is_of_this_version());
+        let ranges = self.index.holes(self.last_seq).chain(outdated.map(|entry| entry.after..entry.through));
+        ranges.map(|seqs| self.skipped.used_between(seqs.start.max(self.trimmed), seqs.end)).sum()
+    }
+
     /// The `seq` up to which each archive and forward has the messages.
     pub fn passed_on(&self) -> i64 {
         let archived = self.archives.values().map(|mark| mark.through);
@@ -209,6 +225,10 @@ impl Catalog {
             has_changed |= stash.misdated != before;
         }
         has_changed
+    }
+
+    pub fn has_index_file(&self, id: u64) -> bool {
+        self.stashes.values().any(|stash| stash.index.has(id))
     }
 
     pub fn moved(&self) -> JournalPosition {

@@ -14,7 +14,7 @@ use crate::locks::claim::live_folder;
 use crate::owner::Owner;
 use crate::restoring;
 use crate::selection::Criteria;
-use crate::tables::{Chosen, MOST_DELETED, Transaction, totals};
+use crate::tables::{Chosen, IndexStep, MOST_DELETED, Transaction, totals};
 
 #[derive(Serialize, Deserialize)]
 pub enum Change {
@@ -54,6 +54,10 @@ pub enum Change {
         since: i64,
     },
     Compact,
+    Index {
+        stash: String,
+        step: IndexStep,
+    },
 }
 
 impl Change {
@@ -61,7 +65,11 @@ impl Change {
     pub fn may_repeat(&self) -> bool {
         matches!(
             self,
-            Self::Define { .. } | Self::DeleteSeqs { .. } | Self::SaveArchive { .. } | Self::Compact
+            Self::Define { .. }
+                | Self::DeleteSeqs { .. }
+                | Self::SaveArchive { .. }
+                | Self::Compact
+                | Self::Index { .. }
         )
     }
 
@@ -101,6 +109,9 @@ impl Change {
                 })
                 .map(|()| 0),
             Self::Compact => owner.compact(cancel),
+            Self::Index { stash, step } => {
+                owner.transact(cancel, |transaction| transaction.step_index(stash, step).map(|()| 0))
+            }
         }
     }
 }

@@ -48,7 +48,10 @@ mod archiving;
 mod backup;
 mod deleting;
 mod forwarding;
+mod indexing;
 mod transfer;
+
+mod opening;
 
 pub use archive::Archive;
 pub use archiving::{archive, forget_archive};

@@ -35,15 +35,16 @@ fn watching<T>(
     (outcome.is_ok() || !low.is_cancelled()).then_some(outcome)
 }
 
-/// Cancels `work` if the disk of `folder` is about to be full.
+/// Cancels `work` if the disk of `folder` is about to be full. `what` names what it writes.
 pub fn sparing_space<T>(
     folder: &Path,
+    what: &str,
     cancel: &Cancel,
     work: impl FnOnce(&Cancel) -> Result<T>,
 ) -> Result<T> {
     let Some(outcome) = watching(|| free_bytes(folder).is_some_and(|free| free < RESERVE), cancel, work)
     else {
-        bail!(FileError, "there is no room for a copy: the disk must keep {} MiB free", RESERVE >> 20);
+        bail!(FileError, "there is no room for {what}: the disk must keep {} MiB free", RESERVE >> 20);
     };
     outcome
 }

@@ -13,7 +13,7 @@ use process::privacy::Privacy;
 
 use crate::catalog::{Catalog, StashInfo, StashSettings};
 use crate::change::Change;
-use crate::owner::{ServiceCommand, StoreStatus};
+use crate::owner::{Owner, ServiceCommand, StoreStatus};
 use crate::sharing::{Access, Answer, Reply, Request, Tenure, Writing};
 use crate::tables::Read;
 use crate::tables::births::BirthCache;
@@ -27,6 +27,7 @@ pub struct Store {
     /// Each stash's end when this handle was opened, by the stash's id.
     ends: BTreeMap<String, i64>,
     pub(crate) births: Arc<BirthCache>,
+    pub(crate) index_cache: Arc<index::DirectoryCache>,
     binding: Option<Binding>,
 }
 
@@ -48,32 +49,36 @@ impl Binding {
 }
 
 impl Store {
-    pub fn open(path: Option<&Path>, read_only: bool, admit_group: bool, cancel: &Cancel) -> Result<Self> {
-        Self::join(path, read_only, admit_group, true, cancel)
-    }
-
-    /// For `status` and `ask_service`, which must answer also while the writer is busy or failing.
-    pub fn open_for_status(path: &Path, cancel: &Cancel) -> Result<Self> {
-        Self::join(Some(path), true, false, false, cancel)
-    }
-
-    fn join(
-        path: Option<&Path>,
-        read_only: bool,
-        admit_group: bool,
-        waits: bool,
-        cancel: &Cancel,
-    ) -> Result<Self> {
-        let access = Access::join(path, read_only, cancel)?;
-        let mut store = Self {
+    fn new(access: Arc<Access>, read_only: bool, admit_group: bool) -> Self {
+        Self {
             access,
             read_only,
             admit_group,
             closed: Cancel::default(),
             ends: BTreeMap::new(),
             births: Arc::default(),
+            index_cache: Arc::default(),
             binding: None,
-        };
+        }
+    }
+
+    /// Lends one of the owner's own threads a handle.
+    pub(crate) fn within<T>(owner: &Arc<Owner>, work: impl FnOnce(&Arc<Self>) -> T) -> T {
+        let store = Arc::new(Self::new(Access::within(owner), false, false));
+        // Marked as closed before it is dropped, so that it does not close the owner.
+        let _lent = store.closed.when_dropped();
+        work(&store)
+    }
+
+    /// Unless it `waits`, it does not need the writer.
+    pub(crate) fn on(
+        access: Arc<Access>,
+        read_only: bool,
+        admit_group: bool,
+        waits: bool,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let mut store = Self::new(access, read_only, admit_group);
         let catalog = if waits { store.catalog(cancel)? } else { store.catalog_without_sync(cancel)? };
         if let Some((path, since)) = store.path().zip(catalog.incomplete_since) {
             let (path, since) = (path.display(), clock::iso(since));
@@ -96,6 +101,7 @@ impl Store {
             closed: self.closed.clone(),
             ends: self.ends.clone(),
             births: self.births.clone(),
+            index_cache: self.index_cache.clone(),
             binding: Some(Binding { stash: stash.into(), stash_id, _origin: self.clone() }),
             ..**self
         }))

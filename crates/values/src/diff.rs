@@ -76,7 +76,7 @@ fn current_values(row: Row<'_>) -> Result<Value<'_>, Undecodable> {
     if !row.is_sparkplug() {
         return row.decode(&Wanted::All);
     }
-    let mut metrics = row.decoders().metrics(&row.encoded(), &Wanted::All)?;
+    let mut metrics = row.metrics(&Wanted::All)?;
     metrics.retain(|metric| !metric.is_historical);
     Ok(sparkplug::as_map(metrics))
 }

@@ -11,7 +11,7 @@ use model::error::Result;
 
 use crate::condition::Condition;
 use crate::page::Rows;
-use crate::{Levels, Page, Row, Skipped};
+use crate::{KnownField, Levels, Page, Row, Skipped};
 
 #[derive(Clone, Default)]
 pub struct ValueFilter {
@@ -41,11 +41,15 @@ impl ValueFilter {
         self.condition.iter().flat_map(|condition| &condition.fields).chain(&self.each).map(String::as_str)
     }
 
+    /// The stored columns that the condition names.
+    pub fn named_columns(&self) -> impl Iterator<Item = &'static str> {
+        self.condition.iter().flat_map(|condition| condition.columns.iter().copied())
+    }
+
     /// The stored columns that it reads.
     pub fn columns(&self) -> Vec<&'static str> {
-        let named = self.condition.iter().flat_map(|condition| condition.columns.iter().copied());
         let decoded = self.field_names().next().map(|_| Page::COLUMNS).into_iter().flatten();
-        named.chain(decoded).collect()
+        self.named_columns().chain(decoded).collect()
     }
 
     /// What must be decoded to test a message and then read `others` from it.
@@ -64,12 +68,22 @@ impl ValueFilter {
         self.condition.as_ref().map_or(Some(true), |condition| condition.test(row, fields, skipped))
     }
 
+    /// For each of `rows`, whether it may match or be counted as skipped, going by what `lookup` knows of a field.
+    pub fn may_matter<'a>(
+        &self,
+        rows: usize,
+        lookup: &mut dyn FnMut(&str) -> Result<KnownField<'a>>,
+    ) -> Result<Vec<bool>> {
+        let condition = self.condition.as_ref().filter(|_| self.each.is_none());
+        condition.map_or_else(|| Ok(vec![true; rows]), |condition| condition.may_matter(rows, lookup))
+    }
+
     /// As `test`. A Sparkplug message may have several readings of a metric, of which any may match.
     #[inline]
     fn test_message<'v>(&self, row: Row<'v>, root: &'v Value<'v>, skipped: &mut Skipped) -> Option<bool> {
         let truth = self.test(row, Some(Fields::of(root)), skipped);
         let is_any_match = || {
-            let metrics = row.decoders().metrics(&row.encoded(), &self.wanted([])).unwrap_or_default();
+            let metrics = row.metrics(&self.wanted([])).unwrap_or_default();
             let is_match = |state: &Value| self.test(row, Some(Fields::of(state)), &mut Skipped::default());
             Metric::by_moment(metrics).any(|(state, _)| is_match(&state) == Some(true))
         };
@@ -154,6 +168,6 @@ impl ValueFilter {
                 batches.push(filter_record_batch(batch, &is_kept)?);
             }
         }
-        Ok((Page { batches, decoders: page.decoders }, matches))
+        Ok((Page::new(batches, page.decoders), matches))
     }
 }

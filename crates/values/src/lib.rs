@@ -6,6 +6,7 @@
 
 mod condition;
 mod diff;
+mod extent;
 mod fields;
 mod filter;
 mod levels;
@@ -19,12 +20,14 @@ mod skipped;
 mod topics;
 mod unpack;
 
+pub use condition::{Known, KnownField};
 pub use diff::{DiffRules, States};
+pub use extent::Extent;
 pub use fields::{FieldSummary, Undecoded};
 pub use filter::ValueFilter;
 pub use levels::Levels;
 pub use names::FieldNames;
-pub use page::{Page, Row};
+pub use page::{DecodedPayloads, Page, Row};
 pub use readings::RecordingGap;
 pub use silent::Arrivals;
 pub use skipped::Skipped;

@@ -6,9 +6,10 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{TimestampMicrosecondType, UInt8Type, UInt32Type};
 use arrow_array::{Array, BinaryArray, BooleanArray, RecordBatch, StringArray};
 use columns::Cell;
+use decode::sparkplug::{self, Metric};
 use decode::{Decoders, DecodersByStash, Encoded, Position, Undecodable, Value, Wanted};
 use foldhash::HashMap;
-use model::message::Delivery;
+use model::message::{Delivery, Verdict};
 use model::newest::Stamp;
 
 /// The batches may lack columns that the work at hand does not need.
@@ -16,16 +17,33 @@ use model::newest::Stamp;
 pub struct Page {
     pub batches: Vec<RecordBatch>,
     pub decoders: Arc<DecodersByStash>,
+    /// Takes the place of the payloads. There is then only one batch.
+    pub decoded: Option<Arc<dyn DecodedPayloads>>,
+}
+
+/// Payloads that were decoded earlier, by their row. They have at least the fields that are asked for.
+pub trait DecodedPayloads: Send + Sync {
+    fn value(&self, row: usize) -> Result<Value<'_>, Undecodable>;
+    /// For a Sparkplug message.
+    fn metrics(&self, row: usize) -> Result<Vec<Metric<'_>>, Undecodable>;
 }
 
 impl Page {
+    pub fn new(batches: Vec<RecordBatch>, decoders: Arc<DecodersByStash>) -> Self {
+        Self { batches, decoders, decoded: None }
+    }
+
     /// The columns that decoding needs.
     pub const COLUMNS: [&str; 6] = ["stash", "seq", "time", "topic", "payload", "content_type"];
     /// Those that `Row::stamp` needs too.
     pub const STAMP_COLUMNS: [&str; 2] = ["live", "recorder"];
 
     pub fn for_each_row(&self, mut visit: impl FnMut(Row)) {
-        self.batches.iter().for_each(|batch| Rows::of(batch, &self.decoders).iter().for_each(&mut visit));
+        for batch in &self.batches {
+            Rows { decoded: self.decoded.as_deref(), ..Rows::of(batch, &self.decoders) }
+                .iter()
+                .for_each(&mut visit);
+        }
     }
 
     /// Whether decoding these rows takes births.
@@ -40,12 +58,14 @@ pub struct Rows<'a> {
     by_stash: &'a DecodersByStash,
     /// Set unless the rows may be of several stashes.
     only: Option<&'a Decoders>,
+    decoded: Option<&'a dyn DecodedPayloads>,
     stashes: Option<&'a StringArray>,
     topics: Option<&'a StringArray>,
     payloads: Option<&'a BinaryArray>,
     content_types: Option<&'a StringArray>,
     connections: Option<&'a StringArray>,
     deliveries: Option<&'a StringArray>,
+    verdicts: Option<&'a StringArray>,
     live: Option<&'a BooleanArray>,
     recorders: &'a [u32],
     levels_of_service: &'a [u8],
@@ -65,12 +85,14 @@ impl<'a> Rows<'a> {
             batch,
             by_stash,
             only: (by_stash.0.len() <= 1 || texts("stash").is_none()).then(|| by_stash.of(None)),
+            decoded: None,
             stashes: texts("stash"),
             topics: texts("topic"),
             payloads: batch.column_by_name("payload").and_then(|column| column.as_binary_opt()),
             content_types: texts("content_type"),
             connections: texts("connection"),
             deliveries: texts("delivery"),
+            verdicts: texts("verdict"),
             live: batch.column_by_name("live").and_then(|column| column.as_boolean_opt()),
             recorders: recorders.map_or(&[], |recorders| recorders.values()),
             levels_of_service: qos.map_or(&[], |levels| levels.values()),
@@ -121,6 +143,15 @@ impl<'a> Row<'a> {
     }
 
     #[inline]
+    pub fn verdict(self) -> Verdict {
+        if self.text(self.rows.verdicts) == Some(Verdict::Deny.as_str()) {
+            Verdict::Deny
+        } else {
+            Verdict::Accept
+        }
+    }
+
+    #[inline]
     pub fn stamp(self) -> Stamp {
         let (time, seq) = self.position();
         let recorder = self.rows.recorders.get(self.index).copied().unwrap_or(0);
@@ -164,7 +195,20 @@ impl<'a> Row<'a> {
 
     #[inline]
     pub fn decode(self, wanted: &'a Wanted) -> Result<Value<'a>, Undecodable> {
-        self.decoders().decode(&self.encoded(), wanted)
+        match self.rows.decoded {
+            None => self.decoders().decode(&self.encoded(), wanted),
+            Some(decoded) if self.is_sparkplug() => decoded.metrics(self.index).map(sparkplug::as_map),
+            Some(decoded) => decoded.value(self.index),
+        }
+    }
+
+    /// For a Sparkplug message.
+    #[inline]
+    pub fn metrics(self, wanted: &Wanted) -> Result<Vec<Metric<'a>>, Undecodable> {
+        match self.rows.decoded {
+            None => self.decoders().metrics(&self.encoded(), wanted),
+            Some(decoded) => decoded.metrics(self.index),
+        }
     }
 
     pub fn stored(self, column: &str) -> Value<'a> {

@@ -165,6 +165,7 @@ def parser() -> argparse.ArgumentParser:
     )
     add("target")
     command("compact", service_commands.compact, "give the space of deleted messages back", store_only)
+    command("index", service_commands.index, "bring the index of values up to date now", _store)
 
     add = command("settings", service_commands.settings, "show or change a stash's settings", _store)
     add("--description", metavar="TEXT")

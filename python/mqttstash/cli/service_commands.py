@@ -30,7 +30,7 @@ _TABLES = {
         ["received", "published", *statuses.OUTCOMES, "undelivered", "broker_dropped"],
     ],
     "stashes": [
-        ["messages", "last_seq", "max_age", "max_messages", "max_bytes", "keep_latest", "not_archived"]
+        ["messages", "last_seq", "max_age", "max_messages", "max_bytes", "keep_latest", "not_archived", "not_indexed"]
     ],
     "forwards": [
         ["stash", "state", "behind", "forwarded", "refused", "expired", "skipped", "resent", "last_refusal"]
@@ -69,6 +69,7 @@ def status(arguments: Namespace) -> int:
             else []
         ),
         f"file {_megabytes(found['disk']['file_bytes'])}, "
+        f"index {_megabytes(found['disk']['index_bytes'])}, "
         f"free disk {_megabytes(found['disk']['free_bytes'])}, "
         f"journal backlog {display.plural(found['journal']['messages'], 'message')}",
     ]
@@ -99,6 +100,15 @@ def compact(arguments: Namespace) -> None:
     with open_store(arguments) as store:
         freed = store.compact()
     print_status(f"freed {_megabytes(freed)}; the file has {_megabytes(os.stat(arguments.store).st_size)}")
+
+
+def index(arguments: Namespace) -> None:
+    with open_store(arguments) as store:
+        stashes = [store[arguments.stash]] if arguments.stash else store.stashes()
+        for stash in stashes:
+            stash.index()
+        size = sum(stash._info().index_bytes for stash in stashes)
+    print_status(f"the index is up to date, and has {_megabytes(size)}")
 
 
 def delete(arguments: Namespace) -> None:

@@ -85,7 +85,11 @@ def of_store(path: Path, core: Status) -> Status:
         "store": str(path),
         "pid": core["pid"],
         "journal": {"messages": core["backlog_messages"], "bytes": core["backlog_bytes"]},
-        "disk": {"file_bytes": path.stat().st_size if path.exists() else 0, "free_bytes": free},
+        "disk": {
+            "file_bytes": path.stat().st_size if path.exists() else 0,
+            "index_bytes": sum(stash.index_bytes for stash in core["stashes"].values()),
+            "free_bytes": free,
+        },
         "connections": [{"name": name, "state": "connected"} for name in core["recording"] if core["pid"]],
         "stashes": [
             {
@@ -96,6 +100,7 @@ def of_store(path: Path, core: Status) -> Status:
                 "max_bytes": stash.max_bytes,
                 "keep_latest": stash.keep_latest,
                 "not_archived": stash.count_after(min(stash.archives.values())) if stash.archives else None,
+                "not_indexed": stash.index_lag,
             }
             for name, stash in core["stashes"].items()
         ],

@@ -113,7 +113,6 @@ class Source:
         """
         query = SeriesQuery(topic, field, by=by, time=time, time_format=time_format, across_gaps=across_gaps)
         reader = Reader(self, query.topic, **selection)
-        yield from query.check_fields(reader)
         return (yield from query.run(reader, every, agg, fill))
 
     series_async = async_variant(series)

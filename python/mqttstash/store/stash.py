@@ -234,6 +234,18 @@ class Stash(Source):
     delete_async = async_variant(delete)
 
     @blocking
+    def index(self, *, progress: ShowProgress = None) -> Operation[None]:
+        """Brings the index of values up to date now, as after a large import, and mends it if it is damaged.
+
+        A process that records does so by itself, in the background. The index only saves time.
+        """
+        shown = Progress("indexing", progress)
+        shown.total = (yield self.store._core.stash(self.name)).index_lag
+        yield from shown.track(lambda counter: self.store._core.index(self.name, counter))
+
+    index_async = async_variant(index)
+
+    @blocking
     def archive(self, folder: values.PathLike) -> Operation[int]:
         """Writes what is new as Parquet, partitioned by stash and date, and returns how many messages.
 

@@ -33,14 +33,14 @@ pub(crate) enum Decoder {
     Unable(Undecodable),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct DecodeRule {
     pub filter: String,
     pub decoder: DecoderSetting,
 }
 
 /// `decode=` as it is saved with a stash and in an archive, so these names are part of both formats.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum DecoderSetting {
     Json,

@@ -129,6 +129,16 @@ impl Births {
         self.0.is_empty()
     }
 
+    /// The `seq` of each, and a time from which on it may change how messages decode, by their arrival or their own clock.
+    pub fn effects(&self) -> impl Iterator<Item = (i64, i64)> {
+        let nodes = self.0.values().flat_map(HashMap::values);
+        let senders = nodes.flat_map(|node| node.devices.values().chain([&node.own]));
+        senders.flat_map(|sender| sender.recorded.iter().chain(&sender.certificates)).map(|birth| {
+            let (arrival, seq) = birth.position;
+            (seq, birth.sent_at.filter(|_| birth.is_certificate).map_or(arrival, |sent| sent.min(arrival)))
+        })
+    }
+
     /// Takes births in any order, and ignores other messages and repeats.
     pub fn add(&mut self, message: &Encoded) {
         let certified = Topic::of_certificate(message.topic);

@@ -30,14 +30,13 @@ const BROKEN_ARRAY: Undecodable = Undecodable("Sparkplug B with an array that is
 #[derive(Clone)]
 pub struct Metric<'a> {
     pub name: Cow<'a, str>,
+    /// A template gives a metric for each of its members, as an object with only that member.
     pub value: Value<'a>,
     /// The metric's own timestamp, or else the payload's, in microseconds.
     pub time: Option<i64>,
     /// The payload's timestamp.
     pub sent_at: Option<i64>,
     pub is_historical: bool,
-    /// `value` is an object with at most one member of a template.
-    is_member: bool,
 }
 
 pub fn metrics<'a>(message: &Encoded, births: &'a Births, wanted: &Wanted) -> Decoded<Vec<Metric<'a>>> {
@@ -54,7 +53,7 @@ pub fn metrics<'a>(message: &Encoded, births: &'a Births, wanted: &Wanted) -> De
 /// Where a metric has several values, its current one counts, and else its last.
 pub fn as_map(mut metrics: Vec<Metric<'_>>) -> Value<'_> {
     metrics.sort_by_key(|metric| !metric.is_historical);
-    let has_templates = metrics.iter().any(|metric| metric.is_member);
+    let has_templates = metrics.iter().any(|metric| matches!(metric.value, Value::Map(_)));
     let members = metrics.into_iter().map(|metric| (metric.name, metric.value)).collect();
     if has_templates { merged(members) } else { Value::map(members) }
 }
@@ -178,7 +177,7 @@ fn convert_all<'a>(
                     // Each member copies the name.
                     count.add(1 + name.len() / 64)?;
                     let value = Value::Map(vec![(member.name, member.value)]);
-                    converted.push(Metric { name: name.clone(), value, is_member: true, ..member });
+                    converted.push(Metric { name: name.clone(), value, ..member });
                 }
                 continue;
             }
@@ -186,8 +185,7 @@ fn convert_all<'a>(
             content => convert(content, datatype.unwrap_or(0), count)?,
         };
         let Outer { time, sent_at, is_historical, .. } = own;
-        let is_member = matches!(value, Value::Map(_));
-        converted.push(Metric { name, value, time, sent_at, is_historical, is_member });
+        converted.push(Metric { name, value, time, sent_at, is_historical });
     }
     Ok(converted)
 }

@@ -29,6 +29,10 @@ pub fn live_folder(store: &Path) -> PathBuf {
     beside(store, ".live")
 }
 
+pub fn index_folder(store: &Path) -> index::Folder {
+    index::Folder(beside(store, ".index"))
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Holder {
     Owner(u32),

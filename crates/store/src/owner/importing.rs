@@ -143,7 +143,7 @@ impl Owner {
         };
         let outcome = match &self.engine.path {
             _ if !staging::may_need_rewriting(&self.catalog().parts) => Ok(()),
-            Some(path) => sparing_space(process::files::folder_of(path), cancel, rewrite),
+            Some(path) => sparing_space(process::files::folder_of(path), "a copy", cancel, rewrite),
             None => rewrite(cancel),
         };
         if let Some(error) = outcome.err().filter(|_| !cancel.is_cancelled()) {

@@ -13,7 +13,7 @@ mod upkeep;
 mod writing;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
 
@@ -38,6 +38,8 @@ pub use following::Arrival;
 use journaling::Committer;
 pub use queue::{Commit, Queue};
 pub use service::{ServiceCommand, ServiceRequest, StoreStatus};
+
+pub type BackgroundJob = fn(&Arc<Owner>, &Cancel);
 
 #[derive(Clone, Default)]
 pub struct OwnerState {
@@ -88,7 +90,7 @@ pub struct Owner {
     followers: AtomicUsize,
     leases: Mutex<Vec<Weak<str>>>,
     service: Mutex<Option<mpsc::Sender<ServiceRequest>>>,
-    stopping: AtomicBool,
+    stopping: Cancel,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
@@ -147,7 +149,7 @@ impl Owner {
             followers: AtomicUsize::new(0),
             leases: Mutex::default(),
             service: Mutex::default(),
-            stopping: AtomicBool::new(false),
+            stopping: Cancel::default(),
             threads: Mutex::default(),
         });
         let spawned = owner.spawn("journal", Self::write_journal);
@@ -172,6 +174,17 @@ impl Owner {
         Ok(())
     }
 
+    /// Runs `job` on a thread of low priority. It must end once its `Cancel` says so, which `close` waits for.
+    pub(crate) fn start_in_background(self: &Arc<Self>, job: BackgroundJob) -> Result<()> {
+        let owner = self.clone();
+        let thread = spawn_thread("background", move || {
+            process::parallel::work_in_background();
+            job(&owner, &owner.stopping);
+        })?;
+        self.threads.lock().push(thread);
+        Ok(())
+    }
+
     /// Stops recording. The first cause stays.
     fn fail(&self, cause: Error) {
         let error = cause
@@ -186,7 +199,7 @@ impl Owner {
     }
 
     fn is_stopping(&self) -> bool {
-        self.stopping.load(Ordering::SeqCst)
+        self.stopping.is_cancelled()
     }
 
     fn announce(&self, change: impl FnOnce(&mut Progress)) {
@@ -299,7 +312,7 @@ impl Owner {
 
     /// If the journal cannot be moved, it stays for the next owner, as after a kill.
     pub(crate) fn close(&self) -> Result<()> {
-        if self.stopping.swap(true, Ordering::SeqCst) {
+        if !self.stopping.cancel() {
             return Ok(());
         }
         drop((self.queue.lock(), self.progress.lock()));

@@ -1,5 +1,6 @@
 //! Everything that commits to DuckDB takes short turns at the one writer.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use super::Owner;
 use super::turns::wait_for;
 use crate::forward_mark::ForwardStep;
 use crate::journal::{JournalPosition, JournalReader};
+use crate::locks::claim::index_folder;
 use crate::moving;
 use crate::tables::engine::{Engine, closed};
 use crate::tables::snapshots::Repeats;
@@ -50,7 +52,7 @@ impl Owner {
 
     pub(super) fn announce_catalog(&self, writer: &Writer) {
         let moved = writer.catalog.journal.map(|mark| mark.moved);
-        let mut has_moved = false;
+        let (mut has_moved, earlier) = (false, self.catalog());
         self.announce(|progress| {
             progress.catalog = writer.catalog.clone();
             if let Some(moved) = moved.filter(|moved| *moved != progress.backlog.start) {
@@ -62,6 +64,13 @@ impl Owner {
             self.journal.as_ref().filter(|_| has_moved && !self.keeps_journal.load(Ordering::SeqCst))
         {
             journal.trim(writer.catalog.moved().offset);
+        }
+        // What a user deletes must not stay on the disk in the index.
+        for (name, stash) in earlier.stashes.iter().filter(|_| !Arc::ptr_eq(&earlier, &writer.catalog)) {
+            let is_kept = |id| writer.catalog.stashes.get(name).is_some_and(|now| now.index.has(id));
+            for entry in stash.index.0.iter().filter(|entry| !is_kept(entry.id)) {
+                self.engine.path.iter().for_each(|store| index_folder(store).remove(entry.id));
+            }
         }
     }
 

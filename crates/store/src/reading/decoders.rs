@@ -36,15 +36,23 @@ impl SourceDecoders {
 
     /// For work that decodes nothing.
     pub fn page_without_births(&self, batches: Vec<RecordBatch>) -> Page {
-        Page { batches, decoders: self.without_births.clone() }
+        Page::new(batches, self.without_births.clone())
     }
 
     pub fn page(&self, batches: Vec<RecordBatch>, cancel: &Cancel) -> Result<Page> {
-        Ok(Page { decoders: self.needed_for(&batches, cancel)?, batches })
+        self.needed_for(&batches, cancel).map(|decoders| Page::new(batches, decoders))
     }
 
     pub fn needed_for(&self, batches: &[RecordBatch], cancel: &Cancel) -> Result<Arc<DecodersByStash>> {
-        if !Page::has_sparkplug(batches, &self.without_births) {
+        self.get(Page::has_sparkplug(batches, &self.without_births), cancel)
+    }
+
+    pub fn fingerprint(&self) -> u64 {
+        self.without_births.of(None).fingerprint()
+    }
+
+    pub fn get(&self, needs_births: bool, cancel: &Cancel) -> Result<Arc<DecodersByStash>> {
+        if !needs_births {
             return Ok(self.without_births.clone());
         }
         let mut with_births = self.with_births.lock();

@@ -2,6 +2,7 @@
 
 mod decoders;
 mod follow;
+mod indexed;
 mod message_set;
 mod overviews;
 mod pinned;

@@ -14,6 +14,7 @@ use process::privacy::Privacy;
 use values::{ExtraColumns, FieldNames, Page, Skipped, ValueFilter};
 
 use super::decoders::SourceDecoders;
+use super::indexed::arrivals;
 use crate::selection::{Criteria, Selection};
 use crate::source::{Source, Task};
 use crate::tables::Summary;
@@ -58,6 +59,8 @@ pub struct Pinned {
     pub(super) extra_columns: ExtraColumns,
     pub(super) decoders: Arc<SourceDecoders>,
     pub(super) zone: TimeZone,
+    /// Its reader may take its time between two batches.
+    pub(super) is_streamed: bool,
 }
 
 impl Pinned {
@@ -83,6 +86,16 @@ impl Pinned {
         Self::of(source.snapshot(&mut criteria, None, cancel)?, criteria, selection, cancel)
     }
 
+    /// As `in_store`, for a source that has the messages up to `through` already. It waits for nothing.
+    pub(crate) fn as_stored(
+        source: Arc<dyn Source>,
+        through: i64,
+        selection: &Selection,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        Self::of(source, Criteria { through: Some(through), ..selection.criteria()? }, selection, cancel)
+    }
+
     fn of(
         source: Arc<dyn Source>,
         criteria: Criteria,
@@ -97,6 +110,7 @@ impl Pinned {
             source,
             criteria,
             filter,
+            is_streamed: false,
         };
         if !selection.expects_new_fields {
             let unpacked = pinned.extra_columns.field_names().iter().map(String::as_str);
@@ -117,6 +131,11 @@ impl Pinned {
         let ever = Criteria { topics, through, ..Criteria::default() }.with_columns(&Page::COLUMNS);
         let first = Criteria { since, until, limit: Some(SAMPLE), ..ever.clone() };
         let last = Criteria { latest: true, newest_first: true, limit: Some(10 * SAMPLE), ..ever.clone() };
+        if !names.missing.is_empty() {
+            let found =
+                self.with_index(&ever, cancel, |index| index.find_fields(&names.missing).map(Some))?;
+            names.strike_out(&found.into_iter().flatten().collect());
+        }
         let mut has_rows = false;
         for (sample, is_whole) in [(first, false), (last, false), (ever.clone(), true)] {
             // The samples may have nothing but empty payloads.
@@ -169,7 +188,28 @@ impl Pinned {
         if self.criteria.limit.is_some() && !self.filter.keeps_all() {
             return self.scan_matching(&columns, cancel, |page, _, _| consume(work(page)?));
         }
-        self.map_unfiltered(self.criteria.clone().with_columns(&columns), cancel, work, consume)
+        self.map_candidates(self.criteria.clone().with_columns(&columns), cancel, work, consume)
+    }
+
+    /// As `map_unfiltered`, but without the messages that the index knows not to match the filter.
+    fn map_candidates<T: Send>(
+        &self,
+        criteria: Criteria,
+        cancel: &Cancel,
+        work: impl Fn(Page) -> Result<T> + Sync,
+        consume: impl FnMut(T) -> Result<bool>,
+    ) -> Result<()> {
+        if self.filter.field_names().next().is_none() || self.filter.each.is_some() {
+            return self.map_unfiltered(criteria, cancel, work, consume);
+        }
+        let times = arrivals(&criteria);
+        self.map_narrowed(
+            criteria,
+            &|index, take| index.narrow_by_filter(&self.filter, &times, take),
+            cancel,
+            work,
+            consume,
+        )
     }
 
     /// Streams the matching messages, with the number of rows that they come to. They have at least `columns`.
@@ -191,7 +231,7 @@ impl Pinned {
             let mut skipped = Skipped::default();
             self.filter.apply(page, &mut skipped).map(|(page, rows)| (page, rows, skipped))
         };
-        self.map_unfiltered(
+        self.map_candidates(
             Criteria { limit: None, ..criteria },
             cancel,
             test,
@@ -256,23 +296,27 @@ impl Pinned {
             )?;
         }
         let (schema, mut skipped) = (extra.schema(&SCHEMA), Skipped::default());
-        self.scan_matching(&all_columns(), cancel, |page, _, skipped_there| {
-            skipped.merge(skipped_there);
-            let decoders = self.decoders.needed_for(&page.batches, cancel)?;
-            for batch in page.batches {
-                let batches =
-                    first_rows(vec![extra.apply(&batch, &schema, &decoders, &mut skipped)?], &mut left);
-                let table = Table { schema: schema.clone(), batches };
-                if !on_rows(Found {
-                    skipped: std::mem::take(&mut skipped),
-                    decoders: decoders.clone(),
-                    ..table.into()
-                })? {
-                    return Ok(false);
+        Self { is_streamed: true, ..self.clone() }.scan_matching(
+            &all_columns(),
+            cancel,
+            |page, _, skipped_there| {
+                skipped.merge(skipped_there);
+                let decoders = self.decoders.needed_for(&page.batches, cancel)?;
+                for batch in page.batches {
+                    let batches =
+                        first_rows(vec![extra.apply(&batch, &schema, &decoders, &mut skipped)?], &mut left);
+                    let table = Table { schema: schema.clone(), batches };
+                    if !on_rows(Found {
+                        skipped: std::mem::take(&mut skipped),
+                        decoders: decoders.clone(),
+                        ..table.into()
+                    })? {
+                        return Ok(false);
+                    }
                 }
-            }
-            Ok(true)
-        })
+                Ok(true)
+            },
+        )
     }
 }
 

@@ -7,26 +7,35 @@ use values::Page;
 use values::readings::{Columns, Origin, ReadingOptions, ReadingRules, Readings, Track, ValidityIntervals};
 
 use super::Pinned;
+use super::indexed::{Narrow, arrivals};
 use crate::selection::{Condition, Criteria};
 
-type Scan = (Criteria, Origin);
+/// The topic of every Sparkplug death has this.
+const DEATH: &str = "DEATH/";
+
+pub(super) type Scan = (Criteria, Origin);
 
 pub(super) struct ReadingPlan {
     pub rules: ReadingRules,
+    /// With the births that holds need.
+    pub selected: Criteria,
     pub scans: Vec<Scan>,
 }
 
 impl Pinned {
     pub(super) fn reading_rules(&self, options: ReadingOptions) -> ReadingRules {
-        let range = self.criteria.since.unwrap_or(i64::MIN)..self.criteria.until.unwrap_or(i64::MAX);
-        ReadingRules::new(options, self.filter.clone(), self.zone.clone(), range)
+        ReadingRules::new(options, self.filter.clone(), self.zone.clone(), arrivals(&self.criteria))
     }
 
     /// Topic filters for all Sparkplug messages, if any can be selected.
     pub(super) fn sparkplug_filters(&self) -> Option<Vec<String>> {
+        self.sparkplug_filters_within(self.criteria.topics.as_deref())
+    }
+
+    pub(super) fn sparkplug_filters_within(&self, topics: Option<&[String]>) -> Option<Vec<String>> {
         let filters = self.decoders.sparkplug_filters();
         let overlaps = |selected: &String| filters.iter().any(|filter| topic::overlap(filter, selected));
-        self.criteria.topics.as_ref().is_none_or(|selected| selected.iter().any(overlaps)).then_some(filters)
+        topics.is_none_or(|selected| selected.iter().any(overlaps)).then_some(filters)
     }
 
     /// With the deaths of Sparkplug nodes and devices, whether those are selected or not.
@@ -35,12 +44,13 @@ impl Pinned {
         let confirmed = gaps.iter().any(|gap| gap.end.is_some());
         let confirmed = confirmed.then(|| self.source.confirmations(self.criteria.topics.as_deref(), cancel));
         let mut holds = ValidityIntervals::new(gaps, confirmed.transpose()?.unwrap_or_default());
-        if let within_topics @ Some(_) = self.sparkplug_filters() {
+        if let topics @ Some(_) = self.sparkplug_filters() {
             let Criteria { through, verdict, .. } = self.criteria;
-            let include = vec![Condition::TopicContains("DEATH/".into())];
-            let deaths = Criteria { within_topics, through, verdict, include, ..Criteria::default() };
-            self.source.scan(deaths.with_columns(&Page::COLUMNS), cancel, &mut |batch| {
-                holds.add_deaths(&self.decoders.page(vec![batch], cancel)?);
+            let include = vec![Condition::TopicContains(DEATH.into())];
+            let deaths = Criteria { topics, through, verdict, include, ..Criteria::default() };
+            let narrow: Narrow = &|index, take| index.narrow_to_sparkplug(DEATH, take);
+            self.map_narrowed(deaths.with_columns(&Page::COLUMNS), narrow, cancel, Ok, |page| {
+                holds.add_deaths(&page);
                 Ok(true)
             })?;
         }
@@ -68,34 +78,31 @@ impl Pinned {
             _ if rules.time_field.is_some() => vec![(by_own_time, Origin::Any)],
             within_topics @ Some(_) if selected.since.or(selected.until).is_some() => {
                 vec![
-                    (selected, Origin::NotSparkplug),
+                    (selected.clone(), Origin::NotSparkplug),
                     (Criteria { within_topics, ..by_own_time }, Origin::Sparkplug),
                 ]
             }
-            _ => vec![(selected, Origin::Any)],
+            _ => vec![(selected.clone(), Origin::Any)],
         };
-        Ok(ReadingPlan { rules, scans })
+        Ok(ReadingPlan { rules, selected, scans })
     }
 
     /// The scans for the newest readings before `since`. Most often, each topic's newest message has them.
-    fn earlier_scans(
+    pub(super) fn earlier_scans(
         &self,
+        criteria: &Criteria,
         rules: &ReadingRules,
         topics: Option<Vec<String>>,
         cancel: &Cancel,
     ) -> Result<Vec<Scan>> {
         if rules.time_field.is_some()
-            || self.criteria.since.is_none()
+            || criteria.since.is_none()
             || topics.as_ref().is_some_and(Vec::is_empty)
         {
             return Ok(Vec::new());
         }
-        let earlier = Criteria {
-            since: None,
-            until: self.criteria.since,
-            within_topics: topics,
-            ..self.criteria.clone()
-        };
+        let earlier =
+            Criteria { since: None, until: criteria.since, within_topics: topics, ..criteria.clone() };
         let earlier = earlier.with_columns(&rules.columns());
         if !rules.has_one_column_per_topic() || earlier.has_filters() {
             return Ok(vec![(earlier, Origin::NotSparkplug)]);
@@ -148,7 +155,7 @@ impl Pinned {
     /// `inspect` sees each page once, with the number of columns so far.
     pub(super) fn collect_readings<T: Track + Clone>(
         &self,
-        ReadingPlan { rules, scans }: &ReadingPlan,
+        ReadingPlan { rules, scans, .. }: &ReadingPlan,
         columns: &mut Columns<T>,
         cancel: &Cancel,
         mut inspect: impl FnMut(&Readings, usize) -> Result<()>,
@@ -165,13 +172,13 @@ impl Pinned {
             })
         };
         if rules.takes_earlier {
-            run(columns, self.earlier_scans(rules, None, cancel)?)?;
+            run(columns, self.earlier_scans(&self.criteria, rules, None, cancel)?)?;
         }
         run(columns, scans.clone())?;
         if !rules.takes_earlier && rules.holds.is_none() {
             let topics =
                 columns.topics_that_may_begin_with_a_repeat().iter().map(|topic| filter_for(topic)).collect();
-            run(columns, self.earlier_scans(rules, Some(topics), cancel)?)?;
+            run(columns, self.earlier_scans(&self.criteria, rules, Some(topics), cancel)?)?;
         }
         for window in columns.begin_second_pass() {
             for (scan, arrivals) in &window.scans {

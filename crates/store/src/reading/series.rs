@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use model::cancel::Cancel;
 use model::error::{Result, bail, quoted};
 use values::readings::{Columns, ReadingOptions};
-use values::series::{Aggregate, Fill, Frame, Line, Style, Trace};
+use values::series::{Aggregate, Cells, Fill, Frame, Line, Style, Trace};
 use values::{RecordingGap, Skipped};
 
+use super::readings::ReadingPlan;
 use super::{Found, Pinned};
 use crate::selection::Criteria;
 use crate::tables::Summary;
@@ -63,6 +64,7 @@ impl Pinned {
         end: Option<i64>,
         cancel: &Cancel,
     ) -> Result<Found> {
+        self.check_fields(&options, cancel)?;
         let mut frame = Frame::new(every, aggregate, fill, self.zone.clone())?;
         let plan = self.plan_readings(options, frame.needs_holds(), frame.needs_holds(), cancel)?;
         let rules = &plan.rules;
@@ -72,6 +74,16 @@ impl Pinned {
             .flatten()
             .filter(|time| rules.range.contains(time))
             .for_each(|time| frame.cover(time));
+        let indexed =
+            self.indexed_readings(&plan, &frame.blank_column(), Some(frame.resolution()), cancel)?;
+        let columns = indexed.map_or_else(|| self.scan_series(&plan, &mut frame, cancel), Ok)?;
+        let (table, skipped) = frame.finish(columns, rules)?;
+        Ok(Found { skipped, ..table.into() })
+    }
+
+    /// Fails as soon as it is clear that the series would be too large.
+    fn scan_series(&self, plan: &ReadingPlan, frame: &mut Frame, cancel: &Cancel) -> Result<Columns<Cells>> {
+        let rules = &plan.rules;
         for (criteria, origin) in &plan.scans {
             let newest =
                 Criteria { newest_first: true, by_arrival: true, limit: Some(NEWEST), ..criteria.clone() };
@@ -79,7 +91,7 @@ impl Pinned {
             frame.expect_span(&rules.read(&self.decoders.page(newest.batches, cancel)?, *origin));
         }
         let mut columns = Columns::new(rules, frame.blank_column());
-        self.collect_readings(&plan, &mut columns, cancel, |page, known_columns| {
+        self.collect_readings(plan, &mut columns, cancel, |page, known_columns| {
             frame.expect_rows(page);
             if !frame.is_too_large(known_columns) {
                 return Ok(());
@@ -91,11 +103,10 @@ impl Pinned {
             };
             Err(frame.refusal(known_columns.max(topics * rules.entries.len())))
         })?;
-        let (table, skipped) = frame.finish(columns, rules)?;
-        Ok(Found { skipped, ..table.into() })
+        Ok(columns)
     }
 
-    /// With the gaps of the connections that the messages came from.
+    /// With the gaps of the connections that the readings came from.
     /// If `fills_range`, values hold into the range and to its end. Otherwise the lines span just the readings.
     pub fn lines(
         &self,
@@ -105,14 +116,17 @@ impl Pinned {
         cancel: &Cancel,
     ) -> Result<(Vec<Line>, Vec<RecordingGap>, Skipped)> {
         let plan = self.plan_readings(options, true, fills_range, cancel)?;
-        let (holds, mut connections) = (plan.rules.holds.clone().unwrap_or_default(), BTreeSet::<u16>::new());
-        let mut columns = Columns::new(&plan.rules, Trace::new(holds.clone()));
-        self.collect_readings(&plan, &mut columns, cancel, |page, _| {
-            connections.extend(&page.connections);
-            Ok(())
-        })?;
+        let holds = plan.rules.holds.clone().unwrap_or_default();
+        let blank = Trace::new(holds.clone());
+        let scan = || {
+            let mut columns = Columns::new(&plan.rules, blank.clone());
+            self.collect_readings(&plan, &mut columns, cancel, |_, _| Ok(())).map(|()| columns)
+        };
+        let columns = self.indexed_readings(&plan, &blank, None, cancel)?.map_or_else(scan, Ok)?;
         let end = columns.span().filter(|_| !fills_range).map_or(columns.present(), |(_, last)| last);
         let (columns, skipped) = columns.finish(&plan.rules, end)?;
+        let connections: BTreeSet<_> =
+            columns.iter().flat_map(|column| column.census.connections.clone()).collect();
         let lines = columns.into_iter().filter_map(|column| Line::of(column, style));
         let gaps = connections.into_iter().flat_map(|connection| holds.gaps_of(connection)).cloned();
         Ok((lines.collect(), gaps.collect(), skipped))

@@ -91,9 +91,7 @@ impl Trigger {
             let now = self.now();
             let wait = self.due.first().map_or(LONGEST_WAIT, |(time, _)| (time - now).clamp(0, LONGEST_WAIT));
             match self.follower.next(self.handled, Duration::from_micros(wait as u64), cancel) {
-                Ok(Some(found)) => {
-                    self.take(Page { batches: found.table.batches, decoders: found.decoders })?
-                }
+                Ok(Some(found)) => self.take(Page::new(found.table.batches, found.decoders))?,
                 // Nothing that came before this call is unseen.
                 Ok(None) => self.fire_due(now),
                 Err(error) if error.kind == Kind::CursorOvertaken => {

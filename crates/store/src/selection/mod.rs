@@ -3,6 +3,8 @@
 mod filter;
 mod matching;
 
+use std::ops::Range;
+
 use arrow_schema::{Fields, Schema, SchemaRef};
 use decode::{DecodeRule, Decoders, Value};
 use duck::Param;
@@ -67,7 +69,7 @@ pub struct Criteria {
     pub until: Option<i64>,
     pub after: Option<i64>,
     pub through: Option<i64>,
-    /// Only the messages with these numbers.
+    /// Only the messages with these numbers. To be split into tasks, they must be in order.
     pub seqs: Option<Vec<i64>>,
     pub retained_only: bool,
     /// Only the messages that got their time from our clock.
@@ -159,6 +161,15 @@ impl Criteria {
     /// What `latest` looks within.
     pub fn before_latest(&self) -> Self {
         Self { latest: false, limit: None, include: Vec::new(), exclude: Vec::new(), ..self.clone() }
+    }
+
+    /// Narrowed to the messages after the start of this range, and through its end.
+    pub fn within(&self, Range { start, end }: Range<i64>) -> Self {
+        let (after, through) =
+            (self.after.max(Some(start)), Some(self.through.map_or(end, |own| own.min(end))));
+        let is_within = |seq: &i64| *seq > start && *seq <= end;
+        let seqs = self.seqs.as_ref().map(|all| all.iter().copied().filter(is_within).collect());
+        Self { after, through, seqs, ..self.clone() }
     }
 
     /// How many rows it looks through at most, once its end is fixed.

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::locks::claim::{self, Holder, PATIENCE, RETRY};
-use crate::owner::Owner;
+use crate::owner::{BackgroundJob, Owner};
 use crate::tables::engine::{self, Engine};
 use client::OwnerSocket;
 pub use control::Writing;
@@ -49,6 +49,8 @@ pub struct Access {
     role: Mutex<Role>,
     /// For each `Socket`.
     idle_sockets: Mutex<[Vec<OwnerSocket>; 2]>,
+    /// What this process does for as long as it owns the file.
+    background: Option<BackgroundJob>,
 }
 
 #[derive(Default)]
@@ -60,7 +62,12 @@ enum Role {
 }
 
 impl Access {
-    pub fn join(path: Option<&Path>, read_only: bool, cancel: &Cancel) -> Result<Arc<Self>> {
+    pub fn join(
+        path: Option<&Path>,
+        read_only: bool,
+        background: BackgroundJob,
+        cancel: &Cancel,
+    ) -> Result<Arc<Self>> {
         let Some(path) = path else {
             let role = Mutex::new(Role::Owner(Owner::start(Engine::in_memory()?, cancel)?, None));
             return Ok(Arc::new(Self { role, ..Self::default() }));
@@ -88,11 +95,20 @@ impl Access {
         }
         let mut open = OPEN.lock();
         let index = open.iter().position(is_ours).unwrap_or_else(|| {
-            open.push((Arc::new(Self { path: Some(path), ..Self::default() }), 0));
+            open.push((
+                Arc::new(Self { path: Some(path), background: Some(background), ..Self::default() }),
+                0,
+            ));
             open.len() - 1
         });
         open[index].1 += 1;
         Ok(open[index].0.clone())
+    }
+
+    /// A way to this owner and no other, for its own threads. It must not be left.
+    pub fn within(owner: &Arc<Owner>) -> Arc<Self> {
+        let role = Mutex::new(Role::Owner(owner.clone(), None));
+        Arc::new(Self { path: owner.engine.path.clone(), role, ..Self::default() })
     }
 
     /// Whether we own a file that `path` no longer names.

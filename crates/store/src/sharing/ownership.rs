@@ -181,7 +181,8 @@ impl Access {
             log(Level::Warning, format!("other processes cannot read this store: {error}"))
         });
         let ownership = Ownership { gate: gate.clone(), server: server.ok(), recording: Weak::new(), claim };
-        *role = Role::Owner(owner, Some(ownership));
+        *role = Role::Owner(owner.clone(), Some(ownership));
+        self.background.map_or(Ok(()), |job| owner.start_in_background(job))?;
         let access = self.clone();
         spawn_thread("handover", move || access.hand_over_when_wanted(&gate)).map(drop)
     }

@@ -20,7 +20,7 @@ use process::privacy::Privacy;
 use values::RecordingGap;
 
 use super::newest_first::{STAMP_COLUMNS, arranged, bounds, from_the_end, within};
-use super::{ArchiveSource, Source, StashSource, Submit, gaps, pages, pass_on, split_as_scanned};
+use super::{ArchiveSource, IndexFiles, Source, StashSource, Submit, gaps, pages, pass_on, split_as_scanned};
 use crate::archive::Archive;
 use crate::catalog::{ArchiveMark, StashInfo};
 use crate::selection::Criteria;
@@ -316,6 +316,14 @@ impl Source for History {
 
     fn read_births(&self, stash: &str, criteria: Criteria, cancel: &Cancel) -> Result<Table> {
         self.stash.read_births(stash, criteria, cancel)
+    }
+
+    /// The index knows nothing of what retention has deleted, even within its files' ranges.
+    fn index_files(&self, cancel: &Cancel) -> Result<Option<IndexFiles>> {
+        Ok(self.stash.index_files(cancel)?.map(|mut files| {
+            files.entries.retain_mut(|entry| entry.survives((0, files.trimmed.unwrap_or(0)), true));
+            files
+        }))
     }
 
     fn privacy(&self) -> Privacy {

@@ -36,6 +36,14 @@ pub type Submit<'a> = &'a mut dyn FnMut(Task) -> Result<bool>;
 /// The rows of a task whose messages are read for it.
 const SHARED_TASK_ROWS: usize = 16_384;
 
+pub struct IndexFiles {
+    pub folder: index::Folder,
+    pub entries: Vec<index::FileEntry>,
+    pub cache: Arc<index::DirectoryCache>,
+    /// How far retention has deleted, if there is any.
+    pub trimmed: Option<i64>,
+}
+
 /// Criteria must have the end that `snapshot` gave them, or an earlier one.
 pub trait Source: Send + Sync {
     /// The source for one call, which later messages never join. `earliest` is the first time that the call names.
@@ -81,6 +89,11 @@ pub trait Source: Send + Sync {
 
     /// Also the births that were deleted.
     fn read_births(&self, stash: &str, criteria: Criteria, cancel: &Cancel) -> Result<Table>;
+
+    /// `None` if it has no index.
+    fn index_files(&self, _cancel: &Cancel) -> Result<Option<IndexFiles>> {
+        Ok(None)
+    }
 
     /// How open a file that is made from it may be.
     fn privacy(&self) -> Privacy;

@@ -16,7 +16,8 @@ use super::constant_columns::ConstantColumns;
 use super::history::History;
 use super::newest_first::{STAMP_COLUMNS, arranged, needs_stamps};
 use super::stash_scan::StashScan;
-use super::{SHARED_TASK_ROWS, Source, Submit, pages, split_as_scanned};
+use super::{IndexFiles, SHARED_TASK_ROWS, Source, Submit, pages, split_as_scanned};
+use crate::locks::claim::index_folder;
 use crate::selection::Criteria;
 use crate::store::Store;
 use crate::tables::{Extent, Read, Summary};
@@ -121,6 +122,20 @@ impl Source for StashSource {
 
     fn read_births(&self, stash: &str, criteria: Criteria, cancel: &Cancel) -> Result<Table> {
         self.store.read(Read::Births { stash: stash.into(), criteria, only_deleted: false }, cancel)
+    }
+
+    fn index_files(&self, cancel: &Cancel) -> Result<Option<IndexFiles>> {
+        let Some(path) = self.store.path() else { return Ok(None) };
+        let (catalog, cache) = (self.store.catalog_without_sync(cancel)?, self.store.index_cache.clone());
+        cache.keep_only(|id| catalog.has_index_file(id));
+        let info = catalog.stash(&self.name)?;
+        let entries = info.index.0.iter().filter(|entry| entry.is_of_this_version()).cloned().collect();
+        Ok(Some(IndexFiles {
+            folder: index_folder(path),
+            entries,
+            cache,
+            trimmed: info.trimmed_if_limited(),
+        }))
     }
 
     fn privacy(&self) -> Privacy {

@@ -94,6 +94,7 @@ impl StashScan {
         // Named topics often have so few messages that finding them costs as much as reading them.
         if criteria.topics.as_ref().is_some_and(|filters| !filters.iter().any(|filter| has_wildcard(filter)))
             && page_ends.is_empty()
+            && criteria.seqs.is_none()
             && let page = self.pager().read(
                 Criteria { limit: Some(CHUNK_ROWS), ..criteria.clone() },
                 None,
@@ -107,8 +108,7 @@ impl StashScan {
             self.ranges(&criteria)?.into_iter().flat_map(|range| cut_at(range, &page_ends)).collect();
         let (scan, memory) = (Arc::new(self), if ranges.len() > 1 { Memory::Lower } else { Memory::Keep });
         let submit_range = |(after, through)| {
-            let (scan, range) =
-                (scan.clone(), Criteria { after: Some(after), through: Some(through), ..criteria.clone() });
+            let (scan, range) = (scan.clone(), criteria.within(after..through));
             submit(Box::new(move || {
                 scan.finish_page(scan.pager().read(range.clone(), None, memory)?, &range, 0)
             }))
@@ -136,6 +136,9 @@ impl StashScan {
     /// Ranges of `seq`, as `after` and `through`, that hold all of the messages and about a task's worth each.
     fn ranges(&self, criteria: &Criteria) -> Result<Vec<(i64, i64)>> {
         let rows = TASK_ROWS.min(PAGE_BYTES / self.catalog.sizes.widest.max(1) * CHUNK_ROWS) as i64;
+        if let Some(seqs) = &criteria.seqs {
+            return Ok(seqs.chunks(rows as usize).map(|some| (some[0] - 1, some[some.len() - 1])).collect());
+        }
         // Filters may read payloads, which takes as long as the scan itself.
         let unfiltered = Criteria { include: Vec::new(), exclude: Vec::new(), ..criteria.clone() };
         let (mut ranges, mut room) = (Vec::<(i64, i64)>::new(), 0);

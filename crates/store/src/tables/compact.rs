@@ -104,7 +104,7 @@ impl Copier<'_> {
             "COPY FROM DATABASE old TO new (DATA)",
             "CHECKPOINT new",
         ];
-        sparing_space(&work_folder(store), cancel, |cancel| {
+        sparing_space(&work_folder(store), "a copy", cancel, |cancel| {
             steps
                 .iter()
                 .try_for_each(|sql| self.connection.execute_until(&Query::new(*sql, []), cancel).map(drop))

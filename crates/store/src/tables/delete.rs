@@ -7,6 +7,7 @@ use duck::Query;
 use model::cancel::Cancel;
 use model::error::Result;
 
+use super::index_list::Deleter;
 use super::{Transaction, births, confirmations, deleted, select, totals};
 use crate::part::Part;
 use crate::selection::Criteria;
@@ -21,7 +22,14 @@ pub enum Chosen<'a> {
 
 impl Transaction<'_> {
     /// Deletes the rows that meet `condition`, which may name `stash`, `seq` and `time`. Says how many.
-    pub(super) fn delete(&mut self, stash: &str, condition: &Query, cancel: &Cancel) -> Result<i64> {
+    pub(super) fn delete(
+        &mut self,
+        stash: &str,
+        condition: &Query,
+        by: Deleter,
+        cancel: &Cancel,
+    ) -> Result<i64> {
+        self.remove_from_index(stash, condition, by, cancel)?;
         births::keep(self.connection, stash, condition, cancel)?;
         confirmations::delete(self.connection, condition)?;
         self.cache.has_deleted = true;
@@ -65,8 +73,12 @@ impl Transaction<'_> {
                 self.connection.append("_chosen", &seqs)?;
             }
         }
-        let count =
-            self.delete(stash, &Query::new("stash = $1 AND seq IN (FROM _chosen)", [stash.into()]), cancel)?;
+        let count = self.delete(
+            stash,
+            &Query::new("stash = $1 AND seq IN (FROM _chosen)", [stash.into()]),
+            Deleter::User,
+            cancel,
+        )?;
         if !self.catalog().stash(stash)?.archives.is_empty() {
             deleted::add(self.connection, stash, "_chosen")?;
         }

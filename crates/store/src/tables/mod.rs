@@ -8,6 +8,7 @@ mod delete;
 pub mod deleted;
 pub mod engine;
 pub mod events;
+mod index_list;
 pub mod memory;
 mod newest;
 pub mod parts;
@@ -25,6 +26,7 @@ pub mod user_sql;
 mod writer;
 
 pub use delete::{Chosen, MOST_DELETED};
+pub use index_list::IndexStep;
 pub use read::{Extent, Read};
 pub use summary::Summary;
 pub use writer::{Notes, Transaction, Writer};

@@ -7,6 +7,7 @@ use model::cancel::Cancel;
 use model::clock;
 use model::error::Result;
 
+use super::index_list::Deleter;
 use super::parts::SIZED;
 use super::spared::spare_latest;
 use super::{Transaction, totals};
@@ -79,7 +80,7 @@ fn trim(transaction: &mut Transaction, name: &str, mut condition: Query, limit: 
     let is_cut_short = gone.messages == STEP;
     condition.sql += &format!(" AND seq <= {last}");
     if gone.messages > 0 {
-        transaction.delete(name, &condition, &Cancel::default())?;
+        transaction.delete(name, &condition, Deleter::Retention, &Cancel::default())?;
         if let Some(size) = transaction.cache.sizes.get_mut(name) {
             *size = Size { messages: size.messages - gone.messages, bytes: size.bytes - gone.bytes };
         }

@@ -52,6 +52,8 @@ pub struct Cache {
     pub unreleased: BTreeMap<String, Checksums>,
     pub widths: RunWidths,
     pub has_deleted: bool,
+    /// The index file that is being written, and its stash.
+    pub index_draft: Option<(String, index::FileEntry)>,
 }
 
 pub struct Transaction<'a> {

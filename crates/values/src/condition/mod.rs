@@ -3,6 +3,7 @@
 mod compare;
 mod operand;
 mod parse;
+mod prefilter;
 mod quoting;
 
 use std::cmp::Ordering;
@@ -14,6 +15,7 @@ use regex::Regex;
 use crate::{Row, Skipped};
 use compare::{Comparison, Literals};
 pub use operand::{Operand, Scope};
+pub use prefilter::{Known, KnownField};
 
 pub struct Condition {
     test: Test,

@@ -21,6 +21,8 @@ pub struct Census {
     /// The times of the first and the last sample.
     pub span: Option<(i64, i64)>,
     has_hold: bool,
+    /// Those that its readings came from, as `ValidityIntervals` numbers them.
+    pub connections: Vec<u16>,
 }
 
 impl Votes {
@@ -40,13 +42,23 @@ impl Votes {
 
 impl Census {
     #[inline]
-    fn note_unit(&mut self, content: &Content) {
+    fn note(&mut self, Reading { content, connection, .. }: &Reading) {
+        if !self.connections.contains(connection) {
+            self.connections.push(*connection);
+        }
         if let Some(unit) = content.unit()
             && self.units.len() < 2
             && !self.units.iter().any(|known| known == unit)
         {
             self.units.push(unit.into());
         }
+    }
+
+    /// For numbers that go to the track at once. `last` is the reading of the last.
+    pub(super) fn add_numbers(&mut self, count: u64, first_time: i64, last: &Reading) {
+        self.sampled.numbers += count;
+        self.note(last);
+        self.span = Some((self.span.map_or(first_time, |(first, _)| first), last.time()));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -77,7 +89,7 @@ impl<T: Track> Track for (Census, T) {
     fn sample(&mut self, reading: &Reading) {
         let (census, track) = self;
         census.sampled.add(&reading.content, 1);
-        census.note_unit(&reading.content);
+        census.note(reading);
         census.span = Some((census.span.map_or(reading.time(), |(first, _)| first), reading.time()));
         track.sample(reading);
     }
@@ -86,7 +98,7 @@ impl<T: Track> Track for (Census, T) {
     fn hold(&mut self, during: Range<i64>, reading: &Reading) {
         let (census, track) = self;
         census.held.add(&reading.content, during.end.abs_diff(during.start));
-        census.note_unit(&reading.content);
+        census.note(reading);
         census.has_hold = true;
         track.hold(during, reading);
     }

@@ -1,21 +1,19 @@
 //! Taking readings out of messages.
 
 use std::borrow::Cow;
-use std::hash::BuildHasher;
 
 use decode::sparkplug::{MessageType, Metric, Topic};
 use decode::{Fields, Undecodable, Value, is_unknown};
-use foldhash::quality::FixedState;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use model::error::{Result, bail, quoted};
 use model::message::Delivery;
 use model::newest::Stamp;
 
-use super::rules::by_a_set_clock;
-use super::second_pass::{Extent, PageExtent};
+use super::rules::{metric_times, sender_of};
+use super::second_pass::PageExtent;
 use super::{Clock, ColumnKey, Content, Hold, Reading, ReadingRules, Role};
 use crate::condition::{Operand, Scope};
-use crate::{Page, Row, Skipped};
+use crate::{Extent, Page, Row, Skipped};
 
 /// States repeat, so the first so many texts of a page are parsed and allocated only once.
 const REMEMBERED_TEXTS: usize = 256;
@@ -35,6 +33,7 @@ impl Origin {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct FoundColumn {
     pub key: ColumnKey,
     pub first_topic: String,
@@ -42,7 +41,7 @@ pub(super) struct FoundColumn {
 }
 
 /// Whether the field `time=` was of any use, in the messages of the range.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct TimeFaults {
     has_good_time: bool,
     /// The first that was not, and why.
@@ -70,7 +69,7 @@ impl TimeFaults {
 }
 
 /// Those of one page.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Readings {
     /// In the order of time.
     pub(super) readings: Vec<Reading>,
@@ -83,8 +82,27 @@ pub struct Readings {
     pub(crate) sample_times: Extent,
     /// How many of those were later than all before them.
     pub(crate) rising_times: i64,
-    /// As `ValidityIntervals` numbers them.
-    pub connections: HashSet<u16>,
+}
+
+impl Readings {
+    pub fn count(&self) -> usize {
+        self.readings.len()
+    }
+
+    pub fn times(&self) -> Extent {
+        self.extent.times
+    }
+
+    /// The entries whose value one of them gives.
+    pub fn holding_entries(&self) -> impl Iterator<Item = usize> {
+        let holding = self.readings.iter().filter(|reading| reading.role != Role::SampleOnly);
+        holding.map(|reading| self.columns[reading.column as usize].key.entry)
+    }
+
+    /// The topics that have a retained snapshot among them.
+    pub fn snapshot_topics(&self) -> impl Iterator<Item = &str> {
+        self.snapshot_topics.values().map(String::as_str)
+    }
 }
 
 impl ReadingRules {
@@ -182,7 +200,6 @@ impl<'r> Collector<'r> {
             Some((name, number)) if name == row.connection() => *number,
             _ => {
                 let number = holds.connection(row.connection());
-                self.found.connections.insert(number);
                 self.last_connection.insert((row.connection().into(), number)).1
             }
         };
@@ -210,7 +227,7 @@ impl<'r> Collector<'r> {
             return self.add_decoded(&message, &row.decode(&rules.wanted), None);
         }
         let reads_other_fields = !rules.filter.keeps_all() || matches!(rules.by, Some(Operand::Field(_)));
-        match row.decoders().metrics(&row.encoded(), &rules.wanted) {
+        match row.metrics(&rules.wanted) {
             Err(reason) => self.add_decoded(&message, &Err(reason), None),
             Ok(metrics) if reads_other_fields => {
                 for (state, metrics) in Metric::by_moment(metrics) {
@@ -286,10 +303,8 @@ impl<'r> Collector<'r> {
     }
 
     fn add_metric(&mut self, element: &Element, metric: Metric, role: Role) {
-        let arrival = element.message.row.time();
-        let checked = |time: Option<i64>| time.map_or(Ok(arrival), |time| by_a_set_clock(time, arrival));
-        let sent_at = checked(metric.sent_at).unwrap_or(arrival);
-        let time = match checked(metric.time) {
+        let (time, sent_at) = metric_times(metric.time, metric.sent_at, element.message.row.time());
+        let time = match time {
             Err(reason) if metric.is_historical => Err(("timestamp", reason)),
             // A current value is that of the moment at which it was sent, whatever the device's clock says.
             time => Ok(time.unwrap_or(sent_at)),
@@ -387,8 +402,7 @@ impl<'r> Collector<'r> {
     /// Its place, and the message's sender.
     #[inline]
     fn column(&mut self, entry: usize, group: &str, message: &Message) -> (u32, u64) {
-        let (columns, sender) =
-            (&mut self.found.columns, || FixedState::default().hash_one(&*message.data_topic));
+        let (columns, sender) = (&mut self.found.columns, || sender_of(&message.data_topic));
         let place = self.places[entry].get(group).copied().unwrap_or_else(|| {
             let key = ColumnKey { group: group.into(), entry };
             columns.push(FoundColumn {

@@ -30,17 +30,17 @@ pub struct Column<T> {
     pub track: T,
 }
 
-struct Growing<T> {
+pub(super) struct Growing<T> {
     key: ColumnKey,
     first_topic: String,
-    timeline: Timeline,
-    tracks: (Census, T),
-    needs_second_pass: bool,
+    pub timeline: Timeline,
+    pub tracks: (Census, T),
+    pub needs_second_pass: bool,
 }
 
 impl<T: Track> Growing<T> {
     #[inline]
-    fn push(&mut self, reading: Reading) {
+    pub fn push(&mut self, reading: Reading) {
         self.needs_second_pass |= self.timeline.is_past(&reading);
         if !self.needs_second_pass {
             self.timeline.push(reading, &mut self.tracks);
@@ -53,7 +53,7 @@ pub struct Columns<T> {
     blank: T,
     range: Range<i64>,
     reports_holds: bool,
-    all: Vec<Growing<T>>,
+    pub(super) all: Vec<Growing<T>>,
     places: HashMap<ColumnKey, usize>,
     waiting: Waiting,
     most_waiting: usize,
@@ -63,15 +63,20 @@ pub struct Columns<T> {
     pages_by_scan: Vec<Vec<PageExtent>>,
     snapshot_topics: HashMap<u64, String>,
     time_faults: TimeFaults,
-    skipped: Skipped,
+    pub(super) skipped: Skipped,
 }
 
 impl<T: Track + Clone> Columns<T> {
     pub fn new(rules: &ReadingRules, blank: T) -> Self {
-        let mut columns = Self::empty(rules.range.clone(), rules.holds.is_some(), blank, MOST_WAITING);
+        let mut columns = Self::without_fixed(rules, blank);
         columns.waiting.spare = rules.spare.clone();
         rules.fixed_columns().for_each(|key| _ = columns.place(key, String::new()));
         columns
+    }
+
+    /// For some of the columns, which `absorb` later joins to the others.
+    pub fn without_fixed(rules: &ReadingRules, blank: T) -> Self {
+        Self::empty(rules.range.clone(), rules.holds.is_some(), blank, MOST_WAITING)
     }
 
     fn empty(range: Range<i64>, reports_holds: bool, blank: T, most_waiting: usize) -> Self {
@@ -107,7 +112,7 @@ impl<T: Track + Clone> Columns<T> {
         }
     }
 
-    fn place(&mut self, key: ColumnKey, first_topic: String) -> usize {
+    pub(super) fn place(&mut self, key: ColumnKey, first_topic: String) -> usize {
         let Some(&place) = self.places.get(&key) else {
             self.places.insert(key.clone(), self.all.len());
             self.all.push(self.fresh(key, first_topic));
@@ -123,16 +128,38 @@ impl<T: Track + Clone> Columns<T> {
         self.most_waiting.div_ceil(SAMPLED)
     }
 
+    /// Notes what was of no use in `page`.
+    pub(super) fn add_faults(&mut self, page: &mut Readings) {
+        self.skipped.merge(std::mem::take(&mut page.skipped));
+        self.time_faults.merge(std::mem::take(&mut page.time_faults));
+    }
+
+    /// Gives each reading the place of its column here.
+    pub(super) fn place_all(&mut self, page: &mut Readings) {
+        let found = std::mem::take(&mut page.columns).into_iter();
+        let places: Vec<_> = found.map(|found| self.place(found.key, found.first_topic) as u32).collect();
+        page.readings.iter_mut().for_each(|reading| reading.column = places[reading.column as usize]);
+    }
+
+    /// Takes over columns that were filled apart, and of which none has readings here.
+    pub fn absorb(&mut self, other: Self) {
+        self.skipped.merge(other.skipped);
+        self.time_faults.merge(other.time_faults);
+        for column in other.all {
+            match self.places.get(&column.key) {
+                Some(place) => self.all[*place] = column,
+                None => self.all.push(column),
+            }
+        }
+    }
+
     /// `scan` is a small number by which a `Window` names the scan that the page came from.
     pub fn add(&mut self, scan: usize, mut page: Readings) {
-        self.skipped.merge(page.skipped);
-        self.time_faults.merge(page.time_faults);
+        self.add_faults(&mut page);
+        self.place_all(&mut page);
         self.snapshot_topics.extend(page.snapshot_topics);
         self.pages_by_scan.resize(self.pages_by_scan.len().max(scan + 1), Vec::new());
         self.pages_by_scan[scan].push(page.extent);
-        let places: Vec<_> =
-            page.columns.into_iter().map(|found| self.place(found.key, found.first_topic) as u32).collect();
-        page.readings.iter_mut().for_each(|reading| reading.column = places[reading.column as usize]);
         let step = self.sampling_step();
         let sampled = page.readings.iter().skip(step - 1 - self.since_sampled).step_by(step);
         self.sampled.extend(sampled.map(|reading| (reading.column as usize, reading.time())));
@@ -206,7 +233,7 @@ impl<T: Track + Clone> Columns<T> {
         if self.span().is_none() {
             self.time_faults.refuse_if_all(rules)?;
         }
-        self.all.sort_by(|one, other| one.key.cmp(&other.key));
+        self.all.sort_unstable_by(|one, other| one.key.cmp(&other.key));
         let mut columns = Vec::new();
         for mut column in self.all {
             column.timeline.advance(end, &mut column.tracks);

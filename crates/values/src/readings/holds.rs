@@ -5,9 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use decode::Position;
-use decode::sparkplug::{MessageType, Topic};
+use decode::sparkplug::{Births, MessageType, Topic};
 use foldhash::HashMap;
 use model::confirmation::Confirmation;
+use model::newest::Stamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{Page, Row};
@@ -133,13 +134,32 @@ impl ValidityIntervals {
 
     #[inline]
     pub fn of(&self, row: Row, connection: u16, sparkplug: Option<&Topic>) -> Hold {
+        self.after(
+            row.stamp(),
+            row.qos(),
+            connection,
+            sparkplug.map(|topic| (topic, &*row.decoders().births)),
+        )
+    }
+
+    /// As `of`, for a message that arrived as `stamp` says.
+    #[inline]
+    pub fn after(
+        &self,
+        stamp: Stamp,
+        qos: u8,
+        connection: u16,
+        sparkplug: Option<(&Topic, &Births)>,
+    ) -> Hold {
         let gaps = &self.gaps[usize::from(connection)];
-        let lossy = if row.qos() == 0 { &gaps.all } else { &gaps.not_kept };
-        let later = &lossy[lossy.partition_point(|gap| gap.latest_start < row.time())..];
-        let end = sparkplug.and_then(|topic| self.end_of_session(row, topic)).unwrap_or(i64::MAX);
+        let lossy = if qos == 0 { &gaps.all } else { &gaps.not_kept };
+        let later = &lossy[lossy.partition_point(|gap| gap.latest_start < stamp.time)..];
+        let end =
+            sparkplug.and_then(|(topic, births)| self.end_of_session((stamp.time, stamp.seq), topic, births));
+        let end = end.unwrap_or(i64::MAX);
         let until_gap = |place: usize| later.get(place).map_or(end, |gap| gap.start.min(end));
-        let confirmed = (!later.is_empty()).then(|| row.stamp());
-        let confirmed = confirmed.and_then(|stamp| self.confirmations.get(&(stamp.recorder, stamp.seq)));
+        let confirmed =
+            (!later.is_empty()).then(|| self.confirmations.get(&(stamp.recorder, stamp.seq))).flatten();
         let resumed = confirmed.map(|confirmed| {
             let after_each = later.iter().enumerate().filter_map(|(place, gap)| {
                 let is_confirmed = confirmed.iter().any(|one| one.confirms(gap.start));
@@ -151,13 +171,13 @@ impl ValidityIntervals {
     }
 
     /// The next death or birth of the device or its node.
-    fn end_of_session(&self, row: Row, topic: &Topic) -> Option<i64> {
+    fn end_of_session(&self, position: Position, topic: &Topic, births: &Births) -> Option<i64> {
         let senders = (!self.deaths.is_empty()).then(|| [*topic, topic.of_node()]).into_iter().flatten();
         let deaths = senders.filter_map(|sender| {
             let deaths = self.deaths.get(&sender.of_data())?;
-            deaths.get(deaths.partition_point(|death| *death < row.position())).map(|(time, _)| *time)
+            deaths.get(deaths.partition_point(|death| *death < position)).map(|(time, _)| *time)
         });
-        deaths.chain(row.decoders().births.next_after(topic, row.position())).min()
+        deaths.chain(births.next_after(topic, position)).min()
     }
 
     /// For how much of this time the connection was recording.

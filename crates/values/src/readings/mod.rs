@@ -2,13 +2,14 @@
 //!
 //! `collector` takes readings out of messages by the `rules`, and `holds` says when each ceases to be known.
 //! `columns` brings each column's readings into the order of their times. Its `timeline` then turns them into
-//! samples and held values, which a `Track` sums up.
+//! samples and held values, which a `Track` sums up. The index has readings by topic, and so fills a `lane` at a time.
 
 mod census;
 mod collector;
 mod columns;
 mod content;
 mod holds;
+mod lane;
 mod rules;
 mod second_pass;
 mod summary;
@@ -19,12 +20,13 @@ pub use collector::{Origin, Readings};
 pub use columns::{Column, Columns};
 pub use content::Content;
 pub use holds::{Hold, RecordingGap, ValidityIntervals};
+pub use lane::{Alike, Feed, Lane, LaneKey, Lanes};
 use model::message::Delivery;
 use model::newest::Stamp;
-pub use rules::{ColumnKey, Entry, ReadingOptions, ReadingRules};
+pub use rules::{ColumnKey, Entry, ReadingOptions, ReadingRules, metric_times};
 pub use second_pass::Window;
-pub use summary::{Held, Point, Summary};
-pub use timeline::Track;
+pub use summary::{Held, Point, Points, Stretch, Sum, Summary};
+pub use timeline::{BulkTrack, Track};
 
 /// One field's value in one message.
 #[derive(Clone, Debug)]

@@ -1,10 +1,12 @@
 //! Which readings are asked for, and which column each goes into.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
 use decode::sparkplug::Births;
 use decode::{Value, Wanted};
+use foldhash::quality::FixedState;
 use jiff::tz::TimeZone;
 use model::clock::{DAY, EARLIEST_PLAUSIBLE, TimeFormat};
 use model::topic::FilterSet;
@@ -49,7 +51,7 @@ pub struct ReadingRules {
     pub(super) by: Option<Operand>,
     pub time_field: Option<String>,
     time_format: Option<TimeFormat>,
-    pub(super) filter: ValueFilter,
+    pub filter: ValueFilter,
     pub(super) wanted: Wanted,
     zone: TimeZone,
     pub range: Range<i64>,
@@ -109,11 +111,31 @@ impl ReadingRules {
         fields.chain(self.by.as_ref().and_then(Operand::first_field)).chain(self.time_field.as_deref())
     }
 
-    pub fn columns(&self) -> Vec<&'static str> {
+    /// Those that the condition reads too.
+    pub fn all_field_names(&self) -> impl Iterator<Item = &str> {
+        self.field_names().chain(self.filter.field_names())
+    }
+
+    /// Whether `time=` is read as `Value::instant` does, from the message's own fields.
+    pub fn has_usual_time_field(&self) -> bool {
+        self.time_field.is_some() && self.time_format.is_none() && self.filter.each.is_none()
+    }
+
+    /// Whether a field's value is a reading as it stands, whatever else its message has.
+    pub fn takes_fields_as_they_are(&self) -> bool {
+        self.filter.keeps_all() && self.time_field.is_none() && self.has_one_column_per_topic()
+    }
+
+    /// The stored columns that `where` and `by` name.
+    pub fn named_columns(&self) -> impl Iterator<Item = &'static str> {
         let by = if let Some(Operand::Stored(column)) = self.by { Some(column) } else { None };
+        self.filter.named_columns().chain(by)
+    }
+
+    pub fn columns(&self) -> Vec<&'static str> {
         let for_holds = self.holds.iter().flat_map(|holds| holds.columns()).copied();
         let always = Page::COLUMNS.into_iter().chain(Page::STAMP_COLUMNS).chain(["delivery"]);
-        always.chain(self.filter.columns()).chain(for_holds).chain(by).collect()
+        always.chain(self.named_columns()).chain(for_holds).collect()
     }
 
     /// Whether all of a topic's readings of a field go into one column.
@@ -161,7 +183,24 @@ impl ReadingRules {
     }
 }
 
-pub(super) fn by_a_set_clock(time: i64, arrival: i64) -> Result<i64, &'static str> {
+/// What `Reading::sender` is for this topic.
+pub(super) fn sender_of(data_topic: &str) -> u64 {
+    FixedState::default().hash_one(data_topic)
+}
+
+/// A Sparkplug metric's time or why that is of no use, and the time at which its message was sent.
+#[inline]
+pub fn metric_times(
+    time: Option<i64>,
+    sent_at: Option<i64>,
+    arrival: i64,
+) -> (Result<i64, &'static str>, i64) {
+    let checked = |time: Option<i64>| time.map_or(Ok(arrival), |time| by_a_set_clock(time, arrival));
+    (checked(time), checked(sent_at).unwrap_or(arrival))
+}
+
+#[inline]
+fn by_a_set_clock(time: i64, arrival: i64) -> Result<i64, &'static str> {
     match time {
         ..EARLIEST_PLAUSIBLE => Err("before 1990, as from a clock that is not set"),
         _ if time > arrival + ReadingRules::MOST_AHEAD => Err("over a day after its message's time"),

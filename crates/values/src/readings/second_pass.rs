@@ -2,34 +2,12 @@
 
 use std::ops::Range;
 
-/// The least and the greatest of some numbers.
-#[derive(Clone, Copy, Debug)]
-pub struct Extent {
-    pub least: i64,
-    pub greatest: i64,
-}
-
-impl Default for Extent {
-    fn default() -> Self {
-        Self { least: i64::MAX, greatest: i64::MIN }
-    }
-}
-
-impl Extent {
-    #[inline]
-    pub fn include(&mut self, number: i64) {
-        (self.least, self.greatest) = (self.least.min(number), self.greatest.max(number));
-    }
-
-    pub fn ends(self) -> Option<(i64, i64)> {
-        (self.least <= self.greatest).then_some((self.least, self.greatest))
-    }
-}
+use crate::Extent;
 
 /// Where in time one page's readings lie.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PageExtent {
-    times: Extent,
+    pub times: Extent,
     arrivals: Extent,
     /// From a reading's time to that of its message.
     delays: Extent,

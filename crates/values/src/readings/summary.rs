@@ -3,11 +3,38 @@
 /// A time and a value.
 pub type Point = (i64, f64);
 
+/// A sum that keeps what rounding takes from it, so that it comes out the same however its terms are grouped.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Sum {
+    pub rounded: f64,
+    pub error: f64,
+}
+
+impl Sum {
+    #[inline]
+    fn of(number: f64) -> Self {
+        Self { rounded: number, error: 0.0 }
+    }
+
+    /// Knuth's two-sum.
+    #[inline]
+    fn plus(self, other: Self) -> Self {
+        let rounded = self.rounded + other.rounded;
+        let taken = rounded - self.rounded;
+        let lost = (self.rounded - (rounded - taken)) + (other.rounded - taken);
+        Self { rounded, error: self.error + (lost + other.error) }
+    }
+
+    pub fn total(self) -> f64 {
+        if self.rounded.is_finite() { self.rounded + self.error } else { self.rounded }
+    }
+}
+
 /// Of one or more samples.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Summary {
     pub count: u64,
-    pub sum: f64,
+    pub sum: Sum,
     pub first: Point,
     pub low: Point,
     pub high: Point,
@@ -17,14 +44,14 @@ pub struct Summary {
 impl Summary {
     #[inline]
     pub fn of(point: Point) -> Self {
-        Self { count: 1, sum: point.1, first: point, low: point, high: point, last: point }
+        Self { count: 1, sum: Sum::of(point.1), first: point, low: point, high: point, last: point }
     }
 
     #[inline]
     pub fn followed_by(self, later: Self) -> Self {
         Self {
             count: self.count + later.count,
-            sum: self.sum + later.sum,
+            sum: self.sum.plus(later.sum),
             first: self.first,
             low: if later.low.1 < self.low.1 { later.low } else { self.low },
             high: if later.high.1 > self.high.1 { later.high } else { self.high },
@@ -33,12 +60,19 @@ impl Summary {
     }
 }
 
+/// A power of two, so that it rounds nothing. It keeps a value times its microseconds from overflowing.
+const WEIGHT_OF_MICROSECOND: f64 = 1.0 / (1u64 << 62) as f64;
+
+#[inline]
+fn weighted(value: f64, duration: i64) -> Sum {
+    Sum::of(value * (duration as f64 * WEIGHT_OF_MICROSECOND))
+}
+
 /// Of one or more values that each held for some time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Held {
     pub duration: i64,
-    /// Over that time.
-    pub mean: f64,
+    weighted: Sum,
     pub first: f64,
     pub low: f64,
     pub high: f64,
@@ -47,19 +81,117 @@ pub struct Held {
 impl Held {
     #[inline]
     pub fn of(value: f64, duration: i64) -> Self {
-        Self { duration, mean: value, first: value, low: value, high: value }
+        Self { duration, weighted: weighted(value, duration), first: value, low: value, high: value }
     }
 
     #[inline]
     pub fn followed_by(self, later: Self) -> Self {
-        let duration = self.duration + later.duration;
         Self {
-            duration,
-            // In this form, the mean of a value that never changes is exactly that value.
-            mean: self.mean + (later.mean - self.mean) * (later.duration as f64 / duration as f64),
+            duration: self.duration + later.duration,
+            weighted: self.weighted.plus(later.weighted),
             first: self.first,
             low: self.low.min(later.low),
             high: self.high.max(later.high),
+        }
+    }
+
+    /// That of a value that never changes is exactly that value.
+    pub fn mean(self) -> f64 {
+        (self.weighted.total() / (self.duration as f64 * WEIGHT_OF_MICROSECOND)).max(self.low).min(self.high)
+    }
+}
+
+/// One or more samples, each later than the one before, and with no break between them.
+#[derive(Clone, Copy)]
+pub struct Points<'a> {
+    pub times: &'a [i64],
+    pub values: &'a [f64],
+}
+
+impl<'a> Points<'a> {
+    #[inline]
+    pub fn at(self, place: usize) -> Point {
+        (self.times[place], self.values[place])
+    }
+
+    #[inline]
+    pub fn last(self) -> Point {
+        self.at(self.times.len() - 1)
+    }
+
+    /// The first and those that follow it before `end`, and then the others if there are any.
+    #[inline]
+    pub fn split_before(self, end: i64) -> (Self, Option<Self>) {
+        // The end is mostly near, so the search widens from the start.
+        let mut reach = 2;
+        while self.times.get(reach).is_some_and(|time| *time < end) {
+            reach *= 4;
+        }
+        let count = self.times[..reach.min(self.times.len())].partition_point(|time| *time < end).max(1);
+        let ((times, later_times), (values, later_values)) =
+            (self.times.split_at(count), self.values.split_at(count));
+        (
+            Self { times, values },
+            (!later_times.is_empty()).then_some(Self { times: later_times, values: later_values }),
+        )
+    }
+
+    #[inline]
+    pub fn summary(self) -> Summary {
+        let later = self.times.iter().zip(self.values).skip(1);
+        later
+            .fold(Summary::of(self.at(0)), |all, (time, value)| all.followed_by(Summary::of((*time, *value))))
+    }
+
+    #[inline]
+    pub fn stretch(self, holds: bool) -> Stretch {
+        let parts =
+            self.times.windows(2).zip(self.values).map(|(pair, value)| weighted(*value, pair[1] - pair[0]));
+        Stretch {
+            samples: self.summary(),
+            weighted: if holds { parts.fold(Sum::default(), Sum::plus) } else { Sum::default() },
+        }
+    }
+}
+
+/// `Points` summed up. The index keeps these.
+#[derive(Clone, Copy, Debug)]
+pub struct Stretch {
+    pub samples: Summary,
+    /// Of each value but the last, by the time until the next.
+    pub weighted: Sum,
+}
+
+impl Stretch {
+    /// From the first sample to the last.
+    #[inline]
+    pub fn held(&self) -> Option<Held> {
+        let Summary { first, low, high, last, .. } = self.samples;
+        let duration = last.0 - first.0;
+        (duration > 0).then_some(Held {
+            duration,
+            weighted: self.weighted,
+            first: first.1,
+            low: low.1,
+            high: high.1,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sum_does_not_depend_on_how_its_terms_are_grouped() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let values: Vec<_> = (0..1000).map(|_| f64::from(random.i32(-9000..90_000)) / 100.0).collect();
+            let times: Vec<_> = (0..1000).collect();
+            let all = Points { times: &times, values: &values };
+            let (earlier, later) = all.split_before(random.i64(1..1000));
+            let joined = earlier.summary().followed_by(later.unwrap().summary());
+            assert_eq!(joined.sum.total(), all.summary().sum.total());
         }
     }
 }

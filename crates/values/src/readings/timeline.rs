@@ -6,13 +6,27 @@ use foldhash::HashMap;
 use model::message::Delivery;
 use model::newest::Stamp;
 
-use super::{Clock, Content, Reading, Role};
+use super::{Clock, Content, Points, Reading, Role, Stretch};
 
 /// Sums up one column. It hears only of known values within the range, and never of an earlier time than before.
 pub trait Track {
     fn sample(&mut self, reading: &Reading);
     /// One reading's hold may come in several parts.
     fn hold(&mut self, during: Range<i64>, reading: &Reading);
+}
+
+/// A track that also takes many numbers at once, as the index has them. It need not keep them as text too.
+pub trait BulkTrack: Track + Clone + Send + Sync {
+    /// As a `sample` for each, and if `holds` with a `hold` until the next. `last` is the reading of the last.
+    fn points(&mut self, points: Points, last: &Reading, holds: bool);
+
+    /// Whether it has no need of the single points that `stretch` sums up.
+    fn takes(&mut self, _stretch: &Stretch) -> bool {
+        false
+    }
+
+    /// As `points`, for a stretch that it `takes`.
+    fn stretch(&mut self, _stretch: &Stretch, _holds: bool) {}
 }
 
 /// A sender's value.
@@ -77,11 +91,22 @@ impl Timeline {
     #[inline]
     pub fn push(&mut self, reading: Reading, track: &mut impl Track) {
         self.advance(reading.time(), track);
-        self.position = reading.stamp;
         let may_be_sample = reading.role != Role::HoldOnly && reading.content.is_known();
         if may_be_sample && self.range.contains(&reading.time()) && !self.is_repeat(&reading) {
             track.sample(&reading);
         }
+        self.take_as_last(reading);
+    }
+
+    /// Whether a live reading that was stored after `seq` has come already, so that those before it do not hold.
+    pub fn overrules(&self, seq: i64) -> bool {
+        self.last_live.iter().any(|(_, last)| *last > seq)
+    }
+
+    /// Goes on from a reading that the track has been told of.
+    #[inline]
+    pub fn take_as_last(&mut self, reading: Reading) {
+        self.position = reading.stamp;
         if reading.role == Role::SampleOnly || !self.becomes_newest(reading.stamp) {
             return;
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use model::words;
 
 use super::Buckets;
-use crate::readings::{Content, Held, Reading, Summary, Track};
+use crate::readings::{BulkTrack, Content, Held, Points, Reading, Stretch, Summary, Track};
 
 words!(Aggregate, "agg": Mean = "mean", Min = "min", Max = "max", First = "first", Last = "last", Sum = "sum", Count = "count", TimeMean = "time_mean");
 words!(Fill, "fill": Previous = "previous", Linear = "linear");
@@ -69,36 +69,48 @@ impl Track for Cells {
     fn sample(&mut self, reading: &Reading) {
         let time = reading.time();
         self.enter(time);
-        let tally = &mut self.tally;
-        if let Some(number) = reading.content.number() {
-            let sample = Summary::of((time, number));
-            tally.is_joined |= tally.numbers.is_none() && self.unbroken_until >= time;
-            tally.numbers = Some(tally.numbers.map_or(sample, |before| before.followed_by(sample)));
-            self.unbroken_until = time;
-        }
-        tally.count += 1;
-        if tally.count == 1 || self.aggregate != Aggregate::First {
-            tally.text = Some(reading.content.clone());
-        }
+        reading
+            .content
+            .number()
+            .into_iter()
+            .for_each(|number| self.tally_numbers(Summary::of((time, number))));
+        self.tally_samples(1, &reading.content);
     }
 
     #[inline]
     fn hold(&mut self, during: Range<i64>, reading: &Reading) {
-        let content = &reading.content;
-        if during.start <= self.unbroken_until && content.number().is_some() {
-            self.unbroken_until = during.end;
+        self.hold_content(during, &reading.content);
+    }
+}
+
+impl BulkTrack for Cells {
+    fn points(&mut self, points: Points, _: &Reading, holds: bool) {
+        let mut rest = Some(points);
+        while let Some(points) = rest {
+            self.enter(points.times[0]);
+            let (in_bucket, later) = points.split_before(self.current.end);
+            self.stretch(&in_bucket.stretch(holds), holds);
+            if let Some(later) = later.filter(|_| holds) {
+                let (time, value) = in_bucket.last();
+                self.hold_content(time..later.times[0], &Content::Float(value));
+            }
+            rest = later;
         }
-        if self.buckets.is_none() {
-            return self.held_between.push((during, content.clone()));
-        }
-        self.enter(during.start);
-        let first_end = self.current.end.min(during.end);
-        self.tally_held(first_end - during.start, content);
-        if first_end < during.end {
-            self.enter(during.end - 1);
-            let whole_buckets = first_end..self.current.start;
-            self.held_between.extend((!whole_buckets.is_empty()).then(|| (whole_buckets, content.clone())));
-            self.tally_held(during.end - self.current.start, content);
+    }
+
+    fn takes(&mut self, Stretch { samples, .. }: &Stretch) -> bool {
+        self.buckets
+            .as_mut()
+            .is_some_and(|buckets| buckets.containing(samples.first.0).contains(&samples.last.0))
+    }
+
+    #[inline]
+    fn stretch(&mut self, stretch: &Stretch, holds: bool) {
+        self.enter(stretch.samples.first.0);
+        self.tally_numbers(stretch.samples);
+        self.tally_samples(stretch.samples.count, &Content::Unknown);
+        if let Some(held) = stretch.held().filter(|_| holds) {
+            self.tally.held = Some(self.tally.held.map_or(held, |before| before.followed_by(held)));
         }
     }
 }
@@ -126,6 +138,41 @@ impl Cells {
     }
 
     #[inline]
+    fn tally_numbers(&mut self, samples: Summary) {
+        let tally = &mut self.tally;
+        tally.is_joined |= tally.numbers.is_none() && self.unbroken_until >= samples.first.0;
+        tally.numbers = Some(tally.numbers.map_or(samples, |before| before.followed_by(samples)));
+        self.unbroken_until = samples.last.0;
+    }
+
+    #[inline]
+    fn tally_samples(&mut self, count: u64, as_text: &Content) {
+        if self.tally.count == 0 || self.aggregate != Aggregate::First {
+            self.tally.text = Some(as_text.clone());
+        }
+        self.tally.count += count as i64;
+    }
+
+    #[inline]
+    fn hold_content(&mut self, during: Range<i64>, content: &Content) {
+        if during.start <= self.unbroken_until && content.number().is_some() {
+            self.unbroken_until = during.end;
+        }
+        if self.buckets.is_none() {
+            return self.held_between.push((during, content.clone()));
+        }
+        self.enter(during.start);
+        let first_end = self.current.end.min(during.end);
+        self.tally_held(first_end - during.start, content);
+        if first_end < during.end {
+            self.enter(during.end - 1);
+            let whole_buckets = first_end..self.current.start;
+            self.held_between.extend((!whole_buckets.is_empty()).then(|| (whole_buckets, content.clone())));
+            self.tally_held(during.end - self.current.start, content);
+        }
+    }
+
+    #[inline]
     fn tally_held(&mut self, duration: i64, content: &Content) {
         let tally = &mut self.tally;
         tally.first_held_text.get_or_insert_with(|| content.clone());
@@ -146,16 +193,16 @@ impl Cells {
         let extreme =
             |sampled: Option<f64>, held: Option<f64>, pick| sampled.into_iter().chain(held).reduce(pick);
         let number = match self.aggregate {
-            Aggregate::Mean => sampled(|all| all.sum / all.count as f64),
+            Aggregate::Mean => sampled(|all| all.sum.total() / all.count as f64),
             Aggregate::Min => {
                 extreme(sampled(|all| all.low.1), filled.map(|held| held.low), f64::min as fn(_, _) -> _)
             }
             Aggregate::Max => extreme(sampled(|all| all.high.1), filled.map(|held| held.high), f64::max),
             Aggregate::First => sampled(|all| all.first.1),
             Aggregate::Last => sampled(|all| all.last.1),
-            Aggregate::Sum => sampled(|all| all.sum),
+            Aggregate::Sum => sampled(|all| all.sum.total()),
             Aggregate::Count => sampled(|all| all.count as f64),
-            Aggregate::TimeMean => held.map(|held| held.mean).or(sampled(|all| all.last.1)),
+            Aggregate::TimeMean => held.map(Held::mean).or(sampled(|all| all.last.1)),
         };
         let text = match self.aggregate {
             Aggregate::Count => Some(Content::Integer(count)),

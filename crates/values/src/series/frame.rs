@@ -14,7 +14,7 @@ use crate::Skipped;
 use crate::readings::{Column, Columns, Content, ReadingRules, Readings};
 use crate::unpack::check_size;
 
-const MOST_CELLS: i64 = 25_000_000;
+pub const MOST_CELLS: i64 = 25_000_000;
 const ROUND_WIDTHS: [&str; 19] = [
     "1ms", "10ms", "100ms", "1s", "5s", "10s", "30s", "1m", "5m", "15m", "30m", "1h", "6h", "12h", "1d",
     "1w", "1mo", "1y", "100y",
@@ -66,6 +66,11 @@ impl Frame {
     /// Whether it matters for how long a value holds.
     pub fn needs_holds(&self) -> bool {
         self.fill.is_some() || self.aggregate.is_some_and(Aggregate::weighs_by_time)
+    }
+
+    /// The least time between two rows.
+    pub fn resolution(&self) -> i64 {
+        self.buckets.as_ref().map_or(1, |buckets| buckets.width)
     }
 
     pub fn blank_column(&self) -> Cells {

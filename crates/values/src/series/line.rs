@@ -6,7 +6,9 @@ use std::sync::Arc;
 use model::message::Delivery;
 use model::words;
 
-use crate::readings::{Clock, Column, Content, Point, Reading, Summary, Track, ValidityIntervals};
+use crate::readings::{
+    BulkTrack, Clock, Column, Content, Point, Points, Reading, Summary, Track, ValidityIntervals,
+};
 use crate::rhythm::Rhythm;
 
 const MOST_PIXELS: usize = 1000;
@@ -66,6 +68,10 @@ impl Pixels {
         }
     }
 
+    fn end_of_pixel(&self, time: i64) -> i64 {
+        ((time >> self.doublings) + 1) << self.doublings
+    }
+
     fn end_at_last_point(&mut self) {
         self.all.last_mut().into_iter().for_each(|last| last.holds_until = last.points.last.0);
     }
@@ -109,6 +115,10 @@ pub struct Trace {
     is_sparkplug: bool,
 }
 
+fn is_on_time(reading: &Reading) -> bool {
+    reading.delivery == Delivery::Live || reading.clock != Clock::Message
+}
+
 impl Track for Trace {
     #[inline]
     fn sample(&mut self, reading: &Reading) {
@@ -117,7 +127,7 @@ impl Track for Trace {
         self.samples += 1;
         self.unchanged +=
             u64::from(self.last_sample.replace((time, number)).is_some_and(|last| last.1 == number));
-        if (reading.delivery == Delivery::Live || reading.clock != Clock::Message)
+        if is_on_time(reading)
             && let Some(before) = self.last_on_time.replace(time)
         {
             self.rhythm.observe(self.holds.recorded(reading.connection, before..time));
@@ -144,6 +154,26 @@ impl Track for Trace {
     }
 }
 
+/// Only the first point of each pixel can begin a line anew, so the others are taken together.
+impl BulkTrack for Trace {
+    fn points(&mut self, points: Points, last: &Reading, holds: bool) {
+        let (mut rest, mut reading) = (Some(points), last.clone());
+        while let Some(points) = rest {
+            let (time, value) = points.at(0);
+            (reading.stamp.time, reading.content) = (time, Content::Float(value));
+            self.sample(&reading);
+            let (in_pixel, later) = points.split_before(self.numbers.end_of_pixel(time));
+            self.add_after_first(in_pixel, &reading);
+            if let Some(later) = later.filter(|_| holds) {
+                let (time, value) = in_pixel.last();
+                reading.content = Content::Float(value);
+                self.hold(time..later.times[0], &reading);
+            }
+            rest = later;
+        }
+    }
+}
+
 impl Trace {
     pub fn new(holds: Arc<ValidityIntervals>) -> Self {
         Self {
@@ -157,6 +187,29 @@ impl Trace {
             samples: 0,
             unchanged: 0,
             is_sparkplug: false,
+        }
+    }
+
+    /// The points lie in one pixel, and `first` has been sampled.
+    fn add_after_first(&mut self, points: Points, first: &Reading) {
+        let (Points { times, values }, (time, value)) = (points, points.last());
+        if times.len() == 1 {
+            return;
+        }
+        let others = Points { times: &times[1..], values: &values[1..] }.summary();
+        self.numbers.put(Pixel { points: others, has_sample: true, holds_until: time });
+        self.samples += others.count;
+        self.unchanged += values.windows(2).filter(|pair| pair[0] == pair[1]).count() as u64;
+        self.last_sample = Some((time, Some(value)));
+        if is_on_time(first) {
+            let recorded = |pair: &[i64]| self.holds.recorded(first.connection, pair[0]..pair[1]);
+            let latest = &times[times.len().saturating_sub(Rhythm::REMEMBERED + 1)..];
+            // An interval that lies in a gap does not count, and leaves room for an earlier one.
+            let has_gap = recorded(&[latest[0], time]) < time - latest[0];
+            (if has_gap { times } else { latest })
+                .windows(2)
+                .for_each(|pair| self.rhythm.observe(recorded(pair)));
+            self.last_on_time = Some(time);
         }
     }
 

@@ -10,5 +10,5 @@ mod line;
 
 pub use buckets::Buckets;
 pub use cells::{Aggregate, Cells, Fill};
-pub use frame::Frame;
+pub use frame::{Frame, MOST_CELLS};
 pub use line::{Line, Style, Trace};

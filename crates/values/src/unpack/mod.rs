@@ -181,7 +181,7 @@ impl ExtraColumns {
                 |submit| {
                     tasks().try_for_each(|batches| cancel.check().and_then(|()| submit(batches)).map(drop))
                 },
-                |batches| Ok(blank.learn(&Page { batches: batches.to_vec(), decoders: decoders.clone() })),
+                |batches| Ok(blank.learn(&Page::new(batches.to_vec(), decoders.clone()))),
                 |learnt| self.merge(&learnt).map(|()| true),
             )?;
         }

@@ -1,0 +1,135 @@
+//! Passing a chunk's readings straight to their columns: as summaries, as arrays of numbers, or one by one.
+
+use std::borrow::Cow;
+
+use decode::sparkplug::Topic;
+use model::error::Result;
+use values::readings::{Alike, BulkTrack, ColumnKey, Feed, Lane, Points, ReadingRules};
+
+use crate::block_reader::BlockReader;
+use crate::block_writer::current_time;
+use crate::header::Shape;
+use crate::names::Use;
+use crate::reading_plan::Step;
+use crate::summaries::FEWEST_SUMMED;
+use crate::view::Unpacker;
+
+pub struct Feeder<'r, 'g> {
+    pub rules: &'r ReadingRules,
+    pub group: &'g str,
+    /// Whether numbers may lose how they were written.
+    pub in_bulk: bool,
+    /// The least time between two rows of a series.
+    pub resolution: Option<i64>,
+}
+
+impl Feeder<'_, '_> {
+    /// For a direct step.
+    pub fn feed<'i, T: BulkTrack>(
+        &self,
+        step: &Step<'i>,
+        lane: &mut Lane<T>,
+        unpacker: &mut Unpacker<'i>,
+    ) -> Result<()> {
+        let (chunk, index) = (&step.chunk, unpacker.index);
+        let Some(kind) = chunk.only_kind() else { return Ok(()) };
+        let sender = chunk.header.own_times.and_then(|_| Topic::parse(chunk.topic()));
+        let messages = Alike {
+            topic: chunk.topic(),
+            connection: &kind.connection,
+            qos: kind.qos,
+            delivery: kind.delivery,
+            is_live: kind.is_live,
+            sparkplug: sender.as_ref().map(|sender| (sender, &*index.decoders.of(None).births)),
+        };
+        let summed_time =
+            (step.times.greatest - step.times.least) / chunk.rows() as i64 * FEWEST_SUMMED as i64;
+        let may_use_summaries = self.resolution.is_some_and(|width| width >= summed_time)
+            && chunk.rows() >= FEWEST_SUMMED
+            && step.times.is_within(&self.rules.range)
+            && index.is_whole(chunk);
+        let block = unpacker.open(chunk)?;
+        for used in &step.uses {
+            let mut feed = lane.feed(ColumnKey { group: self.group.into(), entry: used.name }, messages);
+            let in_bulk = self.in_bulk && used.shape == Shape::Numbers;
+            if !(in_bulk && may_use_summaries && feed_summaries(step, used, block, &mut feed)?) {
+                self.feed_cells(step, used, in_bulk, block, &mut feed)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn feed_cells<T: BulkTrack>(
+        &self,
+        step: &Step,
+        used: &Use,
+        in_bulk: bool,
+        block: &BlockReader,
+        feed: &mut Feed<T>,
+    ) -> Result<()> {
+        let (header, column) = (step.chunk.header, block.column(used.column)?);
+        let rows = block.valid_rows(header)?;
+        let (cells, all_arrivals) = (column.cells_in(&rows), block.arrivals()?);
+        let arrivals: Cow<[i64]> = match cells.len() == rows.len() {
+            true => all_arrivals[rows].into(),
+            false => cells.clone().map(|cell| all_arrivals[column.row(cell)]).collect(),
+        };
+        let times: Cow<[i64]> = match header.own_times.map(|_| block.sent_at()).transpose()? {
+            None => Cow::Borrowed(&arrivals),
+            Some(sent_at) => {
+                let own = |(cell, arrival): (usize, &i64)| {
+                    current_time(sent_at.at(column.row(cell)), column.delay(cell), *arrival)
+                };
+                cells.clone().zip(&*arrivals).map(own).collect()
+            }
+        };
+        let seq = |place: usize| match column.row(cells.start + place) {
+            row if row + 1 == header.rows.end as usize => Ok(header.seqs.greatest),
+            row => block.seqs().map(|seqs| seqs[row]),
+        };
+        let range = &self.rules.range;
+        let [mut start, end] =
+            [range.start, range.end].map(|bound| times.partition_point(|time| *time < bound));
+        let singles = start - usize::from(step.looks_back && start > 0)..if in_bulk { start } else { end };
+        for place in singles {
+            let seq = seq(place)?;
+            feed.one(times[place], seq, column.content(cells.start + place), feed.hold(arrivals[place], seq));
+        }
+        while in_bulk && start < end {
+            // With the least `seq`, a death at the very same time counts. That only cuts the points short.
+            let until = feed.hold(arrivals[start], header.seqs.least).until;
+            let unbroken = |all: &[i64]| start + all[start..end].partition_point(|time| *time < until).max(1);
+            let run = start..unbroken(&times).min(unbroken(&arrivals));
+            let (values, seq) = (&column.numbers[cells.clone()][run.clone()], seq(run.end - 1)?);
+            feed.points(
+                Points { times: &times[run.clone()], values },
+                seq,
+                feed.hold(arrivals[run.end - 1], seq),
+            );
+            start = run.end;
+        }
+        Ok(())
+    }
+}
+
+/// Says whether they were of use.
+fn feed_summaries<T: BulkTrack>(
+    step: &Step,
+    used: &Use,
+    block: &BlockReader,
+    feed: &mut Feed<T>,
+) -> Result<bool> {
+    let header = step.chunk.header;
+    if feed.hold(header.arrivals.least, header.seqs.least).until
+        <= step.times.greatest.max(header.arrivals.greatest)
+    {
+        return Ok(false);
+    }
+    let Some(summaries) = block.summaries(used.column, step.chunk.number)? else { return Ok(false) };
+    let Some(stretches) = summaries.coarsest(header.times().least, |stretch| feed.takes(stretch))? else {
+        return Ok(false);
+    };
+    let hold = feed.hold(header.arrivals.greatest, summaries.last_seq);
+    stretches.iter().for_each(|stretch| feed.stretch(stretch, summaries.last_seq, hold.clone()));
+    Ok(true)
+}

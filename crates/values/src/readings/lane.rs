@@ -1,0 +1,297 @@
+//! Columns that are filled apart from all others, by a source that can hand out each topic's readings by themselves.
+//!
+//! A lane is the topics and columns that depend on each other: mostly one topic, with a column for each field.
+
+use std::cmp::{Ordering, Reverse};
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+
+use decode::sparkplug::{Births, MessageType, Topic};
+use foldhash::HashMap;
+use model::message::Delivery;
+use model::newest::Stamp;
+
+use super::collector::FoundColumn;
+use super::rules::sender_of;
+use super::{
+    BulkTrack, Clock, ColumnKey, Columns, Content, Hold, Points, Reading, ReadingRules, Readings, Role,
+    Stretch,
+};
+use crate::condition::Operand;
+
+/// A group, or without groups the first entry of those that share a topic.
+pub type LaneKey = (String, usize);
+
+/// Tells each topic's and each column's lane.
+pub struct Lanes<'r> {
+    rules: &'r ReadingRules,
+    /// For each entry, the first of its lane.
+    leaders: Vec<usize>,
+}
+
+impl ReadingRules {
+    /// That of a Sparkplug birth is the topic of its sender's data.
+    fn data_topic(topic: &str, is_sparkplug: bool) -> Option<String> {
+        let sender =
+            is_sparkplug.then(|| Topic::of_certificate(topic).or_else(|| Topic::parse(topic))).flatten();
+        sender.filter(|sender| sender.kind == MessageType::Birth).map(|birth| birth.of_data())
+    }
+
+    pub fn entries_of(&self, topic: &str, is_sparkplug: bool) -> Vec<usize> {
+        let data_topic = Self::data_topic(topic, is_sparkplug);
+        self.entries_for(topic, data_topic.as_deref().unwrap_or(topic)).map(|(entry, _)| entry).collect()
+    }
+
+    /// `None` unless the topic alone decides it.
+    pub fn group_of(&self, topic: &str, is_sparkplug: bool) -> Option<String> {
+        match self.by {
+            None => Some(String::new()),
+            Some(Operand::Level(place)) => topic.split('/').nth(place).map(Into::into),
+            _ if self.is_by_topic() => Self::data_topic(topic, is_sparkplug).or_else(|| Some(topic.into())),
+            _ => None,
+        }
+    }
+}
+
+impl<'r> Lanes<'r> {
+    /// Each topic comes with whether it is Sparkplug's.
+    pub fn new<'t>(rules: &'r ReadingRules, topics: impl Iterator<Item = (&'t str, bool)>) -> Self {
+        let mut leaders: Vec<_> = (0..rules.entries.len()).collect();
+        for (topic, is_sparkplug) in topics.take_while(|_| !rules.has_groups() && rules.entries.len() > 1) {
+            let linked: Vec<_> =
+                rules.entries_of(topic, is_sparkplug).iter().map(|entry| leaders[*entry]).collect();
+            let first = linked.iter().min().copied().unwrap_or(0);
+            leaders.iter_mut().filter(|leader| linked.contains(leader)).for_each(|leader| *leader = first);
+        }
+        Self { rules, leaders }
+    }
+
+    fn of_column(&self, group: String, entry: usize) -> LaneKey {
+        match self.rules.has_groups() {
+            true if self.rules.has_one_column_per_topic() => (group, 0),
+            true => LaneKey::default(),
+            false => (group, self.leaders[entry]),
+        }
+    }
+
+    pub fn of_topic(&self, topic: &str, is_sparkplug: bool) -> LaneKey {
+        let entry =
+            (!self.rules.has_groups()).then(|| self.rules.entries_of(topic, is_sparkplug).first().copied());
+        self.of_column(
+            self.rules.group_of(topic, is_sparkplug).unwrap_or_default(),
+            entry.flatten().unwrap_or(0),
+        )
+    }
+
+    /// Sorts a page's readings by their lanes. What was of no use in it is noted in `all`.
+    pub fn divide<T: BulkTrack>(&self, mut page: Readings, all: &mut Columns<T>) -> Vec<(LaneKey, Readings)> {
+        all.add_faults(&mut page);
+        let (mut parts, mut known) = (Vec::<(LaneKey, Readings)>::new(), HashMap::default());
+        let mut place_column = |column: FoundColumn| {
+            let key = self.of_column(column.key.group.clone(), column.key.entry);
+            let part = *known.entry(key.clone()).or_insert(parts.len());
+            parts.extend((part == parts.len()).then(|| (key, Readings::default())));
+            parts[part].1.columns.push(column);
+            (part, parts[part].1.columns.len() as u32 - 1)
+        };
+        let places: Vec<_> = page.columns.into_iter().map(&mut place_column).collect();
+        for reading in page.readings {
+            let (part, column) = places[reading.column as usize];
+            parts[part].1.readings.push(Reading { column, ..reading });
+        }
+        parts
+    }
+}
+
+/// One or more readings in order. It compares by its first.
+struct Run(std::vec::IntoIter<Reading>);
+
+impl Run {
+    #[inline]
+    fn stamp(&self) -> Option<Stamp> {
+        self.0.as_slice().first().map(|reading| reading.stamp)
+    }
+}
+
+impl Ord for Run {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.stamp().cmp(&other.stamp())
+    }
+}
+
+impl PartialOrd for Run {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Run {
+    fn eq(&self, other: &Self) -> bool {
+        self.stamp() == other.stamp()
+    }
+}
+
+impl Eq for Run {}
+
+/// Its readings must be released, or fed, in the order of their times.
+pub struct Lane<'r, T> {
+    rules: &'r ReadingRules,
+    columns: Columns<T>,
+    waiting: BinaryHeap<Reverse<Run>>,
+    waiting_count: usize,
+    /// The places of the columns that took numbers in bulk.
+    fed_in_bulk: Vec<usize>,
+}
+
+/// What some messages have in common, whose fields `ReadingRules::takes_fields_as_they_are`. None is a retained
+/// snapshot, and if they are Sparkplug's they are data with current values.
+#[derive(Clone, Copy)]
+pub struct Alike<'a> {
+    pub topic: &'a str,
+    pub connection: &'a str,
+    pub qos: u8,
+    pub delivery: Delivery,
+    pub is_live: bool,
+    pub sparkplug: Option<(&'a Topic<'a>, &'a Births)>,
+}
+
+impl<'r, T: BulkTrack> Lane<'r, T> {
+    pub fn new(rules: &'r ReadingRules, blank: T) -> Self {
+        let columns = Columns::without_fixed(rules, blank);
+        Self { rules, columns, waiting: BinaryHeap::new(), waiting_count: 0, fed_in_bulk: Vec::new() }
+    }
+
+    pub fn add(&mut self, mut page: Readings) {
+        self.columns.add_faults(&mut page);
+        self.columns.place_all(&mut page);
+        self.waiting_count += page.readings.len();
+        self.waiting.extend((!page.readings.is_empty()).then(|| Reverse(Run(page.readings.into_iter()))));
+    }
+
+    pub fn waiting_count(&self) -> usize {
+        self.waiting_count
+    }
+
+    pub fn has_waiting_through(&self, time: i64) -> bool {
+        self.waiting.peek().and_then(|run| run.0.stamp()).is_some_and(|first| first.time <= time)
+    }
+
+    pub fn release_before(&mut self, time: i64) {
+        while let Some(mut run) =
+            self.waiting.peek_mut().filter(|run| run.0.stamp().is_some_and(|first| first.time < time))
+        {
+            if let Some(reading) = run.0.0.next() {
+                self.waiting_count -= 1;
+                self.columns.all[reading.column as usize].push(reading);
+            }
+            if run.0.0.len() == 0 {
+                PeekMut::pop(run);
+            }
+        }
+    }
+
+    /// Whether readings from `seq` on can be fed: no live one that was stored later has come already.
+    pub fn takes_from(&self, seq: i64) -> bool {
+        !self.columns.all.iter().any(|column| column.timeline.overrules(seq))
+    }
+
+    /// For readings that no other comes between.
+    pub fn feed<'f>(&'f mut self, key: ColumnKey, messages: Alike<'f>) -> Feed<'f, 'r, T> {
+        let like = Reading {
+            stamp: Stamp { live: messages.is_live && messages.sparkplug.is_none(), ..Stamp::default() },
+            clock: if messages.sparkplug.is_some() { Clock::Sparkplug } else { Clock::Message },
+            content: Content::Unknown,
+            role: Role::Both,
+            hold: Hold::OPEN,
+            sender: sender_of(messages.topic),
+            delivery: messages.delivery,
+            connection: self.rules.holds.as_ref().map_or(0, |holds| holds.connection(messages.connection)),
+            column: 0,
+        };
+        Feed {
+            entry: key.entry,
+            place: self.columns.place(key, messages.topic.into()),
+            lane: self,
+            messages,
+            like,
+        }
+    }
+
+    /// `None` if readings came out of order, or if a column that took numbers in bulk has turned out to be text.
+    pub fn finish(mut self) -> Option<Columns<T>> {
+        self.release_before(i64::MAX);
+        let all = &self.columns.all;
+        let is_in_order = !all.iter().any(|column| column.needs_second_pass);
+        (is_in_order && self.fed_in_bulk.iter().all(|place| all[*place].tracks.0.is_numeric()))
+            .then_some(self.columns)
+    }
+}
+
+/// Passes the readings of messages that are alike straight to their column.
+pub struct Feed<'f, 'r, T> {
+    lane: &'f mut Lane<'r, T>,
+    messages: Alike<'f>,
+    entry: usize,
+    place: usize,
+    like: Reading,
+}
+
+impl<T: BulkTrack> Feed<'_, '_, T> {
+    /// Of the message that arrived then.
+    #[inline]
+    pub fn hold(&self, arrival: i64, seq: i64) -> Hold {
+        let (stamp, Alike { qos, sparkplug, .. }) =
+            (Stamp { time: arrival, seq, ..self.like.stamp }, self.messages);
+        let holds = self.lane.rules.holds.as_ref();
+        holds.map_or(Hold::OPEN, |holds| holds.after(stamp, qos, self.like.connection, sparkplug))
+    }
+
+    #[inline]
+    fn reading(&self, time: i64, seq: i64, content: Content, hold: Hold) -> Reading {
+        Reading { stamp: Stamp { time, seq, ..self.like.stamp }, content, hold, ..self.like.clone() }
+    }
+
+    /// `content` is as `Content::of` gives it.
+    #[inline]
+    pub fn one(&mut self, time: i64, seq: i64, content: Result<Content, &'static str>, hold: Hold) {
+        let (rules, columns) = (self.lane.rules, &mut self.lane.columns);
+        if let (Err(reason), true) = (&content, time >= rules.range.start) {
+            columns.skipped.value(&rules.entries[self.entry].field, reason, self.messages.topic);
+        }
+        let reading = self.reading(time, seq, content.unwrap_or(Content::Unknown), hold);
+        self.lane.columns.all[self.place].push(reading);
+    }
+
+    /// `pass` tells the track of `count` numbers from the time `first` to the reading `last`.
+    #[inline]
+    fn in_bulk(&mut self, count: u64, first: i64, last: Reading, pass: impl FnOnce(&mut T, &Reading, bool)) {
+        let Lane { rules, columns, fed_in_bulk, .. } = self.lane;
+        let column = &mut columns.all[self.place];
+        column.timeline.advance(first, &mut column.tracks);
+        column.tracks.0.add_numbers(count, first, &last);
+        pass(&mut column.tracks.1, &last, rules.holds.is_some());
+        column.timeline.take_as_last(last);
+        fed_in_bulk.extend((!fed_in_bulk.contains(&self.place)).then_some(self.place));
+    }
+
+    /// They lie within the range. `seq` and `hold` are those of the last.
+    pub fn points(&mut self, points: Points, seq: i64, hold: Hold) {
+        let (time, value) = points.last();
+        let last = self.reading(time, seq, Content::Float(value), hold);
+        let pass = |track: &mut T, last: &Reading, holds| track.points(points, last, holds);
+        self.in_bulk(points.times.len() as u64, points.times[0], last, pass);
+    }
+
+    pub fn takes(&mut self, stretch: &Stretch) -> bool {
+        self.lane.columns.all[self.place].tracks.1.takes(stretch)
+    }
+
+    /// As `points`, for a stretch that it `takes`.
+    pub fn stretch(&mut self, stretch: &Stretch, seq: i64, hold: Hold) {
+        let (time, value) = stretch.samples.last;
+        let last = self.reading(time, seq, Content::Float(value), hold);
+        let pass = |track: &mut T, _: &Reading, holds| track.stretch(stretch, holds);
+        self.in_bulk(stretch.samples.count, stretch.samples.first.0, last, pass);
+    }
+}
