@@ -53,12 +53,16 @@ class ClickHouse:
         self.session.query("OPTIMIZE TABLE readings FINAL")
 
     def _ask(self, sql):
-        return self.session.query(f"{sql} SETTINGS output_format_arrow_compression_method = 'none'", "ArrowTable")
+        return self.session.query(
+            f"{sql} SETTINGS output_format_arrow_compression_method = 'none'", "ArrowTable"
+        )
 
     def by_bucket(self, function, seconds, topic, _span):
         only = f"WHERE topic = '{topic}'" if topic else ""
         bucket = f"toStartOfInterval(time, INTERVAL {seconds} SECOND)"
-        return self._ask(f"SELECT topic, {bucket} AS start, {function}(value) AS found FROM readings {only} GROUP BY ALL")
+        return self._ask(
+            f"SELECT topic, {bucket} AS start, {function}(value) AS found FROM readings {only} GROUP BY ALL"
+        )
 
     def above(self, limit):
         return self._ask(f"SELECT *, value AS found FROM readings WHERE value > {limit}")
@@ -79,8 +83,15 @@ class VictoriaMetrics:
     def __init__(self, place, values):
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = f"127.0.0.1:{free.getsockname()[1]}"
-        options = ["-retentionPeriod=100y", "-search.disableCache", "-loggerLevel=ERROR", f"-httpListenAddr={address}"]
-        self.server = subprocess.Popen(["victoria-metrics", f"-storageDataPath={place / 'victoria'}", *options])
+        options = [
+            "-retentionPeriod=100y",
+            "-search.disableCache",
+            "-loggerLevel=ERROR",
+            f"-httpListenAddr={address}",
+        ]
+        self.server = subprocess.Popen(
+            ["victoria-metrics", f"-storageDataPath={place / 'victoria'}", *options]
+        )
         self.url = f"http://{address}"
         self._until(lambda: self._call("/health"))
         by_topic = f"""SELECT json_object('metric', {{__name__: 'value', topic: topic}}, 'values', list(value ORDER BY time),
@@ -105,7 +116,9 @@ class VictoriaMetrics:
         raise TimeoutError("VictoriaMetrics is not ready")
 
     def _call(self, path, body=None):
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self.url + path, body) as answer:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            self.url + path, body
+        ) as answer:
             return answer.read()
 
     def by_bucket(self, function, seconds, topic, span):
@@ -113,10 +126,14 @@ class VictoriaMetrics:
         # Its windows end at their time, and include it.
         first, last = ((micros // 1_000_000 // seconds + 1) * seconds - 0.001 for micros in span)
         query = {"query": f"{function}_over_time(value{only}[{seconds}s])", "step": seconds, "nocache": 1}
-        return self._call("/api/v1/query_range?" + urllib.parse.urlencode(query | {"start": first, "end": last + 0.0005}))
+        return self._call(
+            "/api/v1/query_range?" + urllib.parse.urlencode(query | {"start": first, "end": last + 0.0005})
+        )
 
     def numbers(self, answer):
-        found = [float(value) for series in json.loads(answer)["data"]["result"] for _, value in series["values"]]
+        found = [
+            float(value) for series in json.loads(answer)["data"]["result"] for _, value in series["values"]
+        ]
         return pyarrow.array(found).to_numpy()
 
     def close(self):

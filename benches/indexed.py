@@ -60,7 +60,9 @@ def questions(stash, field, topic, limit):
     def by_bucket(agg, seconds, only):
         return lambda: stash.series(only, field, every=seconds, agg=agg, tz="UTC").to_arrow()
 
-    asked = {title: by_bucket(agg, seconds, topic if one else None) for title, agg, _, seconds, one, _ in BY_BUCKET}
+    asked = {
+        title: by_bucket(agg, seconds, topic if one else None) for title, agg, _, seconds, one, _ in BY_BUCKET
+    }
     return asked | {ABOVE: lambda: stash.read(where=f'"{field}" > {limit}').to_arrow()}
 
 
@@ -81,7 +83,9 @@ def _peer(kind, place, facts, runs):
     (topic, limit, span), found = facts, {}
     with contextlib.closing(kind(place, place / "values.parquet")) as peer:
         asked = {
-            title: lambda arguments=(function, seconds, topic if one else None): peer.by_bucket(*arguments, span)
+            title: lambda arguments=(function, seconds, topic if one else None): peer.by_bucket(
+                *arguments, span
+            )
             for title, _, function, seconds, one, _ in BY_BUCKET
         }
         for title, ask in (asked | ({ABOVE: lambda: peer.above(limit)} if peer.above else {})).items():
@@ -105,7 +109,9 @@ def _overviews(place, name, runs):
     matplotlib.use("agg")
     with ms.Store(place / "a.duckdb", read_only=True) as store:
         stash = store["all"]
-        first, last = store.sql("SELECT min(time), max(time) FROM messages").to_arrow().to_pylist()[0].values()
+        first, last = (
+            store.sql("SELECT min(time), max(time) FROM messages").to_arrow().to_pylist()[0].values()
+        )
 
         def plot():
             drawn = [line.get_ydata().tobytes() for line in stash.plot(None, SHAPES[name].field).lines]
@@ -132,9 +138,16 @@ def _compare(report, name):
         facts = apart(fill, place, name)
         scanned = apart(_overviews, place, name, 1) if name in ("slow", "fast") else {}
         seconds, peak = apart(_build, place)
-        size, stored = sum(file.stat().st_size for file in place.glob("*.index/*")), (place / "a.duckdb").stat().st_size
+        size, stored = (
+            sum(file.stat().st_size for file in place.glob("*.index/*")),
+            (place / "a.duckdb").stat().st_size,
+        )
         report.line("Indexing", f"{rounded(shape.count / seconds)}/s, in {peak:.0f} MB")
-        sizes = f"{size / shape.count:.1f} B a message", f"the store: {stored / shape.count:.1f} B", f"{size / stored:.2f} ×"
+        sizes = (
+            f"{size / shape.count:.1f} B a message",
+            f"the store: {stored / shape.count:.1f} B",
+            f"{size / stored:.2f} ×",
+        )
         report.line("The index's size", *sizes, "< 0.5 ×", size < stored / 2)
         peers = {kind.name: apart(_peer, kind, place, facts, report.runs) for kind in PEERS}
         for title, at_least in [*((row[0], row[-1]) for row in BY_BUCKET), (ABOVE, 2)]:
@@ -142,20 +155,40 @@ def _compare(report, name):
             answers = {peer: found[title] for peer, found in peers.items() if title in found}
             for peer, (_, theirs) in answers.items():
                 assert count == theirs[0], (title, peer, count, theirs)
-                assert total is None or math.isclose(total, theirs[1], rel_tol=1e-9), (title, peer, total, theirs)
+                assert total is None or math.isclose(total, theirs[1], rel_tol=1e-9), (
+                    title,
+                    peer,
+                    total,
+                    theirs,
+                )
             ratio = min(warm for warm, _ in answers.values()) / ours
             others = ", ".join(f"{peer} {_milliseconds(warm)}" for peer, (warm, _) in answers.items())
-            report.line(title, _milliseconds(ours), others, f"{ratio:.1f} ×", f"≥ {at_least} ×", ratio >= at_least)
+            report.line(
+                title, _milliseconds(ours), others, f"{ratio:.1f} ×", f"≥ {at_least} ×", ratio >= at_least
+            )
             if name == "plant":
                 with process(_own, place) as pipe:
                     pipe.recv()
                     _, remote, _ = apart(_ours, place, shape.field, facts, title, report.runs)
-                for how, taken, extra in [("a new process's first call", first, 0.05), ("through a recorder", remote, 0.002)]:
-                    report.line(f"The same, {how}", _milliseconds(taken), target=f"< 3 × warm + {extra} s", met=taken < 3 * ours + extra)
+                for how, taken, extra in [
+                    ("a new process's first call", first, 0.05),
+                    ("through a recorder", remote, 0.002),
+                ]:
+                    report.line(
+                        f"The same, {how}",
+                        _milliseconds(taken),
+                        target=f"< 3 × warm + {extra} s",
+                        met=taken < 3 * ours + extra,
+                    )
         for title, (ours, answer) in apart(_overviews, place, name, report.runs).items() if scanned else ():
             by_scan, expected = scanned[title]
             assert answer == expected, title
-            report.line(title, _milliseconds(ours), f"without the index {_milliseconds(by_scan)}", f"{by_scan / ours:.0f} ×")
+            report.line(
+                title,
+                _milliseconds(ours),
+                f"without the index {_milliseconds(by_scan)}",
+                f"{by_scan / ours:.0f} ×",
+            )
 
 
 PARTS = {f"index-{name}": lambda report, name=name: _compare(report, name) for name in SHAPES}

@@ -29,8 +29,12 @@ def _rounds(count, topics, interval, jitter, fields, batch=BATCH):
     levels, phases = chance.integers(2000, 9000, (fields, 1, topics)), chance.integers(0, interval, topics)
     for first in range(0, count // topics, batch // topics):
         rounds = numpy.arange(first, min(count // topics, first + batch // topics))[:, None]
-        times = (START + rounds * interval + phases + chance.integers(0, jitter, (len(rounds), topics))).ravel()
-        levels = levels[:, -1:] + chance.normal(0, 5, (fields, len(rounds), topics)).round().astype(int).cumsum(1)
+        times = (
+            START + rounds * interval + phases + chance.integers(0, jitter, (len(rounds), topics))
+        ).ravel()
+        levels = levels[:, -1:] + chance.normal(0, 5, (fields, len(rounds), topics)).round().astype(
+            int
+        ).cumsum(1)
         order = times.argsort(kind="stable")
         yield times[order], order % topics, levels.reshape(fields, -1)[:, order]
 
@@ -42,13 +46,19 @@ def _timestamps(micros):
 def machines(topics, interval, jitter):
     def tables(count):
         for times, numbers, (temp, bar, rpm) in _rounds(count, topics, interval, jitter, 3):
-            rows = pyarrow.table({"time": _timestamps(times), "number": numbers, "temp": temp, "bar": bar, "rpm": rpm})
-            yield duckdb.from_arrow(rows).query(
-                "rows",
-                """SELECT *, json_object('temp', value, 'bar', bar, 'rpm', rpm, 'status', status)::VARCHAR AS payload FROM (
+            rows = pyarrow.table(
+                {"time": _timestamps(times), "number": numbers, "temp": temp, "bar": bar, "rpm": rpm}
+            )
+            yield (
+                duckdb.from_arrow(rows)
+                .query(
+                    "rows",
+                    """SELECT *, json_object('temp', value, 'bar', bar, 'rpm', rpm, 'status', status)::VARCHAR AS payload FROM (
                     SELECT time, 'plant/line' || number // 100 || '/machine' || number % 100 AS topic, temp / 100 AS value,
                         bar / 1000 AS bar, rpm, if(hash(time) % 1000 = 0, 'alarm', 'ok') AS status FROM rows)""",
-            ).to_arrow_table()
+                )
+                .to_arrow_table()
+            )
 
     return tables
 
@@ -58,17 +68,23 @@ def _wide(count):
         fields = {f"tag{place}": level / 100 for place, level in enumerate(levels)}
         rows = pyarrow.table({"time": _timestamps(times), "number": numbers, **fields})
         members = ", ".join(f"'{name}', {name}" for name in fields)
-        yield duckdb.from_arrow(rows).query(
-            "rows",
-            f"SELECT time, 'plc/' || number AS topic, tag117 AS value, json_object({members})::VARCHAR AS payload FROM rows",
-        ).to_arrow_table()
+        yield (
+            duckdb.from_arrow(rows)
+            .query(
+                "rows",
+                f"SELECT time, 'plc/' || number AS topic, tag117 AS value, json_object({members})::VARCHAR AS payload FROM rows",
+            )
+            .to_arrow_table()
+        )
 
 
 def _sparkplug(count):
     import pysparkplug as psp
 
     nodes, before = 1000, START // 1000 - 1000
-    declared = [psp.Metric(before, f"m{alias}", psp.DataType.DOUBLE, alias=alias, is_null=True) for alias in range(5)]
+    declared = [
+        psp.Metric(before, f"m{alias}", psp.DataType.DOUBLE, alias=alias, is_null=True) for alias in range(5)
+    ]
     yield pyarrow.table(
         {
             "time": _timestamps([before * 1000] * nodes),
@@ -81,7 +97,9 @@ def _sparkplug(count):
     for times, numbers, levels in _rounds(count, nodes, 10_000_000, 16_000, 5):
         fixed = lambda *bytes_: numpy.tile(numpy.array(bytes_, numpy.uint8), (len(times), 1))  # noqa: B023, E731
         # Protobuf by hand, as a library takes minutes. These times are varints of six bytes.
-        stamp = ((times[:, None] // 1000 >> numpy.arange(0, 42, 7)) & 127 | [128] * 5 + [0]).astype(numpy.uint8)
+        stamp = ((times[:, None] // 1000 >> numpy.arange(0, 42, 7)) & 127 | [128] * 5 + [0]).astype(
+            numpy.uint8
+        )
         parts = [fixed(0x08), stamp]
         for alias, level in enumerate(levels):
             value = (level / 100).view(numpy.uint8).reshape(-1, 8)
@@ -93,7 +111,9 @@ def _sparkplug(count):
                 "time": _timestamps(times),
                 "topic": topics.take(numbers),
                 "value": levels[3] / 100,
-                "payload": pyarrow.Array.from_buffers(kind, len(times), [None, pyarrow.py_buffer(payloads)]).cast("binary"),
+                "payload": pyarrow.Array.from_buffers(
+                    kind, len(times), [None, pyarrow.py_buffer(payloads)]
+                ).cast("binary"),
             }
         )
 
@@ -106,7 +126,9 @@ def _transport(count):
     capture = pyarrow.table({"topic": topics, "value": speeds, "payload": payloads})
     for first in range(0, count, BATCH // 4):
         numbers = numpy.arange(first, min(count, first + BATCH // 4))
-        yield capture.take(numbers % len(lines)).append_column("time", _timestamps(START + numbers * 1000 + numbers % 7))
+        yield capture.take(numbers % len(lines)).append_column(
+            "time", _timestamps(START + numbers * 1000 + numbers % 7)
+        )
 
 
 _PLANT = machines(1000, 10_000_000, 16_000)

@@ -57,8 +57,9 @@ without_broker = [
         topics,
         st.integers(0, 12),
         st.sampled_from([SECOND // 10, 10 * SECOND, 600 * SECOND]),
-        st.integers(3, 25),
+        st.integers(3, 25) | st.just(300),
     ),
+    step("index"),
     step("delete", topics, st.none() | times),
     step("trim", st.integers(1, 12), st.sampled_from([True, True, False])),
 ]
@@ -81,7 +82,7 @@ with_snapshots = st.builds(
     lambda first, outage, rest: [first, outage, *rest],
     step("publish", retained),
     with_broker[1],
-    st.lists(st.one_of(without_broker[:4] + with_broker * 2), min_size=2, max_size=6),
+    st.lists(st.one_of(without_broker[:5] + with_broker * 2), min_size=2, max_size=6),
 )
 recorded_histories = with_snapshots | with_clock_steps
 
@@ -143,6 +144,9 @@ class Stored:
     def add_noise(self, count):
         self.recorder.add_noise(count, LONG_AGO + HOUR + 1 + self.shift * 200_000)
         self._take_new_rows()
+
+    def index(self):
+        self.recorder.index()
 
     def delete(self, topic, since):
         since = since and self._time(since)

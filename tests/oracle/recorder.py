@@ -66,6 +66,9 @@ class Recorder:
         len(self.store.stash("all", max_messages=count, keep_latest=True))
         self.store.stash("all", max_messages=ms.UNLIMITED)
 
+    def index(self):
+        self.stash.index()
+
     def archive(self, folder):
         self.stash.archive(folder)
 

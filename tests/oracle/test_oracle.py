@@ -33,16 +33,20 @@ def drawing(request):
 def test_imports_and_appends(drawing, tmp_path_factory):
     answers = Counter()
 
-    @drawing(50)
+    @drawing(40)
     @given(stored_histories, questions(30))
     def run(steps, asked):
-        stored = Stored("memory", Recorder(), tmp_path_factory.mktemp("oracle"))
-        stored.recorder.open(None)
+        folder = tmp_path_factory.mktemp("oracle")
+        stored = Stored("file", Recorder(), folder / "archive")
+        stored.recorder.open(folder / "plant.duckdb")
         with stored.recorder.store:
             for name, *arguments in steps:
                 getattr(stored, name)(*arguments)
-            for call, arguments in asked:
-                answers[call] += check(stored.recorder.ask, stored.history(), call, arguments)
+            # With what the steps have left of the index, and then with a whole one.
+            for _ in range(2):
+                for call, arguments in asked:
+                    answers[call] += check(stored.recorder.ask, stored.history(), call, arguments)
+                stored.index()
 
     run()
     assert min(answers.values()) >= 5, answers
@@ -69,6 +73,7 @@ def compare_all_sources(mosquitto, with_faults, tmp_path_factory, cleanup):
             histories = [recording.history() for recording in plant.both]
             answers = check_all(plant.file.recorder.ask, histories[0])
             check_all(plant.memory.recorder.ask, histories[1])
+            plant.file.index()
             with ms.Store(plant.file.path, read_only=True) as reader:
                 check_all(partial(ask, reader["all"]), histories[0])
             for recording in plant.both:

@@ -39,6 +39,7 @@ def readable_by_others(folder, bits=0o077):
 def make_everything(store, folder):
     stash = store.stash("all", decode={"x": "cbor"})
     stash.append([("a", '{"t": 1}')] * 2)
+    stash.index()
     stash.archive(folder / "new" / "archive")
     stash.export(folder / "stash.csv")
     stash.read()[:1].export(folder / "rows.parquet")

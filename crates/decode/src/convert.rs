@@ -116,15 +116,20 @@ impl Value<'_> {
     }
 
     /// ISO 8601, or epoch seconds, ms, µs or ns. In an hour that a clock change repeats, the nearer to `near` counts.
+    #[inline]
     pub fn instant(&self, zone: &TimeZone, near: i64) -> Option<i64> {
         // Each unit covers the years from 1973 to 5138, so the size tells the unit.
         let per_second =
             |epoch: f64| [1e0, 1e3, 1e6].into_iter().find(|unit| epoch.abs() < unit * 1e11).unwrap_or(1e9);
         let time = match self {
             Self::Time(time) => return Some(*time),
-            Self::Integer(epoch) => {
-                Value::time(epoch.checked_mul(1_000_000)? / per_second(*epoch as f64) as i128)
-            }
+            // Dividing such long integers is slow, so only nanoseconds are.
+            Self::Integer(epoch) => Value::time(match epoch.unsigned_abs() {
+                ..100_000_000_000 => epoch * 1_000_000,
+                100_000_000_000..100_000_000_000_000 => epoch * 1000,
+                100_000_000_000_000..100_000_000_000_000_000 => *epoch,
+                _ => epoch / 1000,
+            }),
             Self::Float(epoch) => Value::time((epoch * (1e6 / per_second(*epoch))).round() as i128),
             Self::Text(text) => match self.unquoted() {
                 Some(epoch) => epoch,
@@ -132,7 +137,7 @@ impl Value<'_> {
             },
             _ => return None,
         };
-        time.instant(zone, near)
+        if let Self::Time(time) = time { Some(time) } else { time.instant(zone, near) }
     }
 
     /// As `instant`, for a time that is written as `format` says.

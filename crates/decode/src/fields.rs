@@ -12,7 +12,7 @@ const BARE: &str = "value";
 /// Goes before the name of a field that a stored column has too.
 const PREFIX: &str = "payload.";
 /// Objects below this depth are one field each.
-const DEEPEST_FIELD: usize = 16;
+pub const DEEPEST_FIELD: usize = 16;
 
 /// The keys of the outermost object that are worth decoding.
 #[derive(Clone)]

@@ -14,7 +14,7 @@ mod value;
 
 pub use convert::{LONGEST_EXACT, is_placeholder, is_unknown, quantity, switch_state};
 pub use decoder::{Decoders, DecodersByStash, Encoded, Position};
-pub use fields::{Fields, Wanted};
+pub use fields::{DEEPEST_FIELD, Fields, Wanted};
 pub use formats::{DecodeRule, DecoderSetting};
 pub use limits::Undecodable;
 pub use value::Value;

@@ -14,7 +14,7 @@ use values::Extent;
 use values::readings::{Points, metric_times};
 
 use crate::cell::{Path, Tag};
-use crate::column::ColumnBuilder;
+use crate::column::{Column, ColumnBuilder};
 use crate::file::PackedBlock;
 use crate::header::{BlockHeader, ChunkHeader, ColumnHeader, Layout, Place, Shape};
 use crate::packing::{self, Trend};
@@ -67,7 +67,7 @@ pub fn pack(pieces: &[Piece]) -> Result<PackedBlock> {
         kinds.dedup();
         layouts.push(Layout {
             decoder: topic.decoder,
-            is_rising: arrivals.is_sorted_by(|one, other| one < other),
+            is_in_order: arrivals.is_sorted(),
             kinds: kinds.into_iter().map(|kind| kind as u32).collect(),
             fields: Vec::new(),
         });
@@ -93,7 +93,21 @@ pub fn pack(pieces: &[Piece]) -> Result<PackedBlock> {
     }
     let (paths, columns): (Vec<_>, Vec<_>) = std::mem::take(&mut block.columns).into_iter().unzip();
     for (column, place) in columns.into_iter().zip(0..) {
-        header.columns.push(block.pack_column(column, place, &header.chunks, &mut layouts, &mut bytes)?);
+        let start = bytes.len();
+        let column = column.pack(&mut bytes)?;
+        let (packed, start, all) = (Place::from(&bytes, start), bytes.len(), 0..column.count());
+        block.describe(&column, place, &header.chunks, &mut layouts, &mut bytes)?;
+        header.columns.push(ColumnHeader {
+            path: place,
+            cells: all.len() as u32,
+            packed,
+            summaries: Place::from(&bytes, start),
+            stats: column.stats(all.clone(), paths[place as usize].is_empty()),
+            is_numeric: all
+                .into_iter()
+                .all(|cell| matches!(column.tag(cell), Tag::Float | Tag::Integer | Tag::Null)),
+            instants: block.instants(&column),
+        });
     }
     let mut distinct = IndexSet::<_, RandomState>::default();
     for (chunk, layout) in header.chunks.iter_mut().zip(layouts) {
@@ -174,86 +188,67 @@ impl<'a> BlockBuilder<'a> {
         }
     }
 
-    /// Adds it to the `layouts` of the chunks that have it.
-    fn pack_column(
+    /// Adds it to the `layouts` of the chunks that have it, and appends its summaries.
+    fn describe(
         &self,
-        mut column: ColumnBuilder,
+        column: &Column,
         place: u32,
         chunks: &[ChunkHeader],
         layouts: &mut [Layout],
-        bytes: &mut Vec<u8>,
-    ) -> Result<ColumnHeader> {
-        let (start, instants) = (bytes.len(), self.instants(&column));
-        column.pack(bytes)?;
-        let (packed, start) = (Place::from(bytes, start), bytes.len());
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
         let unknown_words: Vec<_> = column.word_values().map(|value| is_unknown(&value)).collect();
-        let (all, mut cells, mut times) = (0..column.rows.len(), 0..0, Vec::new());
-        while let Some(row) = column.rows.get(cells.end) {
-            let number = chunks.partition_point(|chunk| i64::from(chunk.rows.end) <= *row);
+        let of_cell = |cell: usize| match column.tag(cell) {
+            Tag::Omitted => Shape::Omitted,
+            _ if column.is_historical(cell) => Shape::Any,
+            Tag::Float | Tag::Integer => Shape::Numbers,
+            Tag::Null => Shape::InOrder,
+            Tag::Text | Tag::Other if unknown_words[column.word(cell)] => Shape::InOrder,
+            _ => Shape::Known,
+        };
+        let (mut cells, mut times) = (0..0, Vec::new());
+        while cells.end < column.count() {
+            let number = chunks.partition_point(|chunk| chunk.rows().end <= column.row(cells.end));
             let chunk = &chunks[number];
-            cells = cells.end..column.rows.partition_point(|row| *row < chunk.rows.end.into());
+            cells = column.cells_in(&chunk.rows());
             times.clear();
             times.extend(cells.clone().map(|cell| {
-                let row = column.rows[cell] as usize;
+                let (row, delay) = (column.row(cell), column.delay(cell));
                 let arrival = self.arrivals[row];
-                chunk
-                    .own_times
-                    .map_or(arrival, |_| current_time(self.sent_at[row], column.delays[cell], arrival))
+                chunk.own_times.map_or(arrival, |_| current_time(self.sent_at[row], delay, arrival))
             }));
-            let of_cell = |cell: usize| match column.tag(cell) {
-                Tag::Omitted => Shape::Omitted,
-                _ if column.is_historical(cell) => Shape::Any,
-                Tag::Float | Tag::Integer => Shape::Numbers,
-                Tag::Null => Shape::InOrder,
-                Tag::Text | Tag::Other if unknown_words[column.words[cell] as usize] => Shape::InOrder,
-                _ => Shape::Known,
-            };
             // Sparkplug's readings at one instant may be repeats, which do not count.
-            let of_order = match () {
-                () if !self.arrivals[chunk.rows()].is_sorted() => Shape::Any,
-                () if times.is_sorted_by(|one, other| one < other) => Shape::Numbers,
-                () if chunk.own_times.is_none() => Shape::Known,
-                () => Shape::Any,
+            let has_each_once = || {
+                times.is_sorted_by(|one, other| one < other)
+                    && cells.clone().is_sorted_by(|one, other| column.row(*one) < column.row(*other))
             };
-            let shape = cells.clone().map(of_cell).fold(of_order, Shape::max);
+            let is_in_order = layouts[number].is_in_order && (chunk.own_times.is_none() || has_each_once());
+            let shape = cells
+                .clone()
+                .map(of_cell)
+                .fold(if is_in_order { Shape::Numbers } else { Shape::Any }, Shape::max);
             layouts[number].fields.push((place, shape));
             if shape == Shape::Numbers {
                 let points = Points { times: &times, values: &column.numbers[cells.clone()] };
                 summaries::put(
-                    bytes,
+                    out,
                     number,
                     chunk.times().least,
                     points,
-                    self.seqs[column.rows[cells.end - 1] as usize],
+                    self.seqs[column.row(cells.end - 1)],
                 )?;
             }
         }
-        let numbers =
-            all.clone().filter(|cell| column.tag(*cell).is_number()).map(|cell| column.numbers[cell]);
-        let (count, low, high) = numbers.fold((0, f64::MAX, f64::MIN), |(count, low, high), number| {
-            (count + 1, if number < low { number } else { low }, if number > high { number } else { high })
-        });
-        let has_only_numbers = count == all.len()
-            || all.clone().all(|cell| column.tag(cell).is_number() || column.tag(cell) == Tag::Null);
-        Ok(ColumnHeader {
-            path: place,
-            cells: all.len() as u32,
-            packed,
-            summaries: Place::from(bytes, start),
-            numbers: has_only_numbers.then_some((low, high)),
-            is_full: count == self.arrivals.len() && column.rows.is_sorted_by(|one, other| one < other),
-            instants,
-        })
+        Ok(())
     }
 
-    fn instants(&self, column: &ColumnBuilder) -> Option<Extent> {
+    fn instants(&self, column: &Column) -> Option<Extent> {
         let instant = |value: &Value| value.instant(&TimeZone::UTC, self.arrivals[0]);
         let is_large = |cell: &usize| {
             column.numbers[*cell] >= (EARLIEST_PLAUSIBLE / SECOND) as f64 && column.tag(*cell).is_number()
         };
-        let large = (0..column.rows.len()).filter(is_large);
         let mut all: Extent =
-            large.filter_map(|cell| instant(&column.tag(cell).value(column.numbers[cell], &[]))).collect();
+            (0..column.count()).filter(is_large).filter_map(|cell| instant(&column.value(cell))).collect();
         for (value, time) in
             column.word_values().filter_map(|value| instant(&value).map(|time| (value, time)))
         {

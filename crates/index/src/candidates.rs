@@ -16,7 +16,7 @@ use crate::view::{Block, Chunk, Index, Unindexed};
 
 /// Where more than one in so many messages is left, or more than so many, scanning them all is as quick.
 const DENSEST: u64 = 8;
-const MOST_CANDIDATES: u64 = 1 << 21;
+pub const MOST_CANDIDATES: u64 = 1 << 21;
 const TASK_BLOCKS: usize = 64;
 
 impl Index {
@@ -48,6 +48,17 @@ impl Index {
             }
         }
         Ok(())
+    }
+
+    /// Passes on the holes and these messages, in `seq` order. `seqs` are in order.
+    pub fn narrow_to(&self, seqs: &[i64], take: &mut dyn FnMut(Unindexed) -> Result<bool>) -> Result<()> {
+        let of_file = |file: usize| {
+            let entry = &self.files[file].entry;
+            let [start, end] =
+                [entry.after, entry.through].map(|bound| seqs.partition_point(|seq| *seq <= bound));
+            Ok(Some(seqs[start..end].into()))
+        };
+        self.narrow(of_file, take)
     }
 
     /// `rows_left` gives the rows of a block's selected chunks that must be read. `None` if those are too many.
@@ -156,13 +167,12 @@ impl Index {
 fn of_block(block: Block, columns: &[(usize, Relation)]) -> KnownField<'static> {
     let known = match *columns {
         [] => Known::Missing,
-        [(only, Relation::Exact)] => match &block.header.columns[only] {
-            header if header.is_full => {
-                header.numbers.map_or(Known::Anything, |(low, high)| Known::Numbers(low, high))
+        [(only, Relation::Exact)] => match block.header.columns[only].numbers() {
+            Some((low, high)) if block.header.columns[only].is_full(block.header) => {
+                Known::Numbers(low, high)
             }
-            header => {
-                header.numbers.map_or(Known::Anything, |(low, high)| Known::NumbersOrMissing(low, high))
-            }
+            Some((low, high)) => Known::NumbersOrMissing(low, high),
+            None => Known::Anything,
         },
         _ => Known::Anything,
     };
@@ -173,8 +183,8 @@ fn of_rows<'b>(block: &'b BlockReader, columns: &[(usize, Relation)]) -> Result<
     let mut field =
         KnownField { rows: Vec::new(), values: vec![Value::Bool(false), Value::Bool(true), Value::Null] };
     if let [(only, Relation::Exact)] = *columns
-        && block.header.columns[only].is_full
-        && block.header.columns[only].numbers.is_some()
+        && block.header.columns[only].is_full(block.header)
+        && block.header.columns[only].is_numeric
     {
         field.rows.extend(block.column(only)?.numbers.iter().map(|number| Known::Numbers(*number, *number)));
         return Ok(field);

@@ -4,9 +4,11 @@ use std::cell::OnceCell;
 use std::ops::Range;
 
 use decode::Value;
+use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use model::error::Result;
+use values::FieldStats;
 use values::readings::Content;
 
 use crate::cell::{Cell, Tag};
@@ -19,15 +21,15 @@ const HISTORICAL: i64 = 8;
 /// Each list has an item for each cell.
 #[derive(Default)]
 pub struct ColumnBuilder<'a> {
-    pub rows: Vec<i64>,
+    rows: Vec<i64>,
     /// The tag, and `HISTORICAL`.
     flags: Vec<i64>,
     /// A cell without a number repeats the last, which packs to nothing.
-    pub numbers: Vec<f64>,
-    pub delays: Vec<i64>,
+    numbers: Vec<f64>,
+    delays: Vec<i64>,
     /// Places in `dictionary`.
-    pub words: Vec<i64>,
-    pub dictionary: IndexSet<(u8, &'a [u8]), RandomState>,
+    words: Vec<i64>,
+    dictionary: IndexSet<(u8, &'a [u8]), RandomState>,
 }
 
 fn tag_of(flags: i64) -> Tag {
@@ -56,21 +58,8 @@ impl<'a> ColumnBuilder<'a> {
         self.words.push(word);
     }
 
-    #[inline]
-    pub fn tag(&self, cell: usize) -> Tag {
-        tag_of(self.flags[cell])
-    }
-
-    pub fn is_historical(&self, cell: usize) -> bool {
-        self.flags[cell] >= HISTORICAL
-    }
-
-    pub fn word_values(&self) -> impl Iterator<Item = Value<'a>> {
-        self.dictionary.iter().map(|(tag, bytes)| tag_of((*tag).into()).value(0.0, bytes))
-    }
-
     /// Omits the texts first if they are costly.
-    pub fn pack(&mut self, out: &mut Vec<u8>) -> Result<()> {
+    pub fn pack(mut self, out: &mut Vec<u8>) -> Result<Column> {
         let (mut plain, mut texts) = (Vec::new(), Vec::new());
         packing::put(
             &mut plain,
@@ -93,7 +82,10 @@ impl<'a> ColumnBuilder<'a> {
         let trend = if 8 * self.dictionary.len() > self.words.len() { Trend::Rising } else { Trend::None };
         packing::put_integers(out, &self.words, trend)?;
         out.extend(texts);
-        Ok(())
+        let [rows, flags, delays, words] =
+            [self.rows, self.flags, self.delays, self.words].map(Integers::Listed);
+        let (dictionary, bytes) = take_dictionary(&plain)?;
+        Ok(Column { rows, flags, numbers: self.numbers, delays, words, dictionary, bytes })
     }
 }
 
@@ -113,19 +105,64 @@ pub struct Column {
     bytes: Vec<u8>,
 }
 
+fn take_dictionary(mut bytes: &[u8]) -> Result<(Vec<Word>, Vec<u8>)> {
+    let mut end = 0;
+    let word = |(tag, length): (u8, usize)| {
+        end += length;
+        Word { tag: tag_of(tag.into()), bytes: end - length..end, content: OnceCell::new() }
+    };
+    Ok((packing::take::<Vec<_>>(&mut bytes)?.into_iter().map(word).collect(), bytes.into()))
+}
+
 impl Column {
     pub fn unpack(mut packed: &[u8], cells: usize) -> Result<Self> {
         let packed = &mut packed;
         let (rows, flags) = (packing::take_integers(packed)?, packing::take_integers(packed)?);
         let (numbers, delays) = (packing::take_floats(packed, cells)?, packing::take_integers(packed)?);
         let (words, plain) = (packing::take_integers(packed)?, packing::take_compressed(packed)?);
-        let (mut bytes, mut end) = (&*plain, 0);
-        let word = |(tag, length): (u8, usize)| {
-            end += length;
-            Word { tag: tag_of(tag.into()), bytes: end - length..end, content: OnceCell::new() }
-        };
-        let dictionary = packing::take::<Vec<_>>(&mut bytes)?.into_iter().map(word).collect();
-        Ok(Self { rows, flags, numbers, delays, words, dictionary, bytes: bytes.into() })
+        let (dictionary, bytes) = take_dictionary(&plain)?;
+        Ok(Self { rows, flags, numbers, delays, words, dictionary, bytes })
+    }
+
+    pub fn count(&self) -> usize {
+        self.numbers.len()
+    }
+
+    #[inline]
+    pub fn is_historical(&self, cell: usize) -> bool {
+        self.flags.at(cell) >= HISTORICAL
+    }
+
+    /// What `fields` makes of these cells. `None` if only their messages can tell. `is_payload` is for the empty path.
+    pub fn stats(&self, cells: Range<usize>, is_payload: bool) -> Option<FieldStats> {
+        let (mut stats, mut uses, mut last_row) =
+            (FieldStats::default(), HashMap::<usize, (usize, u64)>::default(), None);
+        // For each tag without bytes, how many there are, and the least and the greatest.
+        let mut by_tag = [(0, f64::MAX, f64::MIN); 4];
+        for cell in cells {
+            match self.tag(cell) {
+                // Of a Sparkplug metric's several values in one message, only one counts.
+                _ if last_row.replace(self.row(cell)) == Some(self.row(cell)) => return None,
+                Tag::Omitted => return None,
+                Tag::Null if is_payload => return None,
+                Tag::Text | Tag::Other => uses.entry(self.word(cell)).or_insert((cell, 0)).1 += 1,
+                tag => {
+                    let ((count, low, high), number) = (&mut by_tag[tag as usize], self.numbers[cell]);
+                    (*count, *low, *high) = (*count + 1, low.min(number), high.max(number));
+                }
+            }
+        }
+        for (tag, (count, low, high)) in
+            Tag::ALL.into_iter().zip(by_tag).filter(|(_, (count, ..))| *count > 0)
+        {
+            stats.add(&tag.value(low, &[]), count);
+            stats.add(&tag.value(high, &[]), 0);
+        }
+        for (cell, count) in uses.into_values() {
+            // An empty object is no field.
+            stats.add(&Some(self.value(cell)).filter(|value| !matches!(value, Value::Map(_)))?, count);
+        }
+        Some(stats)
     }
 
     #[inline]
@@ -194,6 +231,6 @@ impl Column {
     #[inline]
     pub fn cell(&self, cell: usize, path: u32, store: &mut Vec<u8>) -> Cell {
         let plain = Cell::new(path, self.tag(cell), self.numbers[cell], self.bytes(cell), store);
-        Cell { is_historical: self.flags.at(cell) >= HISTORICAL, delay: self.delay(cell), ..plain }
+        Cell { is_historical: self.is_historical(cell), delay: self.delay(cell), ..plain }
     }
 }

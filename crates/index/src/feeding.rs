@@ -1,6 +1,7 @@
 //! Passing a chunk's readings straight to their columns: as summaries, as arrays of numbers, or one by one.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use decode::sparkplug::Topic;
 use model::error::Result;
@@ -8,9 +9,10 @@ use values::readings::{Alike, BulkTrack, ColumnKey, Feed, Lane, Points, ReadingR
 
 use crate::block_reader::BlockReader;
 use crate::block_writer::current_time;
+use crate::column::Column;
 use crate::header::Shape;
 use crate::names::Use;
-use crate::reading_plan::Step;
+use crate::reading_plan::{Step, own_times};
 use crate::summaries::FEWEST_SUMMED;
 use crate::view::Unpacker;
 
@@ -40,42 +42,48 @@ impl Feeder<'_, '_> {
             qos: kind.qos,
             delivery: kind.delivery,
             is_live: kind.is_live,
+            clock: step.clock(),
             sparkplug: sender.as_ref().map(|sender| (sender, &*index.decoders.of(None).births)),
         };
-        let summed_time =
-            (step.times.greatest - step.times.least) / chunk.rows() as i64 * FEWEST_SUMMED as i64;
+        let summed_time = step.times.greatest.saturating_sub(step.times.least)
+            / (chunk.rows() / FEWEST_SUMMED).max(1) as i64;
         let may_use_summaries = self.resolution.is_some_and(|width| width >= summed_time)
+            && step.time_column.is_none()
             && chunk.rows() >= FEWEST_SUMMED
             && step.times.is_within(&self.rules.range)
             && index.is_whole(chunk);
         let block = unpacker.open(chunk)?;
+        let of_field = step.time_column.map(|column| own_times(self.rules, block, chunk.header, column));
+        let of_field = of_field.transpose()?.flatten();
+        if of_field.is_some() && chunk.header.arrivals.overlaps(&self.rules.range) {
+            lane.note_good_time();
+        }
         for used in &step.uses {
             let mut feed = lane.feed(ColumnKey { group: self.group.into(), entry: used.name }, messages);
             let in_bulk = self.in_bulk && used.shape == Shape::Numbers;
             if !(in_bulk && may_use_summaries && feed_summaries(step, used, block, &mut feed)?) {
-                self.feed_cells(step, used, in_bulk, block, &mut feed)?;
+                self.feed_cells(step, used, of_field.as_deref(), block, &mut feed)?;
             }
         }
         Ok(())
     }
 
+    /// `of_field` has what `time=` says for each valid row.
     fn feed_cells<T: BulkTrack>(
         &self,
         step: &Step,
         used: &Use,
-        in_bulk: bool,
+        of_field: Option<&[i64]>,
         block: &BlockReader,
         feed: &mut Feed<T>,
     ) -> Result<()> {
         let (header, column) = (step.chunk.header, block.column(used.column)?);
         let rows = block.valid_rows(header)?;
-        let (cells, all_arrivals) = (column.cells_in(&rows), block.arrivals()?);
-        let arrivals: Cow<[i64]> = match cells.len() == rows.len() {
-            true => all_arrivals[rows].into(),
-            false => cells.clone().map(|cell| all_arrivals[column.row(cell)]).collect(),
-        };
+        let (cells, in_bulk) = (column.cells_in(&rows), self.in_bulk && used.shape == Shape::Numbers);
+        let by_cell = |by_row| by_cell(by_row, column, &cells, rows.start);
+        let arrivals = by_cell(&block.arrivals()?[rows.clone()]);
         let times: Cow<[i64]> = match header.own_times.map(|_| block.sent_at()).transpose()? {
-            None => Cow::Borrowed(&arrivals),
+            None => of_field.map_or(Cow::Borrowed(&arrivals), by_cell),
             Some(sent_at) => {
                 let own = |(cell, arrival): (usize, &i64)| {
                     current_time(sent_at.at(column.row(cell)), column.delay(cell), *arrival)
@@ -109,6 +117,14 @@ impl Feeder<'_, '_> {
             start = run.end;
         }
         Ok(())
+    }
+}
+
+/// `by_row` begins with the row `first`.
+fn by_cell<'a>(by_row: &'a [i64], column: &Column, cells: &Range<usize>, first: usize) -> Cow<'a, [i64]> {
+    match cells.len() == by_row.len() {
+        true => by_row.into(),
+        false => cells.clone().map(|cell| by_row[column.row(cell) - first]).collect(),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use values::Extent;
+use values::{Extent, FieldStats};
 
 use crate::cell::Path;
 use crate::rows::Kind;
@@ -61,6 +61,18 @@ impl BlockHeader {
     }
 }
 
+impl ColumnHeader {
+    /// The least and the greatest, if it has nothing but numbers and nulls, and at most one for each row.
+    pub fn numbers(&self) -> Option<(f64, f64)> {
+        self.stats.as_ref().filter(|_| self.is_numeric)?.range
+    }
+
+    /// Whether each row of its block has one value, which is not null.
+    pub fn is_full(&self, block: &BlockHeader) -> bool {
+        self.stats.as_ref().is_some_and(|stats| stats.count == block.rows() as u64)
+    }
+}
+
 /// One topic's messages in a block.
 #[derive(Serialize, Deserialize)]
 pub struct ChunkHeader {
@@ -89,8 +101,8 @@ impl ChunkHeader {
 pub struct Layout {
     /// As `Decoders::fingerprint_for` gives it.
     pub decoder: u64,
-    /// Each message arrived later than the one before.
-    pub is_rising: bool,
+    /// No message arrived before the one that was stored before it.
+    pub is_in_order: bool,
     /// Places among the block's kinds.
     pub kinds: Vec<u32>,
     /// Places among the block's columns.
@@ -100,7 +112,7 @@ pub struct Layout {
 /// What one field's cells in a chunk are like. The earlier a shape stands here, the faster it is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Shape {
-    /// Only numbers, each later than the one before.
+    /// Only numbers, in the order of their times.
     Numbers,
     /// In the order of their times, and none says "unknown".
     Known,
@@ -118,10 +130,10 @@ pub struct ColumnHeader {
     pub cells: u32,
     pub packed: Place,
     pub summaries: Place,
-    /// The least and the greatest, if it has only numbers and nulls.
-    pub numbers: Option<(f64, f64)>,
-    /// Every row has a number.
-    pub is_full: bool,
+    /// Unless only the messages can tell them.
+    pub stats: Option<FieldStats>,
+    /// It has nothing but numbers and nulls.
+    pub is_numeric: bool,
     /// Includes each time that one of its values may be read as.
     pub instants: Option<Extent>,
 }

@@ -29,12 +29,18 @@ mod names;
 mod view;
 
 mod candidates;
+
+mod arrivals;
+mod changes;
+mod fields;
+
 mod feeding;
 mod reading_plan;
 mod sweep;
 
 pub use build::{Batch, merge};
 pub use decoding::decode;
+pub use fields::IndexedFields;
 pub use file::{DirectoryCache, Folder};
 pub use list::{FileEntry, FileList, Job, Thoroughness};
 pub use view::{Index, Scope, Unindexed};

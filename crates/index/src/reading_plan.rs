@@ -7,12 +7,13 @@ use foldhash::HashSet;
 use model::error::Result;
 use model::message::Delivery;
 use values::Extent;
-use values::readings::{Origin, ReadingRules, Readings};
+use values::readings::{Clock, Origin, ReadingRules, Readings};
 
-use crate::header::Shape;
+use crate::block_reader::BlockReader;
+use crate::header::{ChunkHeader, Shape};
 use crate::names::{Names, Relation, Use};
 use crate::rows::{self, Payload};
-use crate::view::{Chunk, Index, Unpacker};
+use crate::view::{Chunk, Index, Newer, Unpacker, by_topic};
 
 /// A chunk that is read.
 pub struct Step<'i> {
@@ -24,13 +25,32 @@ pub struct Step<'i> {
     pub uses: Vec<Use>,
     /// Each use is one entry's readings, in order and of alike messages. So they can go straight to their column.
     pub is_direct: bool,
+    /// In a direct step, the column that `time=` names.
+    pub time_column: Option<usize>,
     pub looks_back: bool,
 }
 
 impl<'i> Step<'i> {
+    /// Whether all its readings come after those of `earlier`. Those with own times may be repeats at the same instant.
+    pub fn follows(&self, earlier: &Self) -> bool {
+        let is_stored_later = self.chunk.header.seqs.least > earlier.chunk.header.seqs.greatest;
+        let may_tie = is_stored_later && self.clock() == Clock::Message && earlier.clock() == Clock::Message;
+        self.times.least > earlier.times.greatest - i64::from(may_tie)
+    }
+
+    /// That of a direct step's readings.
+    pub fn clock(&self) -> Clock {
+        match (self.time_column, self.chunk.header.own_times) {
+            (Some(_), _) => Clock::Field,
+            (None, Some(_)) => Clock::Sparkplug,
+            (None, None) => Clock::Message,
+        }
+    }
+
     /// As a scan of its messages would find them.
     pub fn readings(&self, rules: &ReadingRules, unpacker: &mut Unpacker<'i>) -> Result<Readings> {
-        let mut fields: Vec<_> = self.uses.iter().map(|used| used.column).collect();
+        let mut fields: Vec<_> = self.uses.iter().map(|used| used.column).chain(self.time_column).collect();
+        fields.sort_unstable();
         fields.dedup();
         let rows = unpacker.selected_rows(&self.chunk, &self.arrivals)?;
         Ok(rules.read(&unpacker.page(&self.chunk, rows, &fields, &rules.columns())?, Origin::Any))
@@ -51,13 +71,6 @@ pub struct ReadingPlan<'i> {
     pub snapshot_topics: Vec<String>,
     /// The messages whose fields the index lacks, in order.
     pub unindexed: Vec<i64>,
-}
-
-/// A chunk before the range that is sure to give an entry's value, so that older ones need not be read.
-#[derive(Clone, Copy)]
-struct Settled {
-    time: i64,
-    is_live: bool,
 }
 
 struct Planner<'p> {
@@ -92,13 +105,12 @@ impl Index {
             }
         }
         let planner = Planner { rules, names: self.names(rules.all_field_names()), snapshot_topics };
-        let by_topic: Vec<_> = chunks.chunk_by(|one, other| one.topic() == other.topic()).collect();
         // Only in these cases may planning read the rows.
         let reads_rows =
             rules.time_field.is_some() || (rules.takes_earlier && !rules.takes_fields_as_they_are());
         let weight =
             |chunks: &&[Chunk]| chunks.iter().map(|chunk| if reads_rows { chunk.rows() } else { 16 }).sum();
-        let parts = self.map_tasks(by_topic, weight, |topics, unpacker| {
+        let parts = self.map_tasks(by_topic(&chunks), weight, |topics, unpacker| {
             let mut lacking = Vec::new();
             let planned = topics.into_iter().map(|chunks| planner.plan_topic(chunks, &mut lacking, unpacker));
             Ok((planned.collect::<Result<Vec<_>>>()?, lacking))
@@ -146,7 +158,8 @@ impl Planner<'_> {
             && (!is_sparkplug || Topic::parse(topic).is_some_and(|sender| sender.kind == MessageType::Data))
             && (rules.is_by_topic() || rules.group_of(topic, is_sparkplug).is_some());
         let (mut steps, mut uses) = (Vec::new(), Vec::new());
-        let mut settled = vec![None::<Settled>; if looks_back { rules.entries.len() } else { 0 }];
+        // For each entry, a reading before the range that spares reading older ones.
+        let mut settled = vec![None::<Newer>; if looks_back { rules.entries.len() } else { 0 }];
         for chunk in chunks.iter().rev() {
             index.find_uses(&self.names, chunk, &mut uses)?;
             uses.retain(|used| used.name >= rules.entries.len() || entries.contains(&used.name));
@@ -170,30 +183,49 @@ impl Planner<'_> {
             }
             let is_direct = may_be_direct && !is_lacking && is_direct(chunk, &uses);
             let (chunk, arrivals, uses) = (*chunk, arrivals.clone(), uses.clone());
-            let mut step = Step { chunk, times: bounds, arrivals, uses, is_direct, looks_back };
+            let mut step =
+                Step { chunk, times: bounds, arrivals, uses, is_direct, time_column: None, looks_back };
+            if is_direct && rules.time_field.is_some() {
+                self.take_time_column(&mut step, unpacker)?;
+            }
             if is_lacking {
                 lacking.push(step);
                 continue;
             }
             let may_settle = is_earlier && rules.has_one_column_per_topic();
             let mut holding = Vec::new();
-            if rules.time_field.is_some() || (may_settle && !is_direct) {
+            if !step.is_direct && (rules.time_field.is_some() || may_settle) {
                 let readings = step.readings(rules, unpacker)?;
                 step.times = readings.times();
                 holding.extend(readings.holding_entries());
             } else if may_settle && index.is_whole(&chunk) {
                 holding.extend(step.uses.iter().map(|used| used.name));
             }
-            let own = Settled {
-                time: step.times.least,
-                is_live: has_live && chunk.kinds().all(|kind| kind.is_live),
-            };
+            let own =
+                Newer { time: step.times.least, is_live: has_live && chunk.kinds().all(|kind| kind.is_live) };
             for entry in holding.into_iter().filter(|_| may_settle) {
                 settled[entry] = settled[entry].filter(|later| later.time >= own.time).or(Some(own));
             }
             steps.push(step);
         }
         Ok(TopicSteps { topic, is_sparkplug, steps })
+    }
+
+    /// The step stays direct only if its messages' times rise.
+    fn take_time_column<'i>(&self, step: &mut Step<'i>, unpacker: &mut Unpacker<'i>) -> Result<()> {
+        let (entries, block) = (self.rules.entries.len(), unpacker.open(&step.chunk)?);
+        let column =
+            step.uses.iter().find(|used| used.name >= entries && step.chunk.header.own_times.is_none());
+        let column = column.map(|used| used.column);
+        let times =
+            column.map(|column| own_times(self.rules, block, step.chunk.header, column)).transpose()?;
+        step.is_direct = false;
+        if let Some(times) = times.flatten() {
+            (step.is_direct, step.time_column) = (true, column);
+            step.times = times.first().into_iter().chain(times.last()).copied().collect();
+            step.uses.retain(|used| used.name < entries);
+        }
+        Ok(())
     }
 
     /// Includes the times of the chunk's readings. With `may_be_any`, the index cannot tell them.
@@ -214,6 +246,20 @@ impl Planner<'_> {
             _ => Extent { least: i64::MIN, greatest: arrivals.greatest + ReadingRules::MOST_AHEAD },
         }
     }
+}
+
+/// What `time=` says for each of the chunk's valid rows, if each has a good time that is later than the one before.
+pub fn own_times(
+    rules: &ReadingRules,
+    block: &BlockReader,
+    chunk: &ChunkHeader,
+    column: usize,
+) -> Result<Option<Vec<i64>>> {
+    let (rows, column, arrivals) = (block.valid_rows(chunk)?, block.column(column)?, block.arrivals()?);
+    let cells = column.cells_in(&rows);
+    let own = |(cell, arrival): (usize, &i64)| rules.own_time(Some(&column.value(cell)), *arrival).ok();
+    let times: Option<Vec<_>> = cells.zip(&arrivals[rows.clone()]).map(own).collect();
+    Ok(times.filter(|times| times.len() == rows.len() && times.is_sorted_by(|one, other| one < other)))
 }
 
 fn is_direct(chunk: &Chunk, uses: &[Use]) -> bool {

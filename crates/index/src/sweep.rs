@@ -28,11 +28,30 @@ impl<'i> ReadingPlan<'i> {
         blank: &T,
         resolution: Option<i64>,
     ) -> Result<Option<Columns<T>>> {
+        // Where a column joins many topics, their readings would all have to wait for each other.
+        if let Some(blank) = blank.unordered().filter(|_| self.topics.len() > 1 && !self.rules.is_by_topic())
+        {
+            let columns =
+                self.collect_by(Lanes::by_sender(self.rules), scanned.clone(), &blank, resolution)?;
+            if let Some(columns) = columns.filter(Columns::are_all_numeric) {
+                return Ok(Some(columns));
+            }
+        }
+        let lanes = Lanes::new(self.rules, self.topics.iter().map(|own| (own.topic, own.is_sparkplug)));
+        self.collect_by(lanes, scanned, blank, resolution)
+    }
+
+    fn collect_by<T: BulkTrack>(
+        &self,
+        lanes: Lanes,
+        scanned: Vec<Readings>,
+        blank: &T,
+        resolution: Option<i64>,
+    ) -> Result<Option<Columns<T>>> {
         if resolution.is_some_and(|resolution| self.most_cells(resolution) > MOST_CELLS) {
             return Ok(None);
         }
-        let mut all = Columns::new(self.rules, blank.clone());
-        let lanes = Lanes::new(self.rules, self.topics.iter().map(|own| (own.topic, own.is_sparkplug)));
+        let (mut all, is_unordered) = (Columns::new(self.rules, blank.clone()), lanes.are_by_sender());
         let mut work = IndexMap::<LaneKey, LaneWork, RandomState>::with_capacity_and_hasher(
             self.topics.len(),
             Default::default(),
@@ -56,7 +75,7 @@ impl<'i> ReadingPlan<'i> {
             for ((group, _), mut lane) in
                 lanes.into_iter().take_while(|_| !has_given_up.load(Ordering::Relaxed))
             {
-                lane.steps.sort_by_key(|step| step.times.least);
+                lane.steps.sort_by_key(|step| (step.times.least, step.chunk.header.seqs.least));
                 let mut sweep = |in_bulk| {
                     let feeder = Feeder { rules: self.rules, group: &group, in_bulk, resolution };
                     sweep(&lane, &feeder, Lane::new(self.rules, blank.clone()), unpacker)
@@ -67,13 +86,13 @@ impl<'i> ReadingPlan<'i> {
                     finished = sweep(false)?.map(Lane::finish);
                 }
                 match finished.flatten() {
-                    Some(columns) => part.absorb(columns),
+                    Some(columns) => part.absorb(columns, is_unordered),
                     None => has_given_up.store(true, Ordering::Relaxed),
                 }
             }
             Ok(part)
         })?;
-        parts.into_iter().for_each(|part| all.absorb(part));
+        parts.into_iter().for_each(|part| all.absorb(part, is_unordered));
         Ok((!has_given_up.into_inner()).then_some(all))
     }
 
@@ -112,8 +131,8 @@ fn sweep<'r, 'i, T: BulkTrack>(
         }
         let Some(step) = next else { return Ok(Some(lane)) };
         lane.release_before(least);
-        let is_alone = !lane.has_waiting_through(greatest)
-            && direct.peek().is_none_or(|next| next.times.least > greatest);
+        let is_alone =
+            !lane.has_waiting_through(greatest) && direct.peek().is_none_or(|next| next.follows(step));
         if is_alone && lane.takes_from(step.chunk.header.seqs.least) {
             feeder.feed(step, &mut lane, unpacker)?;
         } else if lane.waiting_count() <= 2 * MOST_WAITING {

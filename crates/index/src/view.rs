@@ -14,6 +14,7 @@ use process::parallel;
 use values::Page;
 
 use crate::block_reader::BlockReader;
+use crate::cell::{Path, Tag};
 use crate::file::{DirectoryCache, FileReader, Folder};
 use crate::header::{BlockHeader, ChunkHeader, Layout, Shape};
 use crate::list::{FileEntry, FileList};
@@ -73,6 +74,17 @@ pub struct Chunk<'i> {
     pub header: &'i ChunkHeader,
 }
 
+/// A message that was stored after the chunks that are yet to be looked at.
+#[derive(Clone, Copy)]
+pub struct Newer {
+    pub time: i64,
+    pub is_live: bool,
+}
+
+pub fn by_topic<'c, 'i>(chunks: &'c [Chunk<'i>]) -> Vec<&'c [Chunk<'i>]> {
+    chunks.chunk_by(|one, other| one.topic() == other.topic()).collect()
+}
+
 impl<'i> Chunk<'i> {
     pub fn topic(&self) -> &'i str {
         &self.header.topic
@@ -91,8 +103,19 @@ impl<'i> Chunk<'i> {
         self.kinds().next().filter(|_| self.layout().kinds.len() == 1)
     }
 
+    /// Their kind, if its messages are alike and in the order of time.
+    pub fn regular_kind(&self) -> Option<&'i Kind> {
+        self.only_kind().filter(|_| self.layout().is_in_order)
+    }
+
     pub fn rows(&self) -> usize {
         self.header.rows.len()
+    }
+
+    /// Whether all its messages are older than a later stored one of this time, whatever else there is.
+    pub fn is_outdated_by(&self, later: Newer) -> bool {
+        self.header.arrivals.greatest < later.time
+            && (later.is_live || !self.kinds().any(|kind| kind.is_live))
     }
 }
 
@@ -157,6 +180,10 @@ impl Index {
     pub(crate) fn lacks_fields(&self, chunk: &Chunk) -> bool {
         chunk.kinds().any(|kind| kind.payload == Payload::Omitted)
             || chunk.layout().decoder != self.decoders.of(None).fingerprint_for(chunk.topic())
+    }
+
+    pub(crate) fn path(&self, block: &Block, column: usize) -> Result<&Path> {
+        Ok(&self.files[block.file].directory()?.footer.paths[block.header.columns[column].path as usize])
     }
 
     pub(crate) fn has_other_decoders(&self) -> bool {
@@ -313,7 +340,7 @@ pub struct Unpacker<'i> {
 }
 
 impl<'i> Unpacker<'i> {
-    fn new(index: &'i Index) -> Self {
+    pub fn new(index: &'i Index) -> Self {
         Self { index, kept: HashMap::default(), kept_rows: 0, used_up: None }
     }
 
@@ -353,6 +380,41 @@ impl<'i> Unpacker<'i> {
             rows.retain(|row| index.selects(&block.header.kinds[kinds.at(*row) as usize]));
         }
         Ok(rows)
+    }
+
+    /// Those of the valid rows that arrived in this time, for a chunk that is in the order of time.
+    pub fn rows_within(&mut self, chunk: &Chunk<'i>, arrivals: &Range<i64>) -> Result<Range<usize>> {
+        if self.index.is_whole(chunk) && chunk.header.arrivals.is_within(arrivals) {
+            return Ok(chunk.header.rows());
+        }
+        let block = self.open(chunk)?;
+        let (rows, times) = (block.valid_rows(chunk.header)?, block.arrivals()?);
+        let from = |bound| rows.start + times[rows.clone()].partition_point(|time| *time < bound);
+        Ok(from(arrivals.start)..from(arrivals.end))
+    }
+
+    /// The `seq` and the time of a row, for a chunk that is in the order of time.
+    pub fn position(&mut self, chunk: &Chunk<'i>, row: usize) -> Result<(i64, i64)> {
+        if row + 1 == chunk.header.rows().end {
+            return Ok((chunk.header.seqs.greatest, chunk.header.arrivals.greatest));
+        }
+        let block = self.open(chunk)?;
+        Ok((block.seqs()?[row], block.arrivals()?[row]))
+    }
+
+    /// The last of these rows that has a cell in this column, whose tag `counts`. Any but null must.
+    pub fn last_row(
+        &mut self,
+        chunk: &Chunk<'i>,
+        column: usize,
+        rows: &Range<usize>,
+        counts: fn(Tag) -> bool,
+    ) -> Result<Option<usize>> {
+        if chunk.block.header.columns[column].is_full(chunk.block.header) {
+            return Ok(rows.clone().next_back());
+        }
+        let column = self.open(chunk)?.column(column)?;
+        Ok(column.cells_in(rows).rfind(|cell| counts(column.tag(*cell))).map(|cell| column.row(cell)))
     }
 
     pub fn seqs(&mut self, chunk: &Chunk<'i>, arrivals: &Range<i64>) -> Result<Vec<i64>> {

@@ -12,7 +12,7 @@ use model::newest::{Newest, Stamp};
 
 use crate::names::column_names;
 use crate::page::entry;
-use crate::readings::{Origin, ValidityIntervals};
+use crate::readings::ValidityIntervals;
 use crate::unpack::check_size;
 use crate::{Page, Row, Skipped, ValueFilter};
 
@@ -82,7 +82,7 @@ fn current_values(row: Row<'_>) -> Result<Value<'_>, Undecodable> {
 }
 
 impl States {
-    pub fn of(page: &Page, origin: Origin, rules: &DiffRules) -> Self {
+    pub fn of(page: &Page, is_wanted: impl Fn(Row) -> bool, rules: &DiffRules) -> Self {
         let (mut states, mut room) = (Self::default(), String::new());
         page.for_each_row(|row| {
             let sender = row.is_sparkplug().then(|| Topic::parse(row.topic())).flatten();
@@ -90,7 +90,7 @@ impl States {
                 matches!(topic.kind, MessageType::Birth | MessageType::Data)
                     && Topic::of_certificate(row.topic()).is_none()
             });
-            if is_state && origin.includes(row.is_sparkplug()) {
+            if is_state && is_wanted(row) {
                 states.add(row, sender, rules, &mut room);
             }
         });
@@ -102,11 +102,13 @@ impl States {
         let topic = entry(&mut self.topics, data_topic.as_deref().unwrap_or(row.topic()));
         topic.first_seq.get_or_insert(stamp.seq);
         let decoded = current_values(row);
-        let truth = rules.filter.test(row, decoded.as_ref().ok().map(Fields::of), &mut self.skipped);
+        // Of the earlier messages, only as many are read as it takes.
+        let skipped = if row.time() > rules.moments[0] { &mut self.skipped } else { &mut Skipped::default() };
+        let truth = rules.filter.test(row, decoded.as_ref().ok().map(Fields::of), skipped);
         let root = match decoded {
             _ if truth == Some(false) => return,
             Ok(root) => root,
-            Err(reason) => return self.skipped.payload(reason, row.topic()),
+            Err(reason) => return skipped.payload(reason, row.topic()),
         };
         let hold = rules.holds.of(row, rules.holds.connection(row.connection()), sender.as_ref());
         let sides = rules.moments.map(|moment| (row.time() <= moment).then(|| hold.includes(moment)));

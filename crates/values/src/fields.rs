@@ -11,42 +11,61 @@ use foldhash::quality::FixedState;
 use foldhash::{HashMap, HashSet};
 use model::error::{Result, bail, quoted};
 use model::newest::Newest;
+use serde::{Deserialize, Serialize};
 
 use crate::names::column_names;
 use crate::page::entry;
 use crate::readings::Content;
 use crate::unpack::FieldType;
-use crate::{Page, Row, Skipped, ValueFilter};
+use crate::{Page, Skipped, ValueFilter};
 
 const MOST_FIELDS: usize = 200_000;
 /// In characters.
 const LONGEST_LAST: usize = 1000;
 
-#[derive(Default)]
-struct FieldTotals {
+/// Of some values of one field, in any order. The index keeps these.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct FieldStats {
     kind: FieldType,
-    /// The hash of each topic.
-    topics: HashSet<u64>,
-    count: i64,
-    range: Option<(f64, f64)>,
-    last: Newest<Value<'static>>,
+    /// Not counting nulls.
+    pub count: u64,
+    pub range: Option<(f64, f64)>,
 }
 
-impl FieldTotals {
+impl FieldStats {
     fn widen(&mut self, (low, high): (f64, f64)) {
         self.range = Some(self.range.map_or((low, high), |ours| (ours.0.min(low), ours.1.max(high))));
     }
 
-    fn add(&mut self, row: Row, value: &Value) {
-        self.count += 1;
+    /// It adds to the count `times` times, and to all else in any case.
+    pub fn add(&mut self, value: &Value, times: u64) {
+        self.kind.include(value);
+        self.count += if value.is_null() { 0 } else { times };
         // A state has no range.
         let number = Content::of(value)
             .ok()
             .filter(|content| !content.is_switch())
             .and_then(|content| content.number());
         number.into_iter().for_each(|number| self.widen((number, number)));
-        self.last.see(row.stamp(), || value.clone().into_owned());
     }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.kind.merge(&other.kind);
+        self.count += other.count;
+        other.range.into_iter().for_each(|range| self.widen(range));
+    }
+}
+
+#[derive(Default)]
+struct FieldTotals {
+    stats: FieldStats,
+    /// The hash of each topic.
+    topics: HashSet<u64>,
+    last: Newest<Value<'static>>,
+}
+
+fn hash_of(topic: &str) -> u64 {
+    FixedState::default().hash_one(topic)
 }
 
 /// The payloads of one topic that did not decode.
@@ -68,12 +87,14 @@ pub struct FieldSummary {
 }
 
 impl FieldSummary {
-    pub fn of(page: &Page, filter: &ValueFilter) -> Self {
+    /// The messages whose `seq` is among `counted` are in the stats that go to `add_stats`. That list is in order.
+    pub fn of(page: &Page, filter: &ValueFilter, counted: &[i64]) -> Self {
         let (mut summary, mut room) = (Self::default(), String::new());
         let Self { fields: all, undecoded, skipped, too_wide } = &mut summary;
         page.for_each_row(|row| {
             let (decoded, skipped_before) = (row.decode(&Wanted::All), skipped.count);
-            let topic = FixedState::default().hash_one(row.topic());
+            let (topic, times) =
+                (hash_of(row.topic()), counted.binary_search(&row.position().1).is_err().into());
             filter.for_each_decoded(row, &decoded, skipped, |fields, _| {
                 fields.for_each(&mut room, &mut |name, value| {
                     if all.len() > MOST_FIELDS {
@@ -81,10 +102,10 @@ impl FieldSummary {
                         return;
                     }
                     let totals = entry(all, name);
-                    totals.kind.include(value);
+                    totals.stats.add(value, times);
                     totals.topics.insert(topic);
                     if !value.is_null() {
-                        totals.add(row, value);
+                        totals.last.see(row.stamp(), || value.clone().into_owned());
                     }
                 });
             });
@@ -97,13 +118,19 @@ impl FieldSummary {
         summary
     }
 
+    /// For messages that are not read, on these topics.
+    pub fn add_stats<'t>(&mut self, field: &str, stats: &FieldStats, topics: impl Iterator<Item = &'t str>) {
+        let totals = entry(&mut self.fields, field);
+        totals.stats.merge(stats);
+        totals.topics.extend(topics.map(hash_of));
+    }
+
+    /// `other` has the messages that follow.
     pub fn merge(&mut self, other: Self) -> Result<()> {
         for (name, theirs) in other.fields {
             let ours = self.fields.entry(name).or_default();
-            ours.kind.merge(&theirs.kind);
+            ours.stats.merge(&theirs.stats);
             ours.topics.extend(theirs.topics);
-            ours.count += theirs.count;
-            theirs.range.into_iter().for_each(|range| ours.widen(range));
             ours.last.merge(theirs.last);
         }
         for (topic, theirs) in other.undecoded {
@@ -133,14 +160,14 @@ impl FieldSummary {
         };
         let columns: [(_, ArrayRef); 7] = [
             ("field", Arc::new(StringArray::from_iter_values(&names[levels.len()..]))),
-            ("type", Arc::new(StringArray::from_iter_values(all().map(|totals| totals.kind.name())))),
+            ("type", Arc::new(StringArray::from_iter_values(all().map(|totals| totals.stats.kind.name())))),
             (
                 "topics",
                 Arc::new(Int64Array::from_iter_values(all().map(|totals| totals.topics.len() as i64))),
             ),
-            ("count", Arc::new(Int64Array::from_iter_values(all().map(|totals| totals.count)))),
-            ("min", Arc::new(all().map(|totals| Some(totals.range?.0)).collect::<Float64Array>())),
-            ("max", Arc::new(all().map(|totals| Some(totals.range?.1)).collect::<Float64Array>())),
+            ("count", Arc::new(Int64Array::from_iter_values(all().map(|totals| totals.stats.count as i64)))),
+            ("min", Arc::new(all().map(|totals| Some(totals.stats.range?.0)).collect::<Float64Array>())),
+            ("max", Arc::new(all().map(|totals| Some(totals.stats.range?.1)).collect::<Float64Array>())),
             ("last", Arc::new(all().map(|totals| last(totals)).collect::<StringArray>())),
         ];
         Ok(Table::of(RecordBatch::try_from_iter(columns)?))

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod arrival_counts;
 mod condition;
 mod diff;
 mod extent;
@@ -20,10 +21,11 @@ mod skipped;
 mod topics;
 mod unpack;
 
+pub use arrival_counts::ArrivalCounts;
 pub use condition::{Known, KnownField};
 pub use diff::{DiffRules, States};
 pub use extent::Extent;
-pub use fields::{FieldSummary, Undecoded};
+pub use fields::{FieldStats, FieldSummary, Undecoded};
 pub use filter::ValueFilter;
 pub use levels::Levels;
 pub use names::FieldNames;

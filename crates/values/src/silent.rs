@@ -1,5 +1,7 @@
 //! `silent`: the topics that are overdue by their own rhythm.
 
+use std::cmp::Reverse;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, DurationMicrosecondArray, RecordBatch, StringArray, TimestampMicrosecondArray};
@@ -8,15 +10,18 @@ use decode::sparkplug::{MessageType, Topic};
 use foldhash::HashMap;
 use model::error::Result;
 use model::message::Delivery;
-use model::newest::Newest;
+use model::newest::{Newest, Stamp};
+use process::parallel;
 
 use crate::Page;
 use crate::page::entry;
 use crate::readings::ValidityIntervals;
 use crate::rhythm::Rhythm;
 
+const TASK_TOPICS: usize = 4096;
+
 #[derive(Default)]
-struct TopicArrivals {
+pub struct TopicArrivals {
     /// The times of the messages that came as they were sent.
     on_time: Vec<i64>,
     /// Each with its connection. A retained snapshot says nothing of its sender, and counts only if there is no other.
@@ -25,10 +30,38 @@ struct TopicArrivals {
 }
 
 impl TopicArrivals {
+    /// For alike messages that arrived at these times, in order. `last` is the stamp of the last.
+    #[inline]
+    pub fn add(&mut self, times: &[i64], last: Stamp, delivery: Delivery, connection: impl FnOnce() -> u16) {
+        let newest =
+            if delivery == Delivery::Retained { &mut self.newest_snapshot } else { &mut self.newest };
+        newest.see(last, connection);
+        if delivery == Delivery::Live {
+            let latest: usize =
+                times.chunk_by(i64::eq).rev().take(Arrivals::REMEMBERED).map(<[i64]>::len).sum();
+            self.on_time.extend_from_slice(&times[times.len() - latest..]);
+        }
+    }
+
+    /// Its silence, its last time and its usual interval, if it is overdue.
+    fn overdue(
+        mut self,
+        at: i64,
+        longer_than: Option<i64>,
+        holds: &ValidityIntervals,
+    ) -> Option<(i64, i64, Option<i64>)> {
+        self.forget_old();
+        let (last, connection) = self.newest.finish().or(self.newest_snapshot.finish())?;
+        let (mut rhythm, silence) = (Rhythm::default(), holds.recorded(connection, last.time..at));
+        self.on_time.windows(2).for_each(|pair| rhythm.observe(holds.recorded(connection, pair[0]..pair[1])));
+        let is_overdue = longer_than.map_or_else(|| rhythm.is_overdue(silence), |allowed| silence > allowed);
+        is_overdue.then(|| (silence, last.time, rhythm.usual_interval()))
+    }
+
     fn forget_old(&mut self) {
         self.on_time.sort_unstable();
         self.on_time.dedup();
-        self.on_time.drain(..self.on_time.len().saturating_sub(Rhythm::REMEMBERED + 1));
+        self.on_time.drain(..self.on_time.len().saturating_sub(Arrivals::REMEMBERED));
     }
 }
 
@@ -40,30 +73,38 @@ impl Arrivals {
     pub const COLUMNS: [&str; 8] =
         ["stash", "seq", "time", "topic", "connection", "delivery", "live", "recorder"];
 
+    /// So many of each topic's last times count.
+    pub const REMEMBERED: usize = Rhythm::REMEMBERED + 1;
+
+    /// Sparkplug's births, deaths and commands have none.
+    pub fn has_rhythm(topic: &str, is_sparkplug: bool) -> bool {
+        !is_sparkplug || Topic::parse(topic).is_none_or(|topic| topic.kind == MessageType::Data)
+    }
+
+    pub fn of_topic(&mut self, topic: &str) -> &mut TopicArrivals {
+        entry(&mut self.0, topic)
+    }
+
     pub fn of(page: &Page, holds: &ValidityIntervals) -> Self {
         let mut all = Self::default();
         page.for_each_row(|row| {
-            // Births, deaths and commands have no rhythm.
-            if row.is_sparkplug()
-                && Topic::parse(row.topic()).is_some_and(|topic| topic.kind != MessageType::Data)
-            {
-                return;
+            if Self::has_rhythm(row.topic(), row.is_sparkplug()) {
+                let connection = || holds.connection(row.connection());
+                all.of_topic(row.topic()).add(&[row.time()], row.stamp(), row.delivery(), connection);
             }
-            let (arrivals, delivery) = (entry(&mut all.0, row.topic()), row.delivery());
-            let newest = if delivery == Delivery::Retained {
-                &mut arrivals.newest_snapshot
-            } else {
-                &mut arrivals.newest
-            };
-            newest.see(row.stamp(), || holds.connection(row.connection()));
-            arrivals.on_time.extend((delivery == Delivery::Live).then_some(row.time()));
         });
         all
     }
 
     pub fn merge(&mut self, later: Self) {
         for (topic, theirs) in later.0 {
-            let ours = self.0.entry(topic).or_default();
+            let ours = match self.0.entry(topic) {
+                Entry::Occupied(ours) => ours.into_mut(),
+                Entry::Vacant(room) => {
+                    room.insert(theirs);
+                    continue;
+                }
+            };
             ours.newest.merge(theirs.newest);
             ours.newest_snapshot.merge(theirs.newest_snapshot);
             ours.on_time.extend(theirs.on_time);
@@ -75,23 +116,17 @@ impl Arrivals {
 
     /// The longest silent first. `longer_than` takes the place of the rhythm.
     pub fn overdue(self, at: i64, longer_than: Option<i64>, holds: &ValidityIntervals) -> Result<Table> {
-        let mut rows = Vec::new();
-        for (topic, mut arrivals) in self.0 {
-            arrivals.forget_old();
-            let Some((last, connection)) = arrivals.newest.finish().or(arrivals.newest_snapshot.finish())
-            else {
-                continue;
-            };
-            let (mut rhythm, silence) = (Rhythm::default(), holds.recorded(connection, last.time..at));
-            arrivals
-                .on_time
-                .windows(2)
-                .for_each(|pair| rhythm.observe(holds.recorded(connection, pair[0]..pair[1])));
-            if longer_than.map_or_else(|| rhythm.is_overdue(silence), |allowed| silence > allowed) {
-                rows.push((std::cmp::Reverse(silence), topic, last.time, rhythm.usual_interval()));
-            }
-        }
-        rows.sort();
+        let mut topics = self.0.into_iter();
+        let tasks = std::iter::repeat_with(|| Vec::from_iter(topics.by_ref().take(TASK_TOPICS)));
+        let overdue = |(topic, arrivals): (String, TopicArrivals)| {
+            let (silence, last_time, usual) = arrivals.overdue(at, longer_than, holds)?;
+            Some((Reverse(silence), topic, last_time, usual))
+        };
+        let parts = parallel::map(tasks.take_while(|task| !task.is_empty()), |task| {
+            Ok(Vec::from_iter(task.into_iter().filter_map(overdue)))
+        })?;
+        let mut rows = Vec::from_iter(parts.into_iter().flatten());
+        rows.sort_unstable();
         let columns: [(_, ArrayRef); 4] = [
             ("topic", Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.1)))),
             (

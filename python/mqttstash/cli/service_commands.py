@@ -30,7 +30,16 @@ _TABLES = {
         ["received", "published", *statuses.OUTCOMES, "undelivered", "broker_dropped"],
     ],
     "stashes": [
-        ["messages", "last_seq", "max_age", "max_messages", "max_bytes", "keep_latest", "not_archived", "not_indexed"]
+        [
+            "messages",
+            "last_seq",
+            "max_age",
+            "max_messages",
+            "max_bytes",
+            "keep_latest",
+            "not_archived",
+            "not_indexed",
+        ]
     ],
     "forwards": [
         ["stash", "state", "behind", "forwarded", "refused", "expired", "skipped", "resent", "last_refusal"]

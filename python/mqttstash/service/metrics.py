@@ -46,7 +46,11 @@ _GAUGES = {
         "pending": "Messages that wait for the next commit",
         "last_message_timestamp_seconds": "When the last message came",
     },
-    "stash": {"last_seq": "The last seq", "not_archived": "Messages that an archive lacks", "not_indexed": "Messages that the index of values lacks"},
+    "stash": {
+        "last_seq": "The last seq",
+        "not_archived": "Messages that an archive lacks",
+        "not_indexed": "Messages that the index of values lacks",
+    },
     "forward": {"up": "Whether it can send", "behind": "Messages after its position"},
     "trigger": {"up": "Whether it is watching"},
 }

@@ -18,7 +18,7 @@ use crate::source::{Submit, Task};
 /// Narrows a read, by passing on what is left of it.
 pub(super) type Narrow<'a> = &'a dyn Fn(&Index, &mut dyn FnMut(Unindexed) -> Result<bool>) -> Result<()>;
 
-pub(super) fn arrivals(criteria: &Criteria) -> Range<i64> {
+pub(super) fn arrivals_of(criteria: &Criteria) -> Range<i64> {
     criteria.since.unwrap_or(i64::MIN)..criteria.until.unwrap_or(i64::MAX)
 }
 
@@ -110,10 +110,23 @@ impl Pinned {
         else {
             return self.map_unfiltered(criteria, cancel, work, consume);
         };
+        self.map_left(&index, &criteria, narrow, cancel, work, consume)
+    }
+
+    /// For an index of the same `criteria`.
+    pub(super) fn map_left<T: Send>(
+        &self,
+        index: &Index,
+        criteria: &Criteria,
+        narrow: Narrow,
+        cancel: &Cancel,
+        work: impl Fn(Page) -> Result<T> + Sync,
+        consume: impl FnMut(T) -> Result<bool>,
+    ) -> Result<()> {
         let split = |submit: Submit| {
-            narrow(&index, &mut |part| {
+            narrow(index, &mut |part| {
                 let mut is_wanted = true;
-                narrowed(&criteria, part).into_iter().try_for_each(|part| {
+                narrowed(criteria, part).into_iter().try_for_each(|part| {
                     self.source
                         .split(part, cancel, &mut |task| submit(task).inspect(|more| is_wanted = *more))
                 })?;

@@ -14,7 +14,7 @@ use process::privacy::Privacy;
 use values::{ExtraColumns, FieldNames, Page, Skipped, ValueFilter};
 
 use super::decoders::SourceDecoders;
-use super::indexed::arrivals;
+use super::indexed::arrivals_of;
 use crate::selection::{Criteria, Selection};
 use crate::source::{Source, Task};
 use crate::tables::Summary;
@@ -202,7 +202,7 @@ impl Pinned {
         if self.filter.field_names().next().is_none() || self.filter.each.is_some() {
             return self.map_unfiltered(criteria, cancel, work, consume);
         }
-        let times = arrivals(&criteria);
+        let times = arrivals_of(&criteria);
         self.map_narrowed(
             criteria,
             &|index, take| index.narrow_by_filter(&self.filter, &times, take),

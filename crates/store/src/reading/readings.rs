@@ -7,7 +7,7 @@ use values::Page;
 use values::readings::{Columns, Origin, ReadingOptions, ReadingRules, Readings, Track, ValidityIntervals};
 
 use super::Pinned;
-use super::indexed::{Narrow, arrivals};
+use super::indexed::{Narrow, arrivals_of};
 use crate::selection::{Condition, Criteria};
 
 /// The topic of every Sparkplug death has this.
@@ -24,7 +24,7 @@ pub(super) struct ReadingPlan {
 
 impl Pinned {
     pub(super) fn reading_rules(&self, options: ReadingOptions) -> ReadingRules {
-        ReadingRules::new(options, self.filter.clone(), self.zone.clone(), arrivals(&self.criteria))
+        ReadingRules::new(options, self.filter.clone(), self.zone.clone(), arrivals_of(&self.criteria))
     }
 
     /// Topic filters for all Sparkplug messages, if any can be selected.

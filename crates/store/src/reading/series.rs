@@ -6,8 +6,9 @@ use model::cancel::Cancel;
 use model::error::{Result, bail, quoted};
 use values::readings::{Columns, ReadingOptions};
 use values::series::{Aggregate, Cells, Fill, Frame, Line, Style, Trace};
-use values::{RecordingGap, Skipped};
+use values::{ArrivalCounts, RecordingGap, Skipped};
 
+use super::indexed::arrivals_of;
 use super::readings::ReadingPlan;
 use super::{Found, Pinned};
 use crate::selection::Criteria;
@@ -142,10 +143,18 @@ impl Pinned {
     ) -> Result<(BTreeMap<i64, u64>, Vec<RecordingGap>)> {
         let mut arrivals = ArrivalCounts::default();
         if self.filter.keeps_all() {
-            let summary = Summary::Arrivals { start, width };
-            for row in self.source.summarize(self.criteria.clone(), summary, cancel)?.rows() {
-                let [bucket, count] = [0, 2].map(|column| row.integer(column).unwrap_or(0));
-                arrivals.add(bucket, row.text(1).unwrap_or_default(), count as u64);
+            let indexed = self.with_index(&self.criteria, cancel, |index| {
+                let holes = index.holes().map(|hole| self.criteria.within(hole)).collect();
+                Ok(Some((index.arrival_counts(&arrivals_of(&self.criteria), start, width)?, holes)))
+            })?;
+            let unindexed: Vec<_>;
+            (arrivals, unindexed) = indexed.unwrap_or_else(|| (arrivals, vec![self.criteria.clone()]));
+            for criteria in unindexed {
+                for row in self.source.summarize(criteria, Summary::Arrivals { start, width }, cancel)?.rows()
+                {
+                    let [bucket, count] = [0, 2].map(|column| row.integer(column).unwrap_or(0));
+                    arrivals.add(bucket, row.text(1).unwrap_or_default(), count as u64);
+                }
             }
         } else {
             let count = |page| {
@@ -157,10 +166,7 @@ impl Pinned {
                 Ok(part)
             };
             self.map_selected(&["time", "connection"], cancel, count, |part| {
-                part.counts
-                    .into_iter()
-                    .for_each(|(bucket, count)| *arrivals.counts.entry(bucket).or_default() += count);
-                arrivals.connections.extend(part.connections);
+                arrivals = std::mem::take(&mut arrivals).merged(part);
                 Ok(true)
             })?;
         }
@@ -169,21 +175,6 @@ impl Pinned {
         gaps.retain(|gap| {
             counts.is_empty() || gap.connection.as_ref().is_none_or(|name| connections.contains(name))
         });
-        Ok((counts, gaps))
-    }
-}
-
-#[derive(Default)]
-struct ArrivalCounts {
-    counts: BTreeMap<i64, u64>,
-    connections: BTreeSet<String>,
-}
-
-impl ArrivalCounts {
-    fn add(&mut self, bucket: i64, connection: &str, count: u64) {
-        *self.counts.entry(bucket).or_default() += count;
-        if !self.connections.contains(connection) {
-            self.connections.insert(connection.into());
-        }
+        Ok((counts.into_iter().collect(), gaps))
     }
 }

@@ -207,7 +207,8 @@ pub fn narrows(criteria: &Criteria) -> bool {
 /// `columns` of the selected rows. Here `newest_first` only reverses the order; `Source::scan` does the rest.
 pub fn select(criteria: &Criteria, columns: &str, rows: Rows, query: &mut Query) -> String {
     let order = match (rows, criteria.newest_first) {
-        (Rows::Stash { .. }, false) if !criteria.latest => "",
+        // A scan keeps the order of the rows, and a join with a list of them need not.
+        (Rows::Stash { .. }, false) if !criteria.latest && criteria.seqs.is_none() => "",
         (Rows::Stash { .. }, false) => "ORDER BY seq",
         (Rows::Stash { .. }, true) => "ORDER BY seq DESC",
         (Rows::Archive { .. }, false) if criteria.by_arrival => "ORDER BY arrival",

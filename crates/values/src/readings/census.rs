@@ -61,6 +61,20 @@ impl Census {
         self.span = Some((self.span.map_or(first_time, |(first, _)| first), last.time()));
     }
 
+    /// For columns without holds.
+    pub(super) fn merge(&mut self, other: Self) {
+        self.sampled.numbers += other.sampled.numbers;
+        self.sampled.texts += other.sampled.texts;
+        let new_units: Vec<_> = other.units.into_iter().filter(|unit| !self.units.contains(unit)).collect();
+        self.units.extend(new_units);
+        self.units.truncate(2);
+        self.span = self
+            .span
+            .into_iter()
+            .chain(other.span)
+            .reduce(|one, other| (one.0.min(other.0), one.1.max(other.1)));
+    }
+
     pub fn is_empty(&self) -> bool {
         self.span.is_none() && !self.has_hold
     }

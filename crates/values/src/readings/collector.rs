@@ -28,7 +28,7 @@ pub enum Origin {
 
 impl Origin {
     #[inline]
-    pub(crate) fn includes(self, is_sparkplug: bool) -> bool {
+    pub fn includes(self, is_sparkplug: bool) -> bool {
         self == Self::Any || is_sparkplug == (self == Self::Sparkplug)
     }
 }
@@ -43,7 +43,7 @@ pub(super) struct FoundColumn {
 /// Whether the field `time=` was of any use, in the messages of the range.
 #[derive(Clone, Default)]
 pub(super) struct TimeFaults {
-    has_good_time: bool,
+    pub has_good_time: bool,
     /// The first that was not, and why.
     first: Option<(String, &'static str)>,
 }

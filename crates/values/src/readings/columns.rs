@@ -14,7 +14,7 @@ use super::collector::TimeFaults;
 use super::second_pass::{self, PageExtent};
 use super::timeline::Timeline;
 use super::waiting::Waiting;
-use super::{ColumnKey, Reading, ReadingRules, Readings, Track, Window};
+use super::{BulkTrack, ColumnKey, Reading, ReadingRules, Readings, Track, Window};
 use crate::Skipped;
 
 /// Some 10 MB of readings.
@@ -62,7 +62,7 @@ pub struct Columns<T> {
     since_sampled: usize,
     pages_by_scan: Vec<Vec<PageExtent>>,
     snapshot_topics: HashMap<u64, String>,
-    time_faults: TimeFaults,
+    pub(super) time_faults: TimeFaults,
     pub(super) skipped: Skipped,
 }
 
@@ -139,18 +139,6 @@ impl<T: Track + Clone> Columns<T> {
         let found = std::mem::take(&mut page.columns).into_iter();
         let places: Vec<_> = found.map(|found| self.place(found.key, found.first_topic) as u32).collect();
         page.readings.iter_mut().for_each(|reading| reading.column = places[reading.column as usize]);
-    }
-
-    /// Takes over columns that were filled apart, and of which none has readings here.
-    pub fn absorb(&mut self, other: Self) {
-        self.skipped.merge(other.skipped);
-        self.time_faults.merge(other.time_faults);
-        for column in other.all {
-            match self.places.get(&column.key) {
-                Some(place) => self.all[*place] = column,
-                None => self.all.push(column),
-            }
-        }
     }
 
     /// `scan` is a small number by which a `Window` names the scan that the page came from.
@@ -260,6 +248,34 @@ impl<T: Track + Clone> Columns<T> {
             columns.extend((!census.is_empty() || !has_groups).then_some(Column { key, census, track }));
         }
         Ok((columns, self.skipped))
+    }
+}
+
+impl<T: BulkTrack> Columns<T> {
+    /// Takes over columns that were filled apart. Unless their tracks are `unordered`, none may have readings here.
+    pub fn absorb(&mut self, other: Self, is_unordered: bool) {
+        self.skipped.merge(other.skipped);
+        self.time_faults.merge(other.time_faults);
+        for column in other.all {
+            match self.places.get(&column.key).map(|place| &mut self.all[*place]) {
+                Some(Growing { tracks: (census, track), first_topic, .. }) if is_unordered => {
+                    if first_topic.is_empty() {
+                        *first_topic = column.first_topic;
+                    }
+                    census.merge(column.tracks.0);
+                    track.merge(column.tracks.1);
+                }
+                Some(blank) => *blank = column,
+                None => {
+                    self.places.extend(is_unordered.then(|| (column.key.clone(), self.all.len())));
+                    self.all.push(column);
+                }
+            }
+        }
+    }
+
+    pub fn are_all_numeric(&self) -> bool {
+        self.all.iter().all(|column| column.tracks.0.is_numeric())
     }
 }
 

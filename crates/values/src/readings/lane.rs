@@ -11,7 +11,6 @@ use foldhash::HashMap;
 use model::message::Delivery;
 use model::newest::Stamp;
 
-use super::collector::FoundColumn;
 use super::rules::sender_of;
 use super::{
     BulkTrack, Clock, ColumnKey, Columns, Content, Hold, Points, Reading, ReadingRules, Readings, Role,
@@ -19,14 +18,14 @@ use super::{
 };
 use crate::condition::Operand;
 
-/// A group, or without groups the first entry of those that share a topic.
-pub type LaneKey = (String, usize);
+/// A group, and without groups the first of the entries that share a topic. Or a sender.
+pub type LaneKey = (String, u64);
 
-/// Tells each topic's and each column's lane.
+/// Tells each topic's and each reading's lane.
 pub struct Lanes<'r> {
     rules: &'r ReadingRules,
-    /// For each entry, the first of its lane.
-    leaders: Vec<usize>,
+    /// For each entry, the first of its lane. `None` if each sender has a lane of its own.
+    leaders: Option<Vec<usize>>,
 }
 
 impl ReadingRules {
@@ -63,40 +62,48 @@ impl<'r> Lanes<'r> {
             let first = linked.iter().min().copied().unwrap_or(0);
             leaders.iter_mut().filter(|leader| linked.contains(leader)).for_each(|leader| *leader = first);
         }
-        Self { rules, leaders }
+        Self { rules, leaders: Some(leaders) }
     }
 
-    fn of_column(&self, group: String, entry: usize) -> LaneKey {
-        match self.rules.has_groups() {
-            true if self.rules.has_one_column_per_topic() => (group, 0),
-            true => LaneKey::default(),
-            false => (group, self.leaders[entry]),
+    /// For tracks that take readings in any order. Several lanes may then have a part of one column.
+    pub fn by_sender(rules: &'r ReadingRules) -> Self {
+        Self { rules, leaders: None }
+    }
+
+    pub fn are_by_sender(&self) -> bool {
+        self.leaders.is_none()
+    }
+
+    fn key(&self, group: String, entry: usize, sender: u64) -> LaneKey {
+        match &self.leaders {
+            None => (group, sender),
+            Some(_) if self.rules.has_groups() => (group, 0),
+            Some(leaders) => (group, leaders[entry] as u64),
         }
     }
 
     pub fn of_topic(&self, topic: &str, is_sparkplug: bool) -> LaneKey {
-        let entry =
-            (!self.rules.has_groups()).then(|| self.rules.entries_of(topic, is_sparkplug).first().copied());
-        self.of_column(
-            self.rules.group_of(topic, is_sparkplug).unwrap_or_default(),
-            entry.flatten().unwrap_or(0),
-        )
+        let entries = (!self.rules.has_groups()).then(|| self.rules.entries_of(topic, is_sparkplug));
+        let sender = sender_of(ReadingRules::data_topic(topic, is_sparkplug).as_deref().unwrap_or(topic));
+        let group = self.rules.group_of(topic, is_sparkplug).unwrap_or_default();
+        self.key(group, entries.and_then(|all| all.first().copied()).unwrap_or(0), sender)
     }
 
     /// Sorts a page's readings by their lanes. What was of no use in it is noted in `all`.
     pub fn divide<T: BulkTrack>(&self, mut page: Readings, all: &mut Columns<T>) -> Vec<(LaneKey, Readings)> {
         all.add_faults(&mut page);
         let (mut parts, mut known) = (Vec::<(LaneKey, Readings)>::new(), HashMap::default());
-        let mut place_column = |column: FoundColumn| {
-            let key = self.of_column(column.key.group.clone(), column.key.entry);
-            let part = *known.entry(key.clone()).or_insert(parts.len());
-            parts.extend((part == parts.len()).then(|| (key, Readings::default())));
-            parts[part].1.columns.push(column);
-            (part, parts[part].1.columns.len() as u32 - 1)
-        };
-        let places: Vec<_> = page.columns.into_iter().map(&mut place_column).collect();
+        let mut places = HashMap::default();
         for reading in page.readings {
-            let (part, column) = places[reading.column as usize];
+            let (part, column) = *places.entry((reading.column, reading.sender)).or_insert_with(|| {
+                let column = &page.columns[reading.column as usize];
+                let group = if self.rules.has_one_column_per_topic() { &*column.key.group } else { "" };
+                let key = self.key(group.into(), column.key.entry, reading.sender);
+                let part = *known.entry(key.clone()).or_insert(parts.len());
+                parts.extend((part == parts.len()).then(|| (key, Readings::default())));
+                parts[part].1.columns.push(column.clone());
+                (part, parts[part].1.columns.len() as u32 - 1)
+            });
             parts[part].1.readings.push(Reading { column, ..reading });
         }
         parts
@@ -153,6 +160,7 @@ pub struct Alike<'a> {
     pub qos: u8,
     pub delivery: Delivery,
     pub is_live: bool,
+    pub clock: Clock,
     pub sparkplug: Option<(&'a Topic<'a>, &'a Births)>,
 }
 
@@ -196,11 +204,16 @@ impl<'r, T: BulkTrack> Lane<'r, T> {
         !self.columns.all.iter().any(|column| column.timeline.overrules(seq))
     }
 
+    /// A message within the range had a good time in the field `time=`.
+    pub fn note_good_time(&mut self) {
+        self.columns.time_faults.has_good_time = true;
+    }
+
     /// For readings that no other comes between.
     pub fn feed<'f>(&'f mut self, key: ColumnKey, messages: Alike<'f>) -> Feed<'f, 'r, T> {
         let like = Reading {
-            stamp: Stamp { live: messages.is_live && messages.sparkplug.is_none(), ..Stamp::default() },
-            clock: if messages.sparkplug.is_some() { Clock::Sparkplug } else { Clock::Message },
+            stamp: Stamp { live: messages.is_live && messages.clock == Clock::Message, ..Stamp::default() },
+            clock: messages.clock,
             content: Content::Unknown,
             role: Role::Both,
             hold: Hold::OPEN,

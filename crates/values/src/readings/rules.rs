@@ -121,9 +121,9 @@ impl ReadingRules {
         self.time_field.is_some() && self.time_format.is_none() && self.filter.each.is_none()
     }
 
-    /// Whether a field's value is a reading as it stands, whatever else its message has.
+    /// Whether a field's value is a reading as it stands, whatever other fields than `time=` its message has.
     pub fn takes_fields_as_they_are(&self) -> bool {
-        self.filter.keeps_all() && self.time_field.is_none() && self.has_one_column_per_topic()
+        self.filter.keeps_all() && self.has_one_column_per_topic()
     }
 
     /// The stored columns that `where` and `by` name.
@@ -174,7 +174,8 @@ impl ReadingRules {
     }
 
     /// What the field `time=` says, or why that is of no use.
-    pub(super) fn own_time(&self, value: Option<&Value>, arrival: i64) -> Result<i64, &'static str> {
+    #[inline]
+    pub fn own_time(&self, value: Option<&Value>, arrival: i64) -> Result<i64, &'static str> {
         let time = value.and_then(|value| match &self.time_format {
             Some(format) => value.instant_as(format, &self.zone, arrival),
             None => value.instant(&self.zone, arrival),

@@ -101,7 +101,7 @@ impl Held {
     }
 }
 
-/// One or more samples, each later than the one before, and with no break between them.
+/// One or more samples, in the order of their times, and with no break between them.
 #[derive(Clone, Copy)]
 pub struct Points<'a> {
     pub times: &'a [i64],

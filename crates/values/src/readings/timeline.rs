@@ -27,6 +27,14 @@ pub trait BulkTrack: Track + Clone + Send + Sync {
 
     /// As `points`, for a stretch that it `takes`.
     fn stretch(&mut self, _stretch: &Stretch, _holds: bool) {}
+
+    /// If the order of numbers does not matter to it, a blank track that can `merge`. That makes nothing of text.
+    fn unordered(&self) -> Option<Self> {
+        None
+    }
+
+    /// Adds what another `unordered` track has had.
+    fn merge(&mut self, _other: Self) {}
 }
 
 /// A sender's value.

@@ -20,6 +20,10 @@ impl Aggregate {
         matches!(self, Self::Sum | Self::Count)
     }
 
+    fn needs_order(self) -> bool {
+        matches!(self, Self::First | Self::Last | Self::TimeMean)
+    }
+
     /// Whether it weighs each value by how long it held.
     pub(super) fn weighs_by_time(self) -> bool {
         self == Self::TimeMean
@@ -62,6 +66,8 @@ pub struct Cells {
     cells: Vec<Cell>,
     /// What held throughout the buckets that have no cell.
     held_between: Vec<(Range<i64>, Content)>,
+    /// If it is `unordered`, each bucket's numbers. They become cells at the end.
+    unmerged: Option<Vec<(i64, Summary)>>,
 }
 
 impl Track for Cells {
@@ -113,6 +119,27 @@ impl BulkTrack for Cells {
             self.tally.held = Some(self.tally.held.map_or(held, |before| before.followed_by(held)));
         }
     }
+
+    fn unordered(&self) -> Option<Self> {
+        let may_merge = self.buckets.is_some() && self.fill.is_none() && !self.aggregate.needs_order();
+        may_merge.then(|| Self { unmerged: Some(Vec::new()), ..self.clone() })
+    }
+
+    fn merge(&mut self, mut other: Self) {
+        self.close();
+        other.close();
+        let (Some(ours), Some(theirs)) = (&mut self.unmerged, other.unmerged) else { return };
+        let known = ours.len();
+        for (bucket, numbers) in theirs {
+            match ours[..known].binary_search_by_key(&bucket, |(own, _)| *own) {
+                Ok(place) => ours[place].1 = ours[place].1.followed_by(numbers),
+                Err(_) => ours.push((bucket, numbers)),
+            }
+        }
+        if ours.len() > known {
+            ours.sort_by_key(|(bucket, _)| *bucket);
+        }
+    }
 }
 
 impl Cells {
@@ -126,6 +153,7 @@ impl Cells {
             unbroken_until: i64::MIN,
             cells: Vec::new(),
             held_between: Vec::new(),
+            unmerged: None,
         }
     }
 
@@ -181,11 +209,24 @@ impl Cells {
         }
     }
 
+    /// Once it has had all readings.
+    pub(super) fn finish(&mut self) {
+        self.close();
+        for (bucket, numbers) in self.unmerged.take().unwrap_or_default() {
+            self.current.start = bucket;
+            self.tally_numbers(numbers);
+            self.tally_samples(numbers.count, &Content::Unknown);
+            self.close();
+        }
+    }
+
     /// Makes a cell of the current bucket.
-    pub(super) fn close(&mut self) {
+    fn close(&mut self) {
         let Tally { numbers, held, is_joined, count, text, first_held_text } =
             std::mem::take(&mut self.tally);
-        if text.is_none() && first_held_text.is_none() {
+        if let Some(unmerged) = &mut self.unmerged {
+            return unmerged.extend(numbers.map(|numbers| (self.current.start, numbers)));
+        } else if text.is_none() && first_held_text.is_none() {
             return;
         }
         let filled = held.filter(|_| self.fill == Some(Fill::Previous));

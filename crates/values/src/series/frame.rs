@@ -180,7 +180,7 @@ impl Frame {
         let present = columns.present();
         let (mut columns, skipped) = columns.finish(rules, present)?;
         self.refuse_arithmetic_on_text(&columns, rules)?;
-        columns.iter_mut().for_each(|column| column.track.close());
+        columns.iter_mut().for_each(|column| column.track.finish());
         let times = self.row_times(&columns)?;
         let (mut named, mut taken) = (Vec::new(), HashSet::from_iter(["time".to_owned()]));
         for column in columns {

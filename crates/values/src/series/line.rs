@@ -203,12 +203,10 @@ impl Trace {
         self.last_sample = Some((time, Some(value)));
         if is_on_time(first) {
             let recorded = |pair: &[i64]| self.holds.recorded(first.connection, pair[0]..pair[1]);
-            let latest = &times[times.len().saturating_sub(Rhythm::REMEMBERED + 1)..];
-            // An interval that lies in a gap does not count, and leaves room for an earlier one.
-            let has_gap = recorded(&[latest[0], time]) < time - latest[0];
-            (if has_gap { times } else { latest })
-                .windows(2)
-                .for_each(|pair| self.rhythm.observe(recorded(pair)));
+            // Only the last intervals count, and not those of no length.
+            let mut counting = (1..times.len()).rev().filter(|end| recorded(&times[end - 1..]) > 0);
+            let first = counting.nth(Rhythm::REMEMBERED - 1).map_or(0, |end| end - 1);
+            times[first..].windows(2).for_each(|pair| self.rhythm.observe(recorded(pair)));
             self.last_on_time = Some(time);
         }
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, TimeUnit};
 use decode::{Value, is_placeholder};
+use serde::{Deserialize, Serialize};
 
 const FLAG: u16 = 1;
 const INTEGER: u16 = 1 << 1;
@@ -23,7 +24,7 @@ const OBJECT: u16 = 1 << 12;
 const NUMBER: u16 = INTEGER | LONG | REAL;
 
 /// The kinds of value that one field has had.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct FieldType {
     kinds: u16,
     elements: Option<Box<FieldType>>,

@@ -1,0 +1,84 @@
+"""The index must change no answer, to the last bit. The oracle checks the scan's answers themselves."""
+
+import random
+import shutil
+from collections import Counter
+
+import pytest
+
+import mqttstash as ms
+from mqttstash._base.calls import wait
+from mqttstash.read.series import SeriesQuery
+from oracle.long_histories import HOURS, Plant
+
+pytestmark = pytest.mark.soak
+
+
+def lines(stash, topic, field, by, time, fills_range, **selection):
+    query = SeriesQuery(topic, field, by=by, time=time)
+    selected = ms.Reader(stash, topic, **selection)._for_core().accepted_by_default()
+    return repr(wait(stash._source.lines(selected, query.core, style=None, fills_range=fills_range)))
+
+
+def timeline(stash, topic, **selection):
+    return wait(stash._source.arrival_counts(ms.Reader(stash, topic, **selection)._for_core(), 0, 77_000_000))
+
+
+def answer(stash, call, arguments):
+    try:
+        if call in ("lines", "timeline"):
+            return {"lines": lines, "timeline": timeline}[call](stash, **arguments)
+        found = getattr(stash, call)(**arguments)
+    except (ms.InvalidInput, ms.NotFound) as error:
+        return type(error)
+    return found.to_arrow(), found.skipped, getattr(found, "undecoded", None)
+
+
+def compare(indexed, scanned, question):
+    """Returns the answer."""
+    found = answer(indexed, *question)
+    if found != answer(scanned, *question):
+        # A value may hold until the very moment of the question.
+        before, again, after = (answer(stash, *question) for stash in (scanned, indexed, scanned))
+        assert again == before or before != after, question
+    return found
+
+
+def play(store, plant, chance):
+    """Stores the history in parts, of which one comes late, with deletions and indexing in between."""
+    stash = store.stash("all")
+    cuts = [0, *sorted(chance.sample(range(HOURS * 3600), chance.choice([1, 5]))), HOURS * 3600]
+    parts = list(zip(cuts, cuts[1:], strict=False))
+    parts.append(parts.pop(chance.choice([-1, chance.randrange(len(parts))])))
+    for number, part in enumerate(parts):
+        stash.append(plant.messages(*part))
+        if chance.random() < 0.3:
+            stash.append([("p/1/steady", f'{{"v": {value}}}') for value in range(chance.choice([2, 400]))])
+        if chance.random() < 0.1:
+            stash.delete("p/2/#", since=plant.at(part[0]), until=plant.at(part[0] + 600))
+        if number == 0 or chance.random() < 0.7:
+            stash.index()
+    if chance.random() < 0.4:
+        store.stash("all", max_messages=len(stash) * 9 // 10, keep_latest=True)
+        store.stash("all", max_messages=ms.UNLIMITED)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_long_histories(seed, tmp_path, rounds):
+    answers = Counter()
+    for round_ in range(rounds // 8):
+        chance, path = random.Random(seed * 1000 + round_), tmp_path / f"{round_}.duckdb"
+        plant = Plant(chance)
+        with ms.Store(path) as store, ms.Broker(store=ms.Store(), rules=[]) as broker:
+            # The gaps lie within the history.
+            for _ in range(seed % 2 * 3):
+                ms.Client(broker.url, store=store, rules=[ms.Rule("#", stash="other")], name="plant").close()
+            play(store, plant, chance)
+        copy = shutil.copy(path, tmp_path / "without-index.duckdb")
+        with ms.Store(path, read_only=True) as indexed, ms.Store(copy, read_only=True) as scanned:
+            for question in (plant.question() for _ in range(120)):
+                answers[question[0]] += not isinstance(
+                    compare(indexed["all"], scanned["all"], question), type
+                )
+    assert len(+answers) == 7, answers
+    assert answers["series"] > 25, answers
