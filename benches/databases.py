@@ -20,16 +20,17 @@ class DuckDB:
 
     def __init__(self, place, values):
         self.connection = duckdb.connect(place / "typed.duckdb")
+        self.connection.execute("SET enable_progress_bar = false")
         self.connection.execute(f"CREATE TABLE readings AS FROM '{values}' ORDER BY topic, time; CHECKPOINT")
 
     def by_bucket(self, function, seconds, topic, _span):
-        only = "WHERE topic = $topic" if topic else ""
+        only = f"WHERE topic = '{topic}'" if topic else ""
         bucket = f"epoch_us(time) // {seconds * 1_000_000}"
         sql = f"SELECT topic, {bucket}, {function}(value) AS value FROM readings {only} GROUP BY ALL"
-        return self.connection.execute(sql, {"topic": topic} if topic else {}).to_arrow_table()
+        return self.connection.sql(sql).to_arrow_table()
 
     def above(self, limit):
-        return self.connection.execute("FROM readings WHERE value > ?", [limit]).to_arrow_table()
+        return self.connection.sql(f"FROM readings WHERE value > {limit}").to_arrow_table()
 
     def numbers(self, answer):
         return answer["value"].drop_null().to_numpy()
@@ -97,7 +98,7 @@ class VictoriaMetrics:
         by_topic = f"""SELECT json_object('metric', {{__name__: 'value', topic: topic}}, 'values', list(value ORDER BY time),
             'timestamps', list(epoch_us(time) // 1000 ORDER BY time))::VARCHAR FROM '{values}'
             GROUP BY topic, epoch_us(time) // 60_000_000 // (SELECT if(count(DISTINCT topic) > 10, 1440, 1) FROM '{values}')"""
-        lines = duckdb.connect().execute(by_topic)
+        lines = duckdb.connect().execute(f"SET enable_progress_bar = false; {by_topic}")
         while some := lines.fetchmany(100):
             self._call("/api/v1/import", "\n".join(line for (line,) in some).encode())
         self._call("/internal/force_flush")

@@ -83,7 +83,7 @@ pub fn pack(pieces: &[Piece]) -> Result<PackedBlock> {
     let mut bytes = Vec::new();
     for (place, integers, trend) in [
         (&mut header.arrivals, &block.arrivals, Trend::Rising),
-        (&mut header.seqs, &block.seqs, Trend::Rising),
+        (&mut header.seqs, &block.seqs, Trend::Near),
         (&mut header.kind_of_row, &block.kind_of_row, Trend::None),
         (&mut header.sent_at, &block.sent_at, Trend::Rising),
     ] {

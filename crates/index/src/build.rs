@@ -24,6 +24,7 @@ const BATCH_BYTES: usize = 48 << 20;
 const BLOCK_ROWS: (usize, usize) = (2048, 8192);
 /// The same for a block that has the rest of a topic that filled the last one.
 const FEWEST_LEFT_OVER: usize = 256;
+const SAMPLED_TOPICS: usize = 200;
 const MOST_BLOCK_CELLS: usize = 3 << 16;
 
 /// Rows that are in order, within each item and from one to the next.
@@ -49,10 +50,21 @@ impl Batch {
         self.bytes < BATCH_BYTES
     }
 
-    /// Writes the file for `draft`, whose range ends earlier if the batch has filled up.
+    /// If few of its topics repeat within it, some of them. Unless those repeat elsewhere, indexing does not pay: their
+    /// names and headers would be as large as the messages.
+    pub fn lone_topics(&self) -> Option<Vec<&str>> {
+        let topics: HashSet<_> =
+            self.pages.iter().flat_map(|page| &page.topics).map(|rows| &*rows.topic).collect();
+        let rows: usize = self.pages.iter().map(|page| page.messages.len()).sum();
+        (topics.len() > BLOCK_ROWS.0 && 2 * topics.len() > rows)
+            .then(|| topics.into_iter().take(SAMPLED_TOPICS).collect())
+    }
+
+    /// Writes the file for `draft` if that `pays`. Its range ends earlier if the batch has filled up.
     pub fn write(
         self,
         mut draft: FileEntry,
+        pays: bool,
         folder: &Folder,
         privacy: Privacy,
         cancel: &Cancel,
@@ -62,12 +74,8 @@ impl Batch {
             draft.is_full = true;
             draft.through = messages().map(|message| message.seq).max().unwrap_or(draft.through);
         }
-        let topics: HashSet<_> =
-            self.pages.iter().flat_map(|page| &page.topics).map(|rows| &rows.topic).collect();
-        // Where topics hardly repeat, their names and headers would be as large as the messages.
-        let rows = messages().count();
-        if topics.len() > BLOCK_ROWS.0 && 2 * topics.len() > rows {
-            return Ok(FileEntry { rows: rows as u64, sparkplug: None, ..draft });
+        if !pays {
+            return Ok(FileEntry { rows: messages().count() as u64, sparkplug: None, ..draft });
         }
         let inputs = self.pages.into_iter().map(|page| Box::new([Ok(page)].into_iter()) as Input);
         write(inputs.collect(), draft, folder, privacy, cancel)

@@ -65,7 +65,8 @@ fn add_newest<'i>(
     for (place, shape) in chunk.layout().fields.iter().map(|(column, shape)| (*column as usize, *shape)) {
         let path = index.path(&chunk.block, place)?;
         let may_clear = path.is_empty() && shape > Shape::Known;
-        let is_outdated = |clears| newest.get(&(path, clears)).is_some_and(|later| chunk.is_outdated_by(*later));
+        let is_outdated =
+            |clears| newest.get(&(path, clears)).is_some_and(|later| chunk.is_outdated_by(*later));
         if is_outdated(false) && (!may_clear || is_outdated(true)) {
             continue;
         }
@@ -77,7 +78,8 @@ fn add_newest<'i>(
                 *known = Newer { time: time.max(known.time), is_live: is_live || known.is_live };
             }
         };
-        let is_plain = !may_clear && shape <= Shape::InOrder && chunk.block.header.columns[place].stats.is_some();
+        let is_plain =
+            !may_clear && shape <= Shape::InOrder && chunk.block.header.columns[place].stats.is_some();
         if let Some(kind) = chunk.regular_kind().filter(|_| is_plain) {
             let rows = unpacker.rows_within(chunk, arrivals)?;
             if let Some(row) = unpacker.last_row(chunk, place, &rows, |_| true)? {
@@ -86,11 +88,13 @@ fn add_newest<'i>(
             continue;
         }
         let (rows, block) = (unpacker.selected_rows(chunk, arrivals)?, unpacker.open(chunk)?);
-        let (column, kinds, all_seqs, times) = (block.column(place)?, block.kind_of_row()?, block.seqs()?, block.arrivals()?);
+        let (column, kinds, all_seqs, times) =
+            (block.column(place)?, block.kind_of_row()?, block.seqs()?, block.arrivals()?);
         for cell in column.cells_in(&chunk.header.rows()).rev() {
             let (row, value) = (column.row(cell), column.value(cell));
             // An empty object is no field, and a historical Sparkplug value says nothing of the present.
-            let says_nothing = (matches!(value, Value::Map(_)) && path.len() <= DEEPEST_FIELD) || column.is_historical(cell);
+            let says_nothing =
+                (matches!(value, Value::Map(_)) && path.len() <= DEEPEST_FIELD) || column.is_historical(cell);
             if !says_nothing && rows.binary_search(&row).is_ok() {
                 let clears = may_clear && column.tag(cell) != Tag::Omitted && is_unknown(&value);
                 note((all_seqs[row], times[row]), block.header.kinds[kinds.at(row) as usize].is_live, clears);

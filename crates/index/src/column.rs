@@ -74,12 +74,12 @@ impl<'a> ColumnBuilder<'a> {
             self.dictionary.clear();
             return self.pack(out);
         }
-        packing::put_integers(out, &self.rows, Trend::Rising)?;
+        packing::put_integers(out, &self.rows, Trend::Near)?;
         packing::put_integers(out, &self.flags, Trend::None)?;
         packing::put_floats(out, &self.numbers)?;
         packing::put_integers(out, &self.delays, Trend::None)?;
         // Words are numbered as they come, so those that never repeat count up.
-        let trend = if 8 * self.dictionary.len() > self.words.len() { Trend::Rising } else { Trend::None };
+        let trend = if 8 * self.dictionary.len() > self.words.len() { Trend::Near } else { Trend::None };
         packing::put_integers(out, &self.words, trend)?;
         out.extend(texts);
         let [rows, flags, delays, words] =

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use decode::sparkplug::Topic;
 use model::error::Result;
-use values::readings::{Alike, BulkTrack, ColumnKey, Feed, Lane, Points, ReadingRules};
+use values::readings::{Alike, BulkTrack, Feed, Lane, Points, ReadingRules};
 
 use crate::block_reader::BlockReader;
 use crate::block_writer::current_time;
@@ -58,8 +58,8 @@ impl Feeder<'_, '_> {
         if of_field.is_some() && chunk.header.arrivals.overlaps(&self.rules.range) {
             lane.note_good_time();
         }
-        for used in &step.uses {
-            let mut feed = lane.feed(ColumnKey { group: self.group.into(), entry: used.name }, messages);
+        for used in step.uses.iter() {
+            let mut feed = lane.feed(self.group, used.name, messages);
             let in_bulk = self.in_bulk && used.shape == Shape::Numbers;
             if !(in_bulk && may_use_summaries && feed_summaries(step, used, block, &mut feed)?) {
                 self.feed_cells(step, used, of_field.as_deref(), block, &mut feed)?;

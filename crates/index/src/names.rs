@@ -54,7 +54,7 @@ fn relation(name: &str, path: &Path) -> Option<Relation> {
 }
 
 /// One of a chunk's columns that one of the names may lead to.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Use {
     /// Places among the names, and among the block's columns.
     pub name: usize,

@@ -1,6 +1,7 @@
 //! Which chunks a series or a plot needs, and how each is read.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use decode::sparkplug::{MessageType, Topic};
 use foldhash::HashSet;
@@ -22,7 +23,7 @@ pub struct Step<'i> {
     pub times: Extent,
     /// Its messages that count.
     pub arrivals: Range<i64>,
-    pub uses: Vec<Use>,
+    pub uses: Arc<[Use]>,
     /// Each use is one entry's readings, in order and of alike messages. So they can go straight to their column.
     pub is_direct: bool,
     /// In a direct step, the column that `time=` names.
@@ -157,7 +158,7 @@ impl Planner<'_> {
         let may_be_direct = rules.takes_fields_as_they_are()
             && (!is_sparkplug || Topic::parse(topic).is_some_and(|sender| sender.kind == MessageType::Data))
             && (rules.is_by_topic() || rules.group_of(topic, is_sparkplug).is_some());
-        let (mut steps, mut uses) = (Vec::new(), Vec::new());
+        let (mut steps, mut uses) = (Vec::with_capacity(chunks.len()), Vec::new());
         // For each entry, a reading before the range that spares reading older ones.
         let mut settled = vec![None::<Newer>; if looks_back { rules.entries.len() } else { 0 }];
         for chunk in chunks.iter().rev() {
@@ -182,7 +183,9 @@ impl Planner<'_> {
                 continue;
             }
             let is_direct = may_be_direct && !is_lacking && is_direct(chunk, &uses);
-            let (chunk, arrivals, uses) = (*chunk, arrivals.clone(), uses.clone());
+            // Mostly they are those of the last step.
+            let same = steps.last().map(|last: &Step| last.uses.clone()).filter(|last| **last == *uses);
+            let (chunk, arrivals, uses) = (*chunk, arrivals.clone(), same.unwrap_or_else(|| uses[..].into()));
             let mut step =
                 Step { chunk, times: bounds, arrivals, uses, is_direct, time_column: None, looks_back };
             if is_direct && rules.time_field.is_some() {
@@ -223,7 +226,7 @@ impl Planner<'_> {
         if let Some(times) = times.flatten() {
             (step.is_direct, step.time_column) = (true, column);
             step.times = times.first().into_iter().chain(times.last()).copied().collect();
-            step.uses.retain(|used| used.name < entries);
+            step.uses = step.uses.iter().filter(|used| used.name < entries).copied().collect();
         }
         Ok(())
     }

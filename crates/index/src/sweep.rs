@@ -72,27 +72,26 @@ impl<'i> ReadingPlan<'i> {
         let has_given_up = AtomicBool::new(false);
         let parts = self.index.map_tasks(work.into_iter().collect(), rows, |lanes, unpacker| {
             let mut part = Columns::without_fixed(self.rules, blank.clone());
-            for ((group, _), mut lane) in
+            let mut lane = Lane::new(self.rules, blank.clone());
+            for ((group, _), mut work) in
                 lanes.into_iter().take_while(|_| !has_given_up.load(Ordering::Relaxed))
             {
-                lane.steps.sort_by_key(|step| (step.times.least, step.chunk.header.seqs.least));
-                let mut sweep = |in_bulk| {
+                work.steps.sort_by_key(|step| (step.times.least, step.chunk.header.seqs.least));
+                let mut fill = |in_bulk| {
                     let feeder = Feeder { rules: self.rules, group: &group, in_bulk, resolution };
-                    sweep(&lane, &feeder, Lane::new(self.rules, blank.clone()), unpacker)
+                    let has_room = sweep(&work, &feeder, &mut lane, unpacker)?;
+                    Result::<_>::Ok(has_room.then(|| lane.finish(&mut part, is_unordered)))
                 };
                 // A column that turns out to be text needs its numbers as they were written.
-                let mut finished = sweep(true)?.map(Lane::finish);
-                if let Some(None) = finished {
-                    finished = sweep(false)?.map(Lane::finish);
-                }
-                match finished.flatten() {
-                    Some(columns) => part.absorb(columns, is_unordered),
-                    None => has_given_up.store(true, Ordering::Relaxed),
-                }
+                let is_filled = match fill(true)? {
+                    Some(false) => fill(false)?,
+                    first => first,
+                };
+                has_given_up.fetch_or(is_filled != Some(true), Ordering::Relaxed);
             }
             Ok(part)
         })?;
-        parts.into_iter().for_each(|part| all.absorb(part, is_unordered));
+        parts.into_iter().for_each(|mut part| all.absorb(&mut part, is_unordered));
         Ok((!has_given_up.into_inner()).then_some(all))
     }
 
@@ -108,13 +107,13 @@ impl<'i> ReadingPlan<'i> {
 }
 
 /// A direct step that no other reading falls into is fed to its columns. The readings of all others wait for their
-/// turn. `None` if those are too many.
+/// turn. False if those are too many.
 fn sweep<'r, 'i, T: BulkTrack>(
     work: &LaneWork<'_, 'i>,
     feeder: &Feeder<'r, '_>,
-    mut lane: Lane<'r, T>,
+    lane: &mut Lane<'r, T>,
     unpacker: &mut Unpacker<'i>,
-) -> Result<Option<Lane<'r, T>>> {
+) -> Result<bool> {
     work.scanned.iter().for_each(|page| lane.add(page.clone()));
     let [mut direct, mut others] = [true, false]
         .map(|is_direct| work.steps.iter().filter(move |step| step.is_direct == is_direct).peekable());
@@ -126,19 +125,19 @@ fn sweep<'r, 'i, T: BulkTrack>(
             lane.release_before(other.times.least.min(least));
             lane.add(other.readings(feeder.rules, unpacker)?);
             if lane.waiting_count() > 2 * MOST_WAITING {
-                return Ok(None);
+                return Ok(false);
             }
         }
-        let Some(step) = next else { return Ok(Some(lane)) };
+        let Some(step) = next else { return Ok(true) };
         lane.release_before(least);
         let is_alone =
             !lane.has_waiting_through(greatest) && direct.peek().is_none_or(|next| next.follows(step));
         if is_alone && lane.takes_from(step.chunk.header.seqs.least) {
-            feeder.feed(step, &mut lane, unpacker)?;
+            feeder.feed(step, lane, unpacker)?;
         } else if lane.waiting_count() <= 2 * MOST_WAITING {
             lane.add(step.readings(feeder.rules, unpacker)?);
         } else {
-            return Ok(None);
+            return Ok(false);
         }
     }
 }

@@ -94,3 +94,17 @@ pub fn map<Task: Send, Output: Send>(
     )?;
     Ok(outputs)
 }
+
+/// As `map`, for items that are too quick for a task each.
+pub fn map_each<Item: Send, Output: Send>(
+    items: impl IntoIterator<Item = Item>,
+    per_task: usize,
+    work: impl Fn(Item) -> Output + Sync,
+) -> Result<Vec<Output>> {
+    let mut items = items.into_iter();
+    let tasks = std::iter::repeat_with(|| Vec::from_iter(items.by_ref().take(per_task)));
+    let parts = map(tasks.take_while(|task| !task.is_empty()), |task| {
+        Ok(Vec::from_iter(task.into_iter().map(&work)))
+    })?;
+    Ok(parts.into_iter().flatten().collect())
+}

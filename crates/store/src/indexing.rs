@@ -10,6 +10,7 @@ use decode::Decoders;
 use index::{Batch, FileEntry, Job, Thoroughness};
 use model::cancel::Cancel;
 use model::error::{Kind, Result, quoted};
+use model::topic::filter_for;
 use process::files::folder_of;
 use process::log::{Level, log};
 
@@ -18,11 +19,11 @@ use crate::change::Change;
 use crate::locks::claim::{Claim, beside, index_folder};
 use crate::owner::Owner;
 use crate::reading::Pinned;
-use crate::selection::Selection;
+use crate::selection::{Criteria, Selection};
 use crate::source::{Source, StashSource};
 use crate::space::sparing_space;
 use crate::store::Store;
-use crate::tables::IndexStep;
+use crate::tables::{IndexStep, Summary};
 
 /// As long as the journal may wait to be moved, so that nothing new comes sooner.
 const PAUSE: Duration = Duration::from_secs(5);
@@ -173,6 +174,17 @@ impl<'a> Indexer<'a> {
         Ok(true)
     }
 
+    /// Whether these topics come twice on average, in and around this range.
+    fn repeat_around(&self, topics: &[&str], seqs: &Range<i64>) -> Result<bool> {
+        let criteria = Criteria {
+            topics: Some(topics.iter().map(|topic| filter_for(topic)).collect()),
+            ..Criteria::default()
+        };
+        let around = criteria.within(seqs.start - 2 * MOST_BATCH_SEQS..seqs.end + MOST_BATCH_SEQS);
+        let count = self.source.summarize(around, Summary::Count, self.cancel)?.integer().unwrap_or(0);
+        Ok(count >= 2 * topics.len() as i64)
+    }
+
     fn write(&self, store: &Path, info: &StashInfo, job: Job) -> Result<()> {
         let (folder, privacy) = (index_folder(store), self.source.privacy());
         let seqs = match &job {
@@ -199,7 +211,9 @@ impl<'a> Indexer<'a> {
                     is_full: seqs.end < whole.end,
                     ..draft
                 };
-                batch.write(draft, &folder, privacy, cancel).map(Some)
+                let pays =
+                    batch.lone_topics().map_or(Ok(true), |topics| self.repeat_around(&topics, &seqs))?;
+                batch.write(draft, pays, &folder, privacy, cancel).map(Some)
             }
             Job::Merge(entries) => {
                 // A deletion may have come before the draft, which then knows nothing of it.

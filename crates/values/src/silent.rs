@@ -116,16 +116,12 @@ impl Arrivals {
 
     /// The longest silent first. `longer_than` takes the place of the rhythm.
     pub fn overdue(self, at: i64, longer_than: Option<i64>, holds: &ValidityIntervals) -> Result<Table> {
-        let mut topics = self.0.into_iter();
-        let tasks = std::iter::repeat_with(|| Vec::from_iter(topics.by_ref().take(TASK_TOPICS)));
         let overdue = |(topic, arrivals): (String, TopicArrivals)| {
             let (silence, last_time, usual) = arrivals.overdue(at, longer_than, holds)?;
             Some((Reverse(silence), topic, last_time, usual))
         };
-        let parts = parallel::map(tasks.take_while(|task| !task.is_empty()), |task| {
-            Ok(Vec::from_iter(task.into_iter().filter_map(overdue)))
-        })?;
-        let mut rows = Vec::from_iter(parts.into_iter().flatten());
+        let mut rows =
+            Vec::from_iter(parallel::map_each(self.0, TASK_TOPICS, overdue)?.into_iter().flatten());
         rows.sort_unstable();
         let columns: [(_, ArrayRef); 4] = [
             ("topic", Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.1)))),

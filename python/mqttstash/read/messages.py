@@ -105,7 +105,8 @@ class Messages:
 
     def to_arrow(self) -> Any:
         """A `pyarrow.Table` on the same memory."""
-        return optional_module("pyarrow").table(self)
+        # `pyarrow.table` would import pandas, which takes longer than most reads.
+        return optional_module("pyarrow").RecordBatchReader.from_stream(self).read_all()
 
     def to_pandas(self) -> Any:
         """A `pandas.DataFrame`. Needs pyarrow too."""

@@ -31,7 +31,7 @@ pub struct Column<T> {
 }
 
 pub(super) struct Growing<T> {
-    key: ColumnKey,
+    pub key: ColumnKey,
     first_topic: String,
     pub timeline: Timeline,
     pub tracks: (Census, T),
@@ -50,10 +50,12 @@ impl<T: Track> Growing<T> {
 
 pub struct Columns<T> {
     /// What each column's track starts as.
-    blank: T,
+    pub(super) blank: T,
     range: Range<i64>,
     reports_holds: bool,
-    pub(super) all: Vec<Growing<T>>,
+    /// Boxed, as they are large, and are moved and sorted.
+    #[expect(clippy::vec_box)]
+    pub(super) all: Vec<Box<Growing<T>>>,
     places: HashMap<ColumnKey, usize>,
     waiting: Waiting,
     most_waiting: usize,
@@ -102,14 +104,14 @@ impl<T: Track + Clone> Columns<T> {
         self.all.len()
     }
 
-    fn fresh(&self, key: ColumnKey, first_topic: String) -> Growing<T> {
-        Growing {
+    fn fresh(&self, key: ColumnKey, first_topic: String) -> Box<Growing<T>> {
+        Box::new(Growing {
             key,
             first_topic,
             timeline: Timeline::new(self.range.clone(), self.reports_holds),
             tracks: (Census::default(), self.blank.clone()),
             needs_second_pass: false,
-        }
+        })
     }
 
     pub(super) fn place(&mut self, key: ColumnKey, first_topic: String) -> usize {
@@ -226,7 +228,7 @@ impl<T: Track + Clone> Columns<T> {
         for mut column in self.all {
             column.timeline.advance(end, &mut column.tracks);
             let (Growing { key, first_topic, tracks: (census, track), .. }, has_groups) =
-                (column, rules.has_groups());
+                (*column, rules.has_groups());
             if census.is_numeric() {
                 if let [one, other] = &census.units[..] {
                     bail!(
@@ -253,11 +255,13 @@ impl<T: Track + Clone> Columns<T> {
 
 impl<T: BulkTrack> Columns<T> {
     /// Takes over columns that were filled apart. Unless their tracks are `unordered`, none may have readings here.
-    pub fn absorb(&mut self, other: Self, is_unordered: bool) {
-        self.skipped.merge(other.skipped);
-        self.time_faults.merge(other.time_faults);
-        for column in other.all {
-            match self.places.get(&column.key).map(|place| &mut self.all[*place]) {
+    /// It leaves `other` empty.
+    pub fn absorb(&mut self, other: &mut Self, is_unordered: bool) {
+        self.skipped.merge(std::mem::take(&mut other.skipped));
+        self.time_faults.merge(std::mem::take(&mut other.time_faults));
+        other.places.clear();
+        for column in other.all.drain(..) {
+            match self.places.get(&column.key).map(|place| &mut *self.all[*place]) {
                 Some(Growing { tracks: (census, track), first_topic, .. }) if is_unordered => {
                     if first_topic.is_empty() {
                         *first_topic = column.first_topic;
@@ -265,7 +269,7 @@ impl<T: BulkTrack> Columns<T> {
                     census.merge(column.tracks.0);
                     track.merge(column.tracks.1);
                 }
-                Some(blank) => *blank = column,
+                Some(blank) => *blank = *column,
                 None => {
                     self.places.extend(is_unordered.then(|| (column.key.clone(), self.all.len())));
                     self.all.push(column);

@@ -209,8 +209,8 @@ impl<'r, T: BulkTrack> Lane<'r, T> {
         self.columns.time_faults.has_good_time = true;
     }
 
-    /// For readings that no other comes between.
-    pub fn feed<'f>(&'f mut self, key: ColumnKey, messages: Alike<'f>) -> Feed<'f, 'r, T> {
+    /// For readings that no other comes between. `group` is that of the lane.
+    pub fn feed<'f>(&'f mut self, group: &str, entry: usize, messages: Alike<'f>) -> Feed<'f, 'r, T> {
         let like = Reading {
             stamp: Stamp { live: messages.is_live && messages.clock == Clock::Message, ..Stamp::default() },
             clock: messages.clock,
@@ -222,22 +222,26 @@ impl<'r, T: BulkTrack> Lane<'r, T> {
             connection: self.rules.holds.as_ref().map_or(0, |holds| holds.connection(messages.connection)),
             column: 0,
         };
-        Feed {
-            entry: key.entry,
-            place: self.columns.place(key, messages.topic.into()),
-            lane: self,
-            messages,
-            like,
-        }
+        let known =
+            self.columns.all.iter().position(|column| column.key.entry == entry && column.key.group == group);
+        let new = || self.columns.place(ColumnKey { group: group.into(), entry }, messages.topic.into());
+        Feed { entry, place: known.unwrap_or_else(new), lane: self, messages, like }
     }
 
-    /// `None` if readings came out of order, or if a column that took numbers in bulk has turned out to be text.
-    pub fn finish(mut self) -> Option<Columns<T>> {
+    /// Hands its columns over, and is then ready for the next lane. `is_unordered` is as for `Columns::absorb`.
+    /// It drops them, and says false, if readings came out of order, or a column that took numbers in bulk is text.
+    pub fn finish(&mut self, into: &mut Columns<T>, is_unordered: bool) -> bool {
         self.release_before(i64::MAX);
         let all = &self.columns.all;
-        let is_in_order = !all.iter().any(|column| column.needs_second_pass);
-        (is_in_order && self.fed_in_bulk.iter().all(|place| all[*place].tracks.0.is_numeric()))
-            .then_some(self.columns)
+        let is_right = !all.iter().any(|column| column.needs_second_pass)
+            && self.fed_in_bulk.iter().all(|place| all[*place].tracks.0.is_numeric());
+        self.fed_in_bulk.clear();
+        if is_right {
+            into.absorb(&mut self.columns, is_unordered);
+        } else {
+            self.columns = Columns::without_fixed(self.rules, self.columns.blank.clone());
+        }
+        is_right
     }
 }
 

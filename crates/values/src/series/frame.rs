@@ -8,6 +8,7 @@ use foldhash::HashSet;
 use jiff::tz::TimeZone;
 use model::clock;
 use model::error::{Error, Result, bail, error, quoted};
+use process::parallel;
 
 use super::{Aggregate, Buckets, Cells, Fill};
 use crate::Skipped;
@@ -15,6 +16,9 @@ use crate::readings::{Column, Columns, Content, ReadingRules, Readings};
 use crate::unpack::check_size;
 
 pub const MOST_CELLS: i64 = 25_000_000;
+/// What a thread turns into Arrow at a time, where an array itself takes as long as so many cells.
+const TASK_CELLS: usize = 1 << 15;
+const CELLS_FOR_A_COLUMN: usize = 50;
 const ROUND_WIDTHS: [&str; 19] = [
     "1ms", "10ms", "100ms", "1s", "5s", "10s", "30s", "1m", "5m", "15m", "30m", "1h", "6h", "12h", "1d",
     "1w", "1mo", "1y", "100y",
@@ -182,14 +186,21 @@ impl Frame {
         self.refuse_arithmetic_on_text(&columns, rules)?;
         columns.iter_mut().for_each(|column| column.track.finish());
         let times = self.row_times(&columns)?;
-        let (mut named, mut taken) = (Vec::new(), HashSet::from_iter(["time".to_owned()]));
-        for column in columns {
+        let (mut names, mut taken) = (Vec::new(), HashSet::from_iter(["time".to_owned()]));
+        for column in &columns {
             let mut name = rules.name(&column.key).replace('\0', "\u{fffd}");
             while !taken.insert(name.clone()) {
                 name = format!("value.{name}");
             }
-            named.push((name, self.values(column, &times)?, true));
+            names.push(name);
         }
+        let per_task = TASK_CELLS.div_ceil(times.len() + CELLS_FOR_A_COLUMN);
+        let arrays = parallel::map_each(columns, per_task, |column| self.values(column, &times));
+        let mut named = names
+            .into_iter()
+            .zip(arrays?)
+            .map(|(name, array)| Ok((name, array?, true)))
+            .collect::<Result<Vec<_>>>()?;
         let times = TimestampMicrosecondArray::from(times).with_timezone(clock::arrow_zone(&self.zone));
         named.insert(0, ("time".into(), Arc::new(times), false));
         Ok((Table::of(RecordBatch::try_from_iter_with_nullable(named)?), skipped))
