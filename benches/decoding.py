@@ -1,9 +1,11 @@
-"""From payloads to values: `series`, `where` and `unpack`, beside the usual ways."""
+"""From payloads to values without the index: `series`, `where` and `unpack`, beside the usual ways."""
 
 import json
 import random
+import shutil
 import statistics
 import time
+from pathlib import Path
 
 import mqttstash as ms
 import traffic
@@ -27,6 +29,13 @@ def _fill(file, block, count, hours=3):
             )
             times = pyarrow.array(micros, pyarrow.timestamp("us", "UTC"))
             store.stash("all").append(pyarrow.table({"time": times, "topic": topics, "payload": payloads}))
+    _keep_from_indexing(file)
+
+
+def _keep_from_indexing(file):
+    """A file takes the place of the index's folder."""
+    shutil.rmtree(f"{file}.index", ignore_errors=True)
+    Path(f"{file}.index").touch()
 
 
 def _fill_json(file, count):

@@ -123,25 +123,6 @@ def reads(report):
             )
 
 
-def _plot_seconds(place, runs):
-    import duckdb
-    import matplotlib
-
-    matplotlib.use("agg")
-    with ms.Store(place / "a.duckdb") as store:
-        rows = """SELECT 't/' || range % 4 AS topic, '{"temp":' || round(random() * 90, 2) || ',"status":"ok"}' AS payload,
-            to_timestamp(1.8e9 + range / 1000) AS time FROM range(10000000)"""
-        store.stash("all").append(duckdb.sql(rows))
-        return median_seconds(lambda: store["all"].plot("t/#", "temp").lines, runs)[0]
-
-
-def plot(report):
-    with folder() as place:
-        report.line(
-            "Plot a JSON field of 10 million messages", f"{apart(_plot_seconds, place, report.runs):.2f} s"
-        )
-
-
 def _peak(work, place, count):
     with ms.Store(place / "a.duckdb") as store:
         if work == "recording":

@@ -30,7 +30,6 @@ PARTS = {
     **indexed.PARTS,
     "growth": growth.by_topic,
     "large": growth.large_payloads,
-    "plot": reading.plot,
     "explore": exploring.stored,
     "explore-live": exploring.live,
     "memory": reading.memory,

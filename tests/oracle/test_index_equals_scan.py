@@ -3,6 +3,7 @@
 import random
 import shutil
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
@@ -48,7 +49,7 @@ def play(store, plant, chance):
     """Stores the history in parts, of which one comes late, with deletions and indexing in between."""
     stash = store.stash("all")
     cuts = [0, *sorted(chance.sample(range(HOURS * 3600), chance.choice([1, 5]))), HOURS * 3600]
-    parts = list(zip(cuts, cuts[1:], strict=False))
+    parts = list(pairwise(cuts))
     parts.append(parts.pop(chance.choice([-1, chance.randrange(len(parts))])))
     for number, part in enumerate(parts):
         stash.append(plant.messages(*part))

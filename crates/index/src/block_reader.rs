@@ -22,7 +22,13 @@ pub struct BlockReader<'a> {
     seqs: OnceCell<Vec<i64>>,
     kind_of_row: OnceCell<Integers>,
     sent_at: OnceCell<Integers>,
-    columns: Vec<(OnceCell<Box<Column>>, OnceCell<Vec<u8>>)>,
+    columns: Vec<ColumnParts>,
+}
+
+#[derive(Default)]
+struct ColumnParts {
+    cells: OnceCell<Box<Column>>,
+    summaries: OnceCell<Vec<u8>>,
 }
 
 #[inline]
@@ -42,7 +48,7 @@ impl<'a> BlockReader<'a> {
             seqs: OnceCell::new(),
             kind_of_row: OnceCell::new(),
             sent_at: OnceCell::new(),
-            columns: header.columns.iter().map(|_| Default::default()).collect(),
+            columns: header.columns.iter().map(|_| ColumnParts::default()).collect(),
         })
     }
 
@@ -73,12 +79,15 @@ impl<'a> BlockReader<'a> {
     pub fn column(&self, column: usize) -> Result<&Column> {
         let header = &self.header.columns[column];
         let unpack = |bytes: Vec<u8>| Column::unpack(&bytes, header.cells as usize).map(Box::new);
-        Ok(get_or_try(&self.columns[column].0, || self.file.read(self.start, header.packed, unpack))?)
+        Ok(get_or_try(&self.columns[column].cells, || self.file.read(self.start, header.packed, unpack))?)
     }
 
     pub fn summaries(&self, column: usize, chunk: usize) -> Result<Option<Summaries<'_>>> {
         let place = self.header.columns[column].summaries;
-        Summaries::find(get_or_try(&self.columns[column].1, || self.file.read(self.start, place, Ok))?, chunk)
+        Summaries::find(
+            get_or_try(&self.columns[column].summaries, || self.file.read(self.start, place, Ok))?,
+            chunk,
+        )
     }
 
     /// Those of a chunk's rows that the file's entry answers for.

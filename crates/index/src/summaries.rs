@@ -18,9 +18,9 @@ const FEW_PERIODS: usize = 8;
 struct Packed {
     count: u64,
     start: u64,
-    first: f64,
-    /// Low, high and last.
-    points: [(u64, f64); 3],
+    duration: u64,
+    /// First, low, high and last.
+    values: [f64; 4],
     sums: [(f64, u64); 2],
 }
 
@@ -30,9 +30,9 @@ fn put_level(out: &mut Vec<u8>, stretches: &[Stretch], mut time: i64) -> Result<
         let packed = Packed {
             count: *count,
             start: std::mem::replace(&mut time, last.0).abs_diff(first.0),
-            first: first.1,
-            points: [low, high, last].map(|(time, value)| (time.abs_diff(first.0), *value)),
-            sums: [sum, weighted].map(|sum| (sum.rounded, sum.error.to_bits().reverse_bits())),
+            duration: last.0.abs_diff(first.0),
+            values: [first.1, *low, *high, last.1],
+            sums: [sum, weighted].map(|sum| (sum.rounded, (sum.error + 0.0).to_bits().reverse_bits())),
         };
         packing::put(&mut level, &packed)?;
     }
@@ -89,9 +89,9 @@ impl<'a> Summaries<'a> {
         'levels: for mut level in self.levels.into_iter().filter(|level| !level.is_empty()) {
             let (mut stretches, mut time) = (Vec::with_capacity(level.len() / 64), origin);
             while !level.is_empty() {
-                let Packed { count, start, first, points, sums } = packing::take(&mut level)?;
-                let first = (time + start as i64, first);
-                let [low, high, last] = points.map(|(later, value)| (first.0 + later as i64, value));
+                let Packed { count, start, duration, values: [first, low, high, last], sums } =
+                    packing::take(&mut level)?;
+                let (first, last) = ((time + start as i64, first), (time + (start + duration) as i64, last));
                 let [sum, weighted] =
                     sums.map(|(rounded, error)| Sum { rounded, error: f64::from_bits(error.reverse_bits()) });
                 let stretch = Stretch { samples: Summary { count, sum, first, low, high, last }, weighted };

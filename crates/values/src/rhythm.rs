@@ -16,16 +16,17 @@ const BURST: (i64, usize) = (5 * SECOND, 50);
 #[derive(Clone, Default)]
 pub struct Rhythm(VecDeque<i64>);
 
-fn percentile(sorted: &[i64], percent: usize) -> i64 {
-    sorted[(sorted.len() - 1) * percent / 100]
+fn percentile(intervals: &mut [i64], percent: usize) -> i64 {
+    *intervals.select_nth_unstable((intervals.len() - 1) * percent / 100).1
 }
 
-fn is_regular(sorted: &[i64]) -> bool {
-    let near_usual = |interval: &&i64| {
-        let usual = percentile(sorted, 50);
-        **interval * 2 >= usual && **interval <= usual * 2
-    };
-    sorted.len() >= FEWEST_REGULAR && sorted.iter().filter(near_usual).count() * 10 >= sorted.len() * 7
+/// As if it had observed each in turn.
+impl FromIterator<i64> for Rhythm {
+    fn from_iter<I: IntoIterator<Item = i64>>(intervals: I) -> Self {
+        let mut rhythm = Self(VecDeque::with_capacity(Self::REMEMBERED));
+        intervals.into_iter().for_each(|interval| rhythm.observe(interval));
+        rhythm
+    }
 }
 
 impl Rhythm {
@@ -41,19 +42,17 @@ impl Rhythm {
         }
     }
 
-    fn sorted(&self) -> Vec<i64> {
-        let mut sorted = Vec::from(self.0.clone());
-        sorted.sort_unstable();
-        sorted
-    }
-
     pub fn usual_interval(&self) -> Option<i64> {
-        (self.0.len() >= 2).then(|| percentile(&self.sorted(), 50))
+        (self.0.len() >= 2).then(|| percentile(self.0.clone().make_contiguous(), 50))
     }
 
     /// Whether most intervals are from half to twice the usual one.
     pub fn is_regular(&self) -> bool {
-        is_regular(&self.sorted())
+        self.usual_interval().filter(|_| self.0.len() >= FEWEST_REGULAR).is_some_and(|usual| {
+            let near_usual =
+                self.0.iter().filter(|interval| **interval * 2 >= usual && **interval <= usual * 2);
+            near_usual.count() * 10 >= self.0.len() * 7
+        })
     }
 
     #[inline]
@@ -64,11 +63,10 @@ impl Rhythm {
         {
             return false;
         }
-        let sorted = self.sorted();
-        let allowed = percentile(&sorted, 95) * PATIENCE;
-        let in_rhythm: i64 = sorted.iter().filter(|interval| **interval <= allowed).sum();
-        let is_burst = in_rhythm < BURST.0 && sorted.len() < BURST.1;
-        silence > allowed && !is_burst && (sorted.len() >= FEWEST_IRREGULAR || is_regular(&sorted))
+        let allowed = percentile(self.0.clone().make_contiguous(), 95) * PATIENCE;
+        let in_rhythm: i64 = self.0.iter().filter(|interval| **interval <= allowed).sum();
+        let is_burst = in_rhythm < BURST.0 && self.0.len() < BURST.1;
+        silence > allowed && !is_burst && (self.0.len() >= FEWEST_IRREGULAR || self.is_regular())
     }
 }
 

@@ -37,8 +37,11 @@ impl TopicArrivals {
             if delivery == Delivery::Retained { &mut self.newest_snapshot } else { &mut self.newest };
         newest.see(last, connection);
         if delivery == Delivery::Live {
-            let latest: usize =
-                times.chunk_by(i64::eq).rev().take(Arrivals::REMEMBERED).map(<[i64]>::len).sum();
+            let latest: usize = if times.len() <= Arrivals::REMEMBERED {
+                times.len()
+            } else {
+                times.chunk_by(i64::eq).rev().take(Arrivals::REMEMBERED).map(<[i64]>::len).sum()
+            };
             self.on_time.extend_from_slice(&times[times.len() - latest..]);
         }
     }
@@ -52,8 +55,9 @@ impl TopicArrivals {
     ) -> Option<(i64, i64, Option<i64>)> {
         self.forget_old();
         let (last, connection) = self.newest.finish().or(self.newest_snapshot.finish())?;
-        let (mut rhythm, silence) = (Rhythm::default(), holds.recorded(connection, last.time..at));
-        self.on_time.windows(2).for_each(|pair| rhythm.observe(holds.recorded(connection, pair[0]..pair[1])));
+        let rhythm: Rhythm =
+            self.on_time.windows(2).map(|pair| holds.recorded(connection, pair[0]..pair[1])).collect();
+        let silence = holds.recorded(connection, last.time..at);
         let is_overdue = longer_than.map_or_else(|| rhythm.is_overdue(silence), |allowed| silence > allowed);
         is_overdue.then(|| (silence, last.time, rhythm.usual_interval()))
     }

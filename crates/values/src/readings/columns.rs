@@ -54,7 +54,6 @@ pub struct Columns<T> {
     range: Range<i64>,
     reports_holds: bool,
     /// Boxed, as they are large, and are moved and sorted.
-    #[expect(clippy::vec_box)]
     pub(super) all: Vec<Box<Growing<T>>>,
     places: HashMap<ColumnKey, usize>,
     waiting: Waiting,

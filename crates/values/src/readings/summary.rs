@@ -13,7 +13,8 @@ pub struct Sum {
 impl Sum {
     #[inline]
     fn of(number: f64) -> Self {
-        Self { rounded: number, error: 0.0 }
+        // Adding minus zero changes nothing, so the compiler leaves it out.
+        Self { rounded: number, error: -0.0 }
     }
 
     /// Knuth's two-sum.
@@ -30,21 +31,58 @@ impl Sum {
     }
 }
 
+/// What is kept of the lowest and the highest sample: its value, or for a plot its time too.
+pub trait Extreme: Copy {
+    fn of(point: Point) -> Self;
+    fn value(self) -> f64;
+}
+
+impl Extreme for f64 {
+    #[inline]
+    fn of((_, value): Point) -> Self {
+        value
+    }
+
+    #[inline]
+    fn value(self) -> f64 {
+        self
+    }
+}
+
+impl Extreme for Point {
+    #[inline]
+    fn of(point: Point) -> Self {
+        point
+    }
+
+    #[inline]
+    fn value(self) -> f64 {
+        self.1
+    }
+}
+
 /// Of one or more samples.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Summary {
+pub struct Summary<E = f64> {
     pub count: u64,
     pub sum: Sum,
     pub first: Point,
-    pub low: Point,
-    pub high: Point,
+    pub low: E,
+    pub high: E,
     pub last: Point,
 }
 
-impl Summary {
+impl<E: Extreme> Summary<E> {
     #[inline]
     pub fn of(point: Point) -> Self {
-        Self { count: 1, sum: Sum::of(point.1), first: point, low: point, high: point, last: point }
+        Self {
+            count: 1,
+            sum: Sum::of(point.1),
+            first: point,
+            low: E::of(point),
+            high: E::of(point),
+            last: point,
+        }
     }
 
     #[inline]
@@ -53,8 +91,8 @@ impl Summary {
             count: self.count + later.count,
             sum: self.sum.plus(later.sum),
             first: self.first,
-            low: if later.low.1 < self.low.1 { later.low } else { self.low },
-            high: if later.high.1 > self.high.1 { later.high } else { self.high },
+            low: if later.low.value() < self.low.value() { later.low } else { self.low },
+            high: if later.high.value() > self.high.value() { later.high } else { self.high },
             last: later.last,
         }
     }
@@ -137,7 +175,7 @@ impl<'a> Points<'a> {
     }
 
     #[inline]
-    pub fn summary(self) -> Summary {
+    pub fn summary<E: Extreme>(self) -> Summary<E> {
         let later = self.times.iter().zip(self.values).skip(1);
         later
             .fold(Summary::of(self.at(0)), |all, (time, value)| all.followed_by(Summary::of((*time, *value))))
@@ -168,13 +206,7 @@ impl Stretch {
     pub fn held(&self) -> Option<Held> {
         let Summary { first, low, high, last, .. } = self.samples;
         let duration = last.0 - first.0;
-        (duration > 0).then_some(Held {
-            duration,
-            weighted: self.weighted,
-            first: first.1,
-            low: low.1,
-            high: high.1,
-        })
+        (duration > 0).then_some(Held { duration, weighted: self.weighted, first: first.1, low, high })
     }
 }
 
@@ -190,8 +222,8 @@ mod tests {
             let times: Vec<_> = (0..1000).collect();
             let all = Points { times: &times, values: &values };
             let (earlier, later) = all.split_before(random.i64(1..1000));
-            let joined = earlier.summary().followed_by(later.unwrap().summary());
-            assert_eq!(joined.sum.total(), all.summary().sum.total());
+            let joined: Summary = earlier.summary().followed_by(later.unwrap().summary());
+            assert_eq!(joined.sum.total(), all.summary::<f64>().sum.total());
         }
     }
 }

@@ -236,9 +236,9 @@ impl Cells {
         let number = match self.aggregate {
             Aggregate::Mean => sampled(|all| all.sum.total() / all.count as f64),
             Aggregate::Min => {
-                extreme(sampled(|all| all.low.1), filled.map(|held| held.low), f64::min as fn(_, _) -> _)
+                extreme(sampled(|all| all.low), filled.map(|held| held.low), f64::min as fn(_, _) -> _)
             }
-            Aggregate::Max => extreme(sampled(|all| all.high.1), filled.map(|held| held.high), f64::max),
+            Aggregate::Max => extreme(sampled(|all| all.high), filled.map(|held| held.high), f64::max),
             Aggregate::First => sampled(|all| all.first.1),
             Aggregate::Last => sampled(|all| all.last.1),
             Aggregate::Sum => sampled(|all| all.sum.total()),

@@ -20,7 +20,7 @@ words!(Style, "style": Line = "line", Steps = "steps");
 /// One point, or several that are too close to be told apart.
 #[derive(Clone, Copy)]
 struct Pixel {
-    points: Summary,
+    points: Summary<Point>,
     /// Otherwise its points are only where holds begin.
     has_sample: bool,
     /// Of the last point.
@@ -196,7 +196,7 @@ impl Trace {
         if times.len() == 1 {
             return;
         }
-        let others = Points { times: &times[1..], values: &values[1..] }.summary();
+        let others = Points { times: &times[1..], values: &values[1..] }.summary::<Point>();
         self.numbers.put(Pixel { points: others, has_sample: true, holds_until: time });
         self.samples += others.count;
         self.unchanged += values.windows(2).filter(|pair| pair[0] == pair[1]).count() as u64;
