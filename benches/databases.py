@@ -126,7 +126,8 @@ class VictoriaMetrics:
         only = f'{{topic="{topic}"}}' if topic else ""
         # Its windows end at their time, and include it.
         first, last = ((micros // 1_000_000 // seconds + 1) * seconds - 0.001 for micros in span)
-        query = {"query": f"{function}_over_time(value{only}[{seconds}s])", "step": seconds, "nocache": 1}
+        function = function if function == "increase" else f"{function}_over_time"
+        query = {"query": f"{function}(value{only}[{seconds}s])", "step": seconds, "nocache": 1}
         return self._call(
             "/api/v1/query_range?" + urllib.parse.urlencode(query | {"start": first, "end": last + 0.0005})
         )

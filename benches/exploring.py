@@ -52,6 +52,7 @@ def fill(path):
         ):
             times = pyarrow.array(range(first, first + len(block)), pyarrow.timestamp("ms", "UTC"))
             store.stash("all").append(pyarrow.table({"time": times, "topic": topics, "payload": payloads}))
+        store["all"].index()
 
 
 @contextlib.contextmanager

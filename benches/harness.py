@@ -2,10 +2,12 @@
 
 import contextlib
 import logging
+import math
 import multiprocessing
 import re
 import statistics
 import tempfile
+import time
 from pathlib import Path
 
 # Each source hangs up on its recorder at the end.
@@ -43,6 +45,19 @@ def folder():
     """On the checkout's disk, because /tmp may be memory."""
     with tempfile.TemporaryDirectory(dir=Path(__file__).parents[1] / "target") as name:
         yield Path(name)
+
+
+def timed(ask, runs):
+    """The first call's seconds, the median of the others', and the answer."""
+    taken = []
+    while len(taken) <= runs or sum(taken) < 0.5:
+        started, answer = time.perf_counter(), ask()
+        taken.append(time.perf_counter() - started)
+    return taken[0], statistics.median(taken[1:]), answer
+
+
+def milliseconds(seconds):
+    return f"{seconds * 1000:,.{max(0, 1 - math.floor(math.log10(seconds * 1000)))}f} ms"
 
 
 def peak_megabytes():

@@ -3,12 +3,11 @@
 import contextlib
 import math
 import shutil
-import statistics
 import time
 
 import mqttstash as ms
 from databases import PEERS
-from harness import apart, folder, peak_megabytes, process, rounded
+from harness import apart, folder, milliseconds, peak_megabytes, process, rounded, timed
 from shapes import SHAPES
 
 # The title, the aggregate as we and the peers call it, the bucket's seconds, whether it is of one topic, and the target.
@@ -47,15 +46,6 @@ def _build(place):
         return time.perf_counter() - started, peak_megabytes()
 
 
-def _timed(ask, runs):
-    """The first call's seconds, the median of the others', and the answer."""
-    taken = []
-    while len(taken) <= runs or sum(taken) < 0.5:
-        started, answer = time.perf_counter(), ask()
-        taken.append(time.perf_counter() - started)
-    return taken[0], statistics.median(taken[1:]), answer
-
-
 def questions(stash, field, topic, limit):
     def by_bucket(agg, seconds, only):
         return lambda: stash.series(only, field, every=seconds, agg=agg, tz="UTC").to_arrow()
@@ -71,7 +61,7 @@ def _ours(place, field, facts, title, runs):
     import pyarrow.compute
 
     with ms.Store(place / "a.duckdb", read_only=True) as store:
-        first, warm, answer = _timed(questions(store["all"], field, *facts[:2])[title], runs)
+        first, warm, answer = timed(questions(store["all"], field, *facts[:2])[title], runs)
     if title == ABOVE:
         return first, warm, (len(answer), None)
     numbers = pyarrow.chunked_array([chunk for column in answer.columns[1:] for chunk in column.chunks])
@@ -89,7 +79,7 @@ def _peer(kind, place, facts, runs):
             for title, _, function, seconds, one, _ in BY_BUCKET
         }
         for title, ask in (asked | ({ABOVE: lambda: peer.above(limit)} if peer.above else {})).items():
-            _, warm, answer = _timed(ask, runs)
+            _, warm, answer = timed(ask, runs)
             numbers = peer.numbers(answer)
             found[title] = warm, (len(numbers), float(numbers.sum()))
     return found
@@ -124,11 +114,7 @@ def _overviews(place, name, runs):
             "`fields`": lambda: stash.fields().to_arrow(),
             "`diff`": lambda: stash.diff(first + (last - first) / 3, first + (last - first) / 2).to_arrow(),
         }
-        return {title: _timed(ask, runs)[1:] for title, ask in asked.items()}
-
-
-def _milliseconds(seconds):
-    return f"{seconds * 1000:,.{max(0, 1 - math.floor(math.log10(seconds * 1000)))}f} ms"
+        return {title: timed(ask, runs)[1:] for title, ask in asked.items()}
 
 
 def _compare(report, name):
@@ -162,9 +148,9 @@ def _compare(report, name):
                     theirs,
                 )
             ratio = min(warm for warm, _ in answers.values()) / ours
-            others = ", ".join(f"{peer} {_milliseconds(warm)}" for peer, (warm, _) in answers.items())
+            others = ", ".join(f"{peer} {milliseconds(warm)}" for peer, (warm, _) in answers.items())
             report.line(
-                title, _milliseconds(ours), others, f"{ratio:.1f} ×", f"≥ {at_least} ×", ratio >= at_least
+                title, milliseconds(ours), others, f"{ratio:.1f} ×", f"≥ {at_least} ×", ratio >= at_least
             )
             if name == "plant":
                 with process(_own, place) as pipe:
@@ -176,7 +162,7 @@ def _compare(report, name):
                 ]:
                     report.line(
                         f"The same, {how}",
-                        _milliseconds(taken),
+                        milliseconds(taken),
                         target=f"< 3 × warm + {extra} s",
                         met=taken < 3 * ours + extra,
                     )
@@ -185,8 +171,8 @@ def _compare(report, name):
             assert answer == expected, title
             report.line(
                 title,
-                _milliseconds(ours),
-                f"without the index {_milliseconds(by_scan)}",
+                milliseconds(ours),
+                f"without the index {milliseconds(by_scan)}",
                 f"{by_scan / ours:.0f} ×",
             )
 

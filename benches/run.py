@@ -8,6 +8,7 @@ import exploring
 import forwarding
 import growth
 import indexed
+import questions
 import reading
 import recording
 import timing
@@ -28,6 +29,8 @@ PARTS = {
     "read": reading.reads,
     "values": decoding.values,
     **indexed.PARTS,
+    "questions": questions.questions,
+    "decoders": questions.decoders,
     "growth": growth.by_topic,
     "large": growth.large_payloads,
     "explore": exploring.stored,

@@ -139,5 +139,4 @@ SHAPES = {
     "fast": Shape("One topic at 1 kHz", 10_000_000, machines(1, 1000, 100), "temp"),
     "wide": Shape("200 fields in a message", 500_000, _wide, "tag117"),
     "sparkplug": Shape("Sparkplug", 10_000_000, _sparkplug, "m3"),
-    "transport": Shape("Public transport", 3_000_000, _transport, "VP.spd"),
-}
+} | ({"transport": Shape("Public transport", 3_000_000, _transport, "VP.spd")} if HFP.exists() else {})

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use decode::{DecoderSetting, DecodersByStash, Encoded, Position, Wanted};
+use decode::{DecoderSetting, DecodersByStash, Encoded, Field, Position, Wanted};
 use model::error::{error, quoted};
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
@@ -39,6 +39,14 @@ pub fn protobuf_decoder(path: PathBuf, message: String, include: Vec<PathBuf>) -
 #[pyfunction]
 pub fn check_decoder(setting: &Bound<PyAny>) -> Result<()> {
     Ok(depythonize::<DecoderSetting>(setting)?.check()?)
+}
+
+/// Fails if it makes no sense.
+#[pyfunction]
+pub fn describe_field(field: &Bound<PyAny>) -> Result<String> {
+    let field: Field = depythonize(field)?;
+    field.check()?;
+    Ok(field.describe())
 }
 
 /// A message's stash, topic, payload, content type and position.

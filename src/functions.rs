@@ -52,9 +52,10 @@ pub fn sparkplug_has_values(topic: &str) -> bool {
         .is_some_and(|topic| matches!(topic.kind, MessageType::Birth | MessageType::Data))
 }
 
+/// For people to read.
 #[pyfunction]
-pub fn aggregates() -> Vec<&'static str> {
-    Aggregate::ALL.iter().map(|aggregate| aggregate.as_str()).collect()
+pub fn aggregates() -> String {
+    Aggregate::choices()
 }
 
 #[pyfunction]

@@ -20,7 +20,7 @@ pub struct PyImportOptions(pub ImportOptions);
 #[pymethods]
 impl PyImportOptions {
     #[new]
-    #[pyo3(signature = (*, connection, format=None, payload_encoding=None, tz=None, time_format=None, columns=None, topic=None, topics=None, payload_starts=None, line_format=None, on_truncated="error"))]
+    #[pyo3(signature = (*, connection, format=None, payload_encoding=None, tz=None, time_format=None, columns=None, topic=None, topics=None, payload_starts=None, line_format=None, on_truncated="error", skip_existing=false))]
     fn new(
         connection: String,
         format: Option<&str>,
@@ -33,6 +33,7 @@ impl PyImportOptions {
         payload_starts: Option<String>,
         line_format: Option<String>,
         on_truncated: &str,
+        skip_existing: bool,
     ) -> Result<Self> {
         let (format, columns, topics) =
             (format.map(Format::named).transpose()?, columns.unwrap_or_default(), topics.unwrap_or_default());
@@ -48,6 +49,7 @@ impl PyImportOptions {
             line_format,
             on_truncated: OnTruncated::parse(on_truncated)?,
             connection,
+            skip_existing,
         }))
     }
 }

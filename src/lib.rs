@@ -31,7 +31,7 @@ mod _native {
         broker::PyBroker,
         call::{Call, Counter},
         client::{PyClient, PyTls},
-        decoders::{PyDecoders, check_decoder, named_decoder, protobuf_decoder},
+        decoders::{PyDecoders, check_decoder, describe_field, named_decoder, protobuf_decoder},
         forward::PyForward,
         functions::{
             aggregates, bind_duckdb, check_topic, duration, instant, load_config, next_notifications,

@@ -1,9 +1,13 @@
 //! What a series or a plot is asked for, and what a plot gets.
 
+use ::store::Bucketing;
+use model::clock;
 use pyo3::prelude::*;
 use values::RecordingGap;
-use values::readings::{Entry, Point, ReadingOptions};
+use values::readings::{Entry, Point, ReadingOptions, Subject};
 use values::series::Line;
+
+use crate::selection::PySelection;
 
 #[pyclass(frozen, name = "SeriesOptions", module = "mqttstash._native")]
 pub struct PySeriesOptions(pub ReadingOptions);
@@ -22,12 +26,16 @@ impl PySeriesOptions {
     ) -> Self {
         let entries =
             entries.into_iter().map(|(label, topics, field)| Entry { label, topics, field }).collect();
-        Self(ReadingOptions { entries, by, time, time_format, across_gaps })
+        Self(ReadingOptions { subject: Subject::EachField, entries, by, time, time_format, across_gaps })
     }
 }
 
-pub fn line_parts(line: Line) -> (String, usize, Vec<String>, Vec<Point>, bool, u64) {
-    (line.group, line.entry, line.states, line.points, line.is_stepped, line.samples)
+pub fn bucketing(selection: &PySelection, every: Option<String>, offset: Option<String>) -> Bucketing {
+    Bucketing { every, offset, ends_now: selection.0.since.as_deref().is_some_and(clock::is_age) }
+}
+
+pub fn line_parts(line: Line) -> (String, usize, Vec<String>, Vec<Point>, bool, u64, Option<String>) {
+    (line.group, line.entry, line.states, line.points, line.is_stepped, line.samples, line.unit)
 }
 
 /// Each gap's start and end, and whether the broker kept messages.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ::store::{Follower, Found, MessageSet, Pinned, Source};
+use ::store::{EpisodeKind, Follower, Found, MessageSet, Pinned, Source};
 use columns::Table;
 use formats::Format;
 use model::cancel::{Cancel, CancelOnDrop};
@@ -19,7 +19,7 @@ use crate::call::{Call, Counter};
 use crate::error::Result;
 use crate::handle::Handle;
 use crate::selection::PySelection;
-use crate::series::{PySeriesOptions, gap_parts, line_parts};
+use crate::series::{PySeriesOptions, bucketing, gap_parts, line_parts};
 use crate::table::PyTable;
 
 /// The rows and bytes that a stream hands to Python at once.
@@ -121,21 +121,61 @@ impl PySource {
         self.call(selection, move |pinned, cancel| pinned.check_fields(&options, cancel))
     }
 
-    #[pyo3(signature = (selection, options, *, every, agg, fill))]
+    /// `aggregates` has one for each entry.
+    #[pyo3(signature = (selection, options, *, every, offset, aggregates, fill))]
     fn series(
         &self,
         selection: &PySelection,
         options: &PySeriesOptions,
         every: Option<String>,
-        agg: Option<&str>,
+        offset: Option<String>,
+        aggregates: Vec<Option<String>>,
         fill: Option<&str>,
     ) -> Result<Call> {
-        let (options, aggregate, fill) =
-            (options.0.clone(), agg.map(Aggregate::parse).transpose()?, fill.map(Fill::parse).transpose()?);
-        let ends_now = selection.0.since.as_deref().is_some_and(clock::is_age);
+        let parse = |name: &Option<String>| name.as_deref().map(Aggregate::parse).transpose();
+        let aggregates = aggregates.iter().map(parse).collect::<Result<_, Error>>()?;
+        let (options, bucketing, fill) =
+            (options.0.clone(), bucketing(selection, every, offset), fill.map(Fill::parse).transpose()?);
         self.call_for_table(selection, None, move |pinned, cancel| {
-            pinned.series(options, every.as_deref(), aggregate, fill, ends_now.then(clock::now), cancel)
+            pinned.series(options, &bucketing, aggregates, fill, cancel)
         })
+    }
+
+    #[pyo3(signature = (selection, options, *, every, offset))]
+    fn states(
+        &self,
+        selection: &PySelection,
+        options: &PySeriesOptions,
+        every: Option<String>,
+        offset: Option<String>,
+    ) -> Result<Call> {
+        let (options, bucketing) = (options.0.clone(), bucketing(selection, every, offset));
+        self.call_for_table(selection, None, move |pinned, cancel| {
+            pinned.state_times(options, &bucketing, cancel)
+        })
+    }
+
+    /// The conditions are the `where` of `selection` and of `clear`.
+    fn episodes(
+        &self,
+        selection: &PySelection,
+        options: &PySeriesOptions,
+        clear: &PySelection,
+        hold: i64,
+    ) -> Result<Call> {
+        let (options, kind) =
+            (options.0.clone(), EpisodeKind::Condition { clear: clear.0.clone().into(), hold });
+        self.call_for_table(selection, None, move |pinned, cancel| pinned.episodes(options, &kind, cancel))
+    }
+
+    fn silences(
+        &self,
+        selection: &PySelection,
+        options: &PySeriesOptions,
+        longer_than: Option<i64>,
+    ) -> Result<Call> {
+        let (options, kind) = (options.0.clone(), EpisodeKind::Silence(longer_than));
+        self.call_for_table(selection, None, move |pinned, cancel| pinned.episodes(options, &kind, cancel))
     }
 
     /// With the gaps, and how many values were skipped.

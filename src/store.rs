@@ -7,6 +7,7 @@ use std::sync::Arc;
 use ::store::{
     Archive, ArchiveSource, Follower, ForwardMark, Gap, SkippedSeqs, StashInfo, StashSource, Store,
 };
+use decode::FieldRule;
 use model::cancel::Cancel;
 use model::clock;
 use model::error::Error;
@@ -48,6 +49,7 @@ pub struct PyStashInfo {
     /// Each topic filter, with its decoder's name.
     #[pyo3(get)]
     decode: Vec<(String, &'static str)>,
+    fields: Vec<FieldRule>,
     #[pyo3(get)]
     index_lag: i64,
     #[pyo3(get)]
@@ -57,6 +59,12 @@ pub struct PyStashInfo {
 
 #[pymethods]
 impl PyStashInfo {
+    /// As plain data, in the form in which they are set.
+    #[getter]
+    fn fields<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
+        Ok(pythonize::pythonize(py, &self.fields)?)
+    }
+
     /// How many messages were stored after `seq`.
     fn count_after(&self, seq: i64) -> i64 {
         self.skipped.used_between(seq, self.last_seq)
@@ -77,7 +85,13 @@ impl From<&StashInfo> for PyStashInfo {
             cursors: stash.cursors.clone(),
             archives: stash.archives.iter().map(|(folder, mark)| (folder.clone(), mark.through)).collect(),
             forwards: stash.forwards.iter().map(|(name, mark)| (name.clone(), counts(mark))).collect(),
-            decode: stash.decode.iter().map(|rule| (rule.filter.clone(), rule.decoder.name())).collect(),
+            decode: stash
+                .decoding
+                .decode
+                .iter()
+                .map(|rule| (rule.filter.clone(), rule.decoder.name()))
+                .collect(),
+            fields: stash.decoding.fields.clone(),
             index_lag: stash.index_lag(),
             index_bytes: stash.index.0.iter().map(|entry| entry.bytes).sum(),
             skipped: stash.skipped.clone(),
@@ -216,7 +230,12 @@ impl PyStore {
         let (input, options, counter) = (input.take()?, options.0.clone(), counter.0.clone());
         self.call(move |store, cancel| {
             let report = store.import(&stash, input, &options, &counter, cancel)?;
-            Ok((report.messages, report.format.map(formats::Format::as_str), report.truncated))
+            Ok((
+                report.messages,
+                report.format.map(formats::Format::as_str),
+                report.truncated,
+                report.existing,
+            ))
         })
     }
 

@@ -61,6 +61,11 @@ impl PyTable {
     }
 
     #[getter]
+    fn notes(&self) -> Vec<String> {
+        self.found.notes.clone()
+    }
+
+    #[getter]
     fn decoders(&self) -> PyDecoders {
         PyDecoders(self.found.decoders.clone())
     }
@@ -77,7 +82,8 @@ impl PyTable {
         self.part(overlapping.collect())
     }
 
-    fn take(&self, rows: Vec<usize>) -> Result<Self> {
+    #[pyo3(signature = (rows, *, keeps_skipped=false))]
+    fn take(&self, rows: Vec<usize>, keeps_skipped: bool) -> Result<Self> {
         let batches: Vec<_> = self.found.table.batches.iter().collect();
         let place = |row: &usize| {
             let batch = self.ends.partition_point(|end| end <= row);
@@ -85,7 +91,11 @@ impl PyTable {
         };
         let places: Vec<_> = rows.iter().filter_map(place).collect();
         let taken = places.chunks(2048).map(|places| interleave_record_batch(&batches, places));
-        Ok(self.part(taken.collect::<Result<_, _>>()?))
+        let mut part = self.part(taken.collect::<Result<_, _>>()?);
+        if keeps_skipped {
+            part.found.skipped = self.found.skipped.clone();
+        }
+        Ok(part)
     }
 
     fn column(&self, index: usize) -> Result<Self> {

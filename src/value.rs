@@ -32,7 +32,7 @@ impl<'py> Converter<'py> {
     pub fn decoded(&self, value: Value) -> Result<Bound<'py, PyAny>> {
         let py = self.0[0].py();
         self.cell(match value {
-            Value::Null => Cell::Null,
+            Value::Null | Value::Invalid => Cell::Null,
             Value::Bool(flag) => Cell::Flag(flag),
             Value::Integer(number) => Cell::Integer(number),
             Value::Float(number) => Cell::Real(number),

@@ -30,7 +30,8 @@ from mqttstash.publish.replay import Replay
 from mqttstash.publish.replay_report import Lateness, ReplayPreview, ReplayReport
 from mqttstash.publish.task import StepReport, Task, TaskReport
 from mqttstash.publish.trigger import Trigger, TriggerStats
-from mqttstash.read.decoders import Protobuf, Struct
+from mqttstash.read.decoders import Delimited, Nested, Protobuf, Struct
+from mqttstash.read.field_rules import Field
 from mqttstash.read.fields import Fields, Undecoded
 from mqttstash.read.follow import Follow
 from mqttstash.read.message import Message
@@ -61,8 +62,10 @@ __all__ = [
     "Closed",
     "ConnectError",
     "CursorOvertaken",
+    "Delimited",
     "Error",
     "Failure",
+    "Field",
     "Fields",
     "FileError",
     "Filter",
@@ -79,6 +82,7 @@ __all__ = [
     "Message",
     "Messages",
     "MissingFile",
+    "Nested",
     "NoData",
     "NotFound",
     "Outcome",

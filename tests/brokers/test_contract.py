@@ -134,7 +134,8 @@ def test_kill(server, other, spawn, tmp_path, root):
                 recorder.end()
             recorders = start_recorders()
             for recorder in recorders:
-                assert ("session resumed" in recorder.said("connected to")) == server.keeps_backlog
+                # One without a backlog may still remember the session for a moment.
+                assert "session resumed" in recorder.said("connected to") or not server.keeps_backlog
         # A broker without a backlog owes only what follows the last start.
         first = 0 if server.keeps_backlog else numbers.count + 1
         numbers.limit = numbers.count + 10

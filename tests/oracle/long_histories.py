@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from pysparkplug import _protobuf as tahu
 
+import mqttstash as ms
 from support.values import DOUBLE, TEMPLATE
 
 HOURS = 12
@@ -67,10 +68,20 @@ class Plant:
             else str(self._number())
         )
 
+    def _meter(self, seconds):
+        """It begins again every few hours, and now and then dips."""
+        count = round(seconds % 15_000 // 20 * 0.37, 2)
+        return json.dumps({"v": self.chance.choice([0, count - 1]) if self._rarely(0.0002) else count})
+
     def _batch(self, _):
         return json.dumps(
             {"list": [{"v": self._number(), "w": place} for place in range(self.chance.randrange(3))]}
         )
+
+    def _lines(self, seconds):
+        nanos = 5 if self._rarely() else round(self.at(seconds - 2).timestamp()) * 10**9
+        lines = [f"m,id=a v={self._number()},w=1i {nanos}", f"m,id=b v=7,w=3i {nanos}", "m,id=b w=2i"]
+        return "\n".join(lines[: self.chance.choice([2, 3]) if self._rarely(0.001) else 1])
 
     def _sparkplug(self, seconds, node):
         millis, sender = round(self.at(seconds).timestamp() * 1000) - 5, f"edge{node}"
@@ -107,6 +118,9 @@ class Plant:
             (30, named("p/1/state", self._state)),
             (11, named("p/2/mode", self._mostly_text)),
             (10, named("p/1/bare", self._bare)),
+            (2, named("p/1/meter", self._meter)),
+            (6, named("p/2/meter", self._meter)),
+            (20, named("lines/1", self._lines)),
             (60, named("p/2/batch", self._batch)),
             *((900, named(f"p/slow/{number}", self._steady)) for number in range(40)),
             *((12, lambda seconds, node=node: self._sparkplug(seconds, node)) for node in range(2)),
@@ -138,6 +152,9 @@ class Plant:
             "p/+/oven",
             "p/+/steady",
             "p/1/oven",
+            "p/+/meter",
+            "p/1/meter",
+            "lines/#",
             "p/1/bare",
             "p/2/mode",
             "spBv1.0/#",
@@ -174,15 +191,34 @@ class Plant:
             "each": choice([None] * 20 + ["list"]),
         }
         agg = choice([None, None, "mean", "min", "max", "first", "last", "sum", "count", "time_mean"])
+        agg = choice(
+            [agg, choice(["increase"] * 3 + ["integral", "coverage", "p95", "std", ["increase", "max"]])]
+        )
+        selection |= choice(
+            [{}] * 4 + [{"fields": {"#": {"v": ms.Field(max_hold=choice([6, 1000]), wraps_at=300)}}}]
+        )
         series = {
             "agg": agg,
-            "every": choice(["1m", "7m", "15m", "1h", "1h", "1d"] + [None] * (agg != "time_mean")),
-            "fill": None if agg in ("sum", "count") else choice([None, "previous", "linear"]),
+            "every": choice(["1m", "7m", "15m", "1h", "1h", "1d", "all", None]),
+            "fill": choice([None, "previous", "linear"])
+            if agg in (None, "mean", "min", "max", "last", "p95")
+            else None,
             "tz": choice(["UTC", "Asia/Kathmandu"]),
             "across_gaps": choice([False, False, True]),
         }
+        episodes = {
+            "where": choice(
+                ["v > 89.9", "v > 250", "v < 100", "v > 85 AND w > 1", "v = 'running'", "v * 2 > 400"]
+            ),
+            "clear": choice([None, None, "v < -4.9", "v > 260"]),
+            "hold": choice([None, 8, 600]),
+        }
+        of_conditions = {name: value for name, value in readings.items() if name != "field"}
+        states = {"field": choice("vw"), "every": series["every"]}
         return choice(
-            [("series", selection | period | readings | series)] * 6
+            [("episodes", selection | period | of_conditions | episodes)] * 3
+            + [("states", selection | period | readings | states)] * 2
+            + [("series", selection | period | readings | series)] * 6
             + [("lines", selection | period | readings | {"fills_range": choice([False, True])})] * 2
             + [
                 ("read", selection | period | {"where": choice(conditions)}),

@@ -4,15 +4,15 @@ import random
 import time as clock
 
 import pytest
-from hypothesis import note
 from hypothesis import strategies as st
 
 import mqttstash as ms
-from oracle import model, series_model
+from oracle import model, series_model, states_model
 from oracle.model import HOUR, SECOND, micros, moment
 
 MOST_BUCKETS = 300
 MOMENTS = ("since", "until", "before", "after", "at")
+AS_OF = {"series": series_model.series, "states": states_model.states, "episodes": states_model.episodes}
 
 
 def mostly(usual, *others):
@@ -29,6 +29,18 @@ selection = {
     "where": mostly(None, None, "w > 1", "id = 'a'"),
 }
 period = {"since": bound, "until": bound}
+readings = {
+    "time": [None, None, None, "at"],
+    "by": mostly("topic", None, None, "id"),
+    "across_gaps": mostly(False, False, True),
+    "max_hold": mostly(None, None, 5000, 20 * SECOND, HOUR // 4),
+}
+buckets = {
+    "field": mostly("v", "v", "w", "m.x", "value"),
+    "every": [None, None, None, "all", *model.WIDTHS],
+    "offset": [None, None, "5h"],
+    "tz": ["UTC", "Europe/Berlin"],
+}
 ARGUMENTS = {
     "read": selection
     | period
@@ -39,16 +51,30 @@ ARGUMENTS = {
     "silent": selection | {"at": near_an_event, "longer_than": mostly(None, 1000, HOUR)},
     "series": selection
     | period
+    | readings
+    | buckets
     | {
-        "field": mostly("v", "v", "w", "m.x", "value"),
         "each": [None] * 9 + ["list"],
-        "time": [None, None, None, "at"],
-        "by": mostly("topic", None, None, "id"),
-        "every": [None, None, None, *model.WIDTHS],
-        "agg": [None, None, "mean", "min", "max", "first", "last", "sum", "count", "time_mean"],
+        "agg": [
+            None,
+            "first",
+            "last",
+            "count",
+            "increase",
+            "increase",
+            *series_model.OF_NUMBERS,
+            *series_model.BY_TIME,
+        ],
         "fill": ["previous", None, "linear", "previous"],
-        "across_gaps": mostly(False, False, True),
-        "tz": ["UTC", "Europe/Berlin"],
+    },
+    "states": selection | period | readings | buckets,
+    "episodes": selection
+    | period
+    | readings
+    | {
+        "where": ["v > 1", "v > 1", "v > 0 AND w > 0"],
+        "clear": [None, None, "v < 1", "w < 2"],
+        "hold": [None, None, 15 * SECOND, HOUR // 4],
     },
 }
 
@@ -58,7 +84,7 @@ def questions(count):
 
     def draw(seed):
         chance = random.Random(seed)
-        calls = chance.choices([*ARGUMENTS, *["series"] * 5, "diff", "read"], k=count)
+        calls = chance.choices([*ARGUMENTS, *["series"] * 7, "states", "episodes", "diff", "read"], k=count)
         return [
             (call, {name: chance.choice(options) for name, options in ARGUMENTS[call].items()})
             for call in calls
@@ -90,10 +116,16 @@ def settled(arguments, history):
             arguments[first], arguments[second] = sorted([arguments[first], arguments[second]])
     if "limit" in arguments and not arguments["newest_first"]:
         arguments["limit"] = None
-    if "agg" in arguments:
-        arguments["fill"] = None if arguments["agg"] in ("sum", "count") else arguments["fill"]
-        arguments["every"] = arguments["every"] or ("1h" if arguments["agg"] == "time_mean" else None)
-    if arguments.get("every"):
+    if agg := arguments.get("agg"):
+        is_refused = agg in ("sum", "count", "increase", "std") or (agg, arguments["fill"]) == (
+            "circular_mean",
+            "linear",
+        )
+        arguments["fill"] = None if is_refused else arguments["fill"]
+        arguments["every"] = arguments["every"] or ("1h" if agg in series_model.BY_TIME else None)
+    if arguments.get("every") in (None, "all"):
+        arguments |= {"offset": None} if "offset" in arguments else {}
+    else:
         # A payload's own time may be hours from any event.
         margin = 9 * HOUR if arguments["time"] else 0
         start = arguments["since"] or min(events[0] - margin, arguments["until"] or model.FOREVER)
@@ -108,8 +140,9 @@ def ask(source, call, arguments):
     arguments = {
         name: moment(value) if name in MOMENTS and value else value for name, value in arguments.items()
     }
-    if arguments.get("longer_than"):
-        arguments["longer_than"] /= SECOND
+    arguments |= {name: arguments[name] / SECOND for name in ("longer_than", "hold") if arguments.get(name)}
+    if max_hold := arguments.pop("max_hold", None):
+        arguments["fields"] = {"#": {arguments.get("field", "v"): ms.Field(max_hold=max_hold / SECOND)}}
     try:
         found = getattr(source, call)(**arguments)
     except (ms.InvalidInput, ms.NotFound) as error:
@@ -121,9 +154,15 @@ def ask(source, call, arguments):
         "diff": ["topic", "field", "before", "after"],
         "silent": ["topic", "last_time", "silent_for"],
         "series": found.column_names,
+        "states": ["time", arguments.get("by"), "state", "duration", "count"],
+        "episodes": [arguments.get("by"), "start", "end"],
     }[call]
-    is_time = lambda name: name in ("time", "last_time", "silent_for")  # noqa: E731
-    columns = {name: list(map(micros, found[name])) if is_time(name) else found[name] for name in shown}
+    is_time = lambda name: name in ("time", "last_time", "silent_for", "duration", "start", "end")  # noqa: E731
+    columns = {name: found[name] if name else [""] * len(found) for name in shown}
+    columns |= {
+        name: [None if time is None else micros(time) for time in columns[name]]
+        for name in filter(is_time, shown)
+    }
     return columns if call == "series" else list(zip(*columns.values(), strict=True))
 
 
@@ -132,14 +171,14 @@ def check(ask_source, history, call, arguments, is_in_time_order=False):
     arguments = settled(arguments, history)
     try:
         return compare(ask_source, history, call, arguments, is_in_time_order)
-    except AssertionError:
+    except AssertionError as error:
         for line in [
             *(row for row in history.rows if row.topic != "p/noise"),
             *(("archived", row) for row in history.archived if row.topic != "p/noise"),
             *history.gaps,
             (call, arguments),
         ]:
-            note(repr(line))
+            error.add_note(repr(line))
         raise
 
 
@@ -149,8 +188,8 @@ def compare(ask_source, history, call, arguments, is_in_time_order):
     )
     began, found, ended = now(), ask_source(call, arguments), now()
     try:
-        if call == "series":
-            expected = series_model.series(history, began, **arguments)
+        if call in AS_OF:
+            expected = AS_OF[call](history, began, **arguments)
         else:
             expected = getattr(model, call)(history, **arguments)
     except model.Refusal as refusal:
@@ -162,6 +201,15 @@ def compare(ask_source, history, call, arguments, is_in_time_order):
         if is_in_time_order and not arguments["newest_first"]:
             assert [row[0] for row in found] == sorted(row[0] for row in found)
             found, expected = sorted(found), sorted(expected)
+    if call in ("states", "episodes"):
+        timing = [arguments[name] for name in ("topic", "time", "by")]
+        if call == "episodes" and states_model.has_readings_at_one_instant(history, *timing):
+            return False
+        # What depends on the very moment of the question is left unchecked.
+        early, late = set(expected), set(AS_OF[call](history, ended, **arguments))
+        assert early & late <= set(found)
+        assert min(len(early), len(late)) <= len(found) <= max(len(early), len(late))
+        return bool(found)
     if call != "series":
         assert found == expected
         return bool(found)

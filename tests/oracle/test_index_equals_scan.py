@@ -32,7 +32,12 @@ def answer(stash, call, arguments):
         found = getattr(stash, call)(**arguments)
     except (ms.InvalidInput, ms.NotFound) as error:
         return type(error)
-    return found.to_arrow(), found.skipped, getattr(found, "undecoded", None)
+    # An open episode grows by the moment.
+    return (
+        found.to_arrow().drop_columns(["duration"] if call == "episodes" else []),
+        found.skipped,
+        getattr(found, "undecoded", None),
+    )
 
 
 def compare(indexed, scanned, question):
@@ -47,7 +52,11 @@ def compare(indexed, scanned, question):
 
 def play(store, plant, chance):
     """Stores the history in parts, of which one comes late, with deletions and indexing in between."""
-    stash = store.stash("all")
+    fields = {
+        "p/1/steady": {"v": ms.Field(valid=(-4.99, None), scale=2)},
+        "p/2/mode": {"v": ms.Field(type="text")},
+    }
+    stash = store.stash("all", decode={"lines/#": "line-protocol"}, fields=chance.choice([{}, fields]))
     cuts = [0, *sorted(chance.sample(range(HOURS * 3600), chance.choice([1, 5]))), HOURS * 3600]
     parts = list(pairwise(cuts))
     parts.append(parts.pop(chance.choice([-1, chance.randrange(len(parts))])))
@@ -77,9 +86,9 @@ def test_long_histories(seed, tmp_path, rounds):
             play(store, plant, chance)
         copy = shutil.copy(path, tmp_path / "without-index.duckdb")
         with ms.Store(path, read_only=True) as indexed, ms.Store(copy, read_only=True) as scanned:
-            for question in (plant.question() for _ in range(120)):
+            for question in (plant.question() for _ in range(160)):
                 answers[question[0]] += not isinstance(
                     compare(indexed["all"], scanned["all"], question), type
                 )
-    assert len(+answers) == 7, answers
+    assert len(+answers) == 9, answers
     assert answers["series"] > 25, answers

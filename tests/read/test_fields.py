@@ -107,7 +107,10 @@ def test_fields_says_what_there_is_and_what_to_try(stash):
         *((3, f"lora/{n}", cbor2.dumps({"rssi": -n})) for n in (1, 2)),
     )
     found = stash.fields()
-    assert table(found) == [("s", "text", 1, 1, None, None, "on"), ("t", "float", 2, 2, -1.5, 3, "-1.5")]
+    assert table(found) == [
+        ("s", "text", 1, 1, None, None, "on", None, None),
+        ("t", "float", 2, 2, -1.5, 3, "-1.5", None, None),
+    ]
     assert (found.skipped, [(topic.topic, topic.suggestion) for topic in found.undecoded]) == (
         2,
         [("lora/1", "cbor"), ("lora/2", "cbor")],

@@ -181,7 +181,7 @@ def test_too_many_cells_are_refused_with_an_every_that_fits(stash):
     [
         ({"every": "0s"}, "from a microsecond"),
         ({"every": "often"}, "not a duration"),
-        ({"agg": "median"}, "agg must be one of"),
+        ({"agg": "mode"}, "agg must be one of"),
         ({"agg": "sum", "fill": "previous"}, "would invent"),
         ({"agg": "time_mean"}, "needs every"),
         ({"limit": 1}, "does not take 'limit'"),

@@ -75,10 +75,11 @@ kernel = pytest.mark.filterwarnings(
 
 
 @kernel
-@pytest.mark.parametrize("name", ["tour", "incident", "rules-and-actions", "values"])
+@pytest.mark.parametrize("name", ["tour", "incident", "rules-and-actions", "values", "month"])
 def test_each_cell_of_a_notebook_can_be_run_twice(name, tmp_path):
     notebook = nbformat.read(Path(__file__).parents[2] / "notebooks" / f"{name}.ipynb", 4)
-    shutil.copy(Path(__file__).parents[2] / "notebooks" / "mixed-feed.parquet", tmp_path)
+    for needed in ("mixed-feed.parquet", "simulated_month.py"):
+        shutil.copy(Path(__file__).parents[2] / "notebooks" / needed, tmp_path)
     sources = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
     done = execute([source for source in sources for _ in range(2)], tmp_path)
     assert sum("text/html" in output.get("data", {}) for cell in done.cells for output in cell.outputs) >= 6

@@ -99,3 +99,33 @@ def test_labels_can_be_told_apart(stash):
     ax = stash.plot("#", max_topics=3)
     assert [text.get_text() for text in ax.get_legend().texts] == ["…/10/…/temp", "…/11/…/temp", "…/9/…/temp"]
     assert ax.get_title("left") == "the 3 busiest of 12 topics"
+
+
+def bars(collection):
+    return [
+        tuple(dates.num2date(edge(path.vertices[:, 0])) for edge in (min, max))
+        for path in collection.get_paths()
+    ]
+
+
+def test_episodes_are_bands_and_a_unit_labels_the_axis(stash):
+    add(stash, *((60 * minute, "oven", {"c": c}) for minute, c in enumerate([200, 260, 255, 210, 270, 280])))
+    hot = stash.episodes("oven", where="c > 250")
+    ax = stash.plot("oven", "c", episodes=hot, fields={"#": {"c": ms.Field(unit="°C")}})
+    assert (bars(ax.collections[0]), ax.get_ylabel()) == ([(at(60), at(180)), (at(240), at(300))], "c (°C)")
+    assert ax.get_ylim()[0] > 190
+    with pytest.raises(ms.InvalidInput, match="a result of episodes"):
+        stash.plot("oven", "c", episodes=stash.read())
+
+
+def test_a_strip_has_a_bar_for_each_state_and_none_for_unknown_time(stash):
+    add(
+        stash,
+        *(
+            (60 * minute, "a", state)
+            for minute, state in enumerate(["run", "run", "$jam$", "", "run", "run"])
+        ),
+    )
+    ax = stash.plot("a", style="strip")
+    assert [text.get_text() for text in ax.get_legend().texts] == ["$jam$", "run"]
+    assert list(map(bars, ax.collections)) == [[(at(120), at(180))], [(at(0), at(120)), (at(240), at(300))]]

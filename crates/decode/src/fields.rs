@@ -105,11 +105,48 @@ fn find_exactly<'v, 'a>(root: &'v Value<'a>, name: &str) -> Option<&'v Value<'a>
 }
 
 /// Also by the names that a field gets when its own is taken: `payload.name`, or failing that `[name]`.
-fn find<'v, 'a>(root: &'v Value<'a>, name: &str) -> Option<&'v Value<'a>> {
+pub(crate) fn find<'v, 'a>(root: &'v Value<'a>, name: &str) -> Option<&'v Value<'a>> {
     find_exactly(root, name).or_else(|| match name.strip_prefix(PREFIX) {
         Some(rest) => find_exactly(root, rest),
         None => name.starts_with('[').then(|| find_exactly(root, name.trim_matches(['[', ']'])))?,
     })
+}
+
+/// As `find`, and also in each object of each array, where `each=` would find it.
+pub(crate) fn find_everywhere(root: &Value, name: &str, found: &mut impl FnMut(&Value)) {
+    fn in_arrays(value: &Value, name: &str, found: &mut impl FnMut(&Value)) {
+        match value {
+            Value::Map(members) => members.iter().for_each(|(_, inner)| in_arrays(inner, name, found)),
+            Value::List(items) => {
+                let objects = items.iter().filter(|item| matches!(item, Value::Map(_)));
+                objects.for_each(|object| find_everywhere(object, name, found));
+            }
+            _ => {}
+        }
+    }
+    find(root, name).into_iter().for_each(&mut *found);
+    in_arrays(root, name, found);
+}
+
+/// Lets a value that was found be changed afterwards, with no second lookup by name.
+pub(crate) fn address(value: &Value) -> usize {
+    ptr::from_ref(value).addr()
+}
+
+/// `targets` are in the order of their addresses.
+pub(crate) fn change_at<'a, T>(
+    value: &mut Value<'a>,
+    targets: &[(usize, T)],
+    change: &mut impl FnMut(&mut Value<'a>, &T),
+) {
+    match (targets.binary_search_by_key(&address(value), |(address, _)| *address), value) {
+        (Ok(place), value) => change(value, &targets[place].1),
+        (_, Value::Map(members)) => {
+            members.iter_mut().for_each(|(_, inner)| change_at(inner, targets, change))
+        }
+        (_, Value::List(items)) => items.iter_mut().for_each(|inner| change_at(inner, targets, change)),
+        _ => {}
+    }
 }
 
 /// The fields of a message, or with `each=` of one element of its array together with the message's others.

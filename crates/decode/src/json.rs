@@ -94,6 +94,11 @@ pub fn text(payload: &[u8]) -> Decoded<&str> {
 }
 
 pub fn number(text: &[u8]) -> Option<Value<'static>> {
+    match NumberAny::from_bytes(text, false) {
+        Ok(NumberAny::Int(NumberInt::Int(number))) => return Some(Value::Integer(number.into())),
+        Ok(NumberAny::Float(number)) if number.is_finite() => return Some(Value::Float(number)),
+        _ => {}
+    }
     let value = text
         .first()
         .filter(|first| **first == b'-' || first.is_ascii_digit())
@@ -207,11 +212,24 @@ fn strict_number(word: &str) -> Option<String> {
     word.parse::<f64>().is_ok().then(|| format!("{sign}{whole}{fraction}{exponent}"))
 }
 
-/// Writes `nan` and `inf` as null and numbers as JSON does, and escapes what a string may not hold.
+/// A string in single quotes, as Python writes it, in double quotes.
+fn double_quoted(string: &str) -> String {
+    let (mut letters, mut out) = (string[1..string.len() - 1].chars(), String::from('"'));
+    while let Some(letter) = letters.next() {
+        match (letter, (letter == '\\').then(|| letters.next()).flatten()) {
+            ('"', _) => out.push_str("\\\""),
+            (_, Some('\'')) => out.push('\''),
+            (_, Some('x')) => out.push_str("\\u00"),
+            (_, escaped) => out.extend([letter].into_iter().chain(escaped)),
+        }
+    }
+    out + "\""
+}
+
+/// Writes `nan` and `inf` as null, and numbers and Python's `repr` as JSON does. Escapes what a string may not hold.
 fn repaired(json: &str) -> Cow<'_, str> {
     static PATTERNS: LazyLock<Option<[Regex; 2]>> = LazyLock::new(|| {
-        let string_or_word =
-            r#"(?s)"(?:[^"\\]|\\.)*"|[-+]?(?i:nan|infinity|inf)|(?<number>[-+.0-9][-+.0-9eE]*)"#;
+        let string_or_word = r#"(?s)"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|True|False|None|[()]|[-+]?(?i:nan|infinity|inf)|(?<number>[-+.0-9][-+.0-9eE]*)"#;
         let escape = r#"(?<valid>\\u(?i:d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|[0-9a-ce-f][0-9a-f]{3}|d[0-7][0-9a-f]{2})|\\["\\/bfnrt])|(?<surrogate>\\u(?i:d[0-9a-f]{3}))|[\\\x00-\x1f]"#;
         Some([Regex::new(string_or_word).ok()?, Regex::new(escape).ok()?])
     });
@@ -223,6 +241,12 @@ fn repaired(json: &str) -> Cow<'_, str> {
     };
     string_or_word.replace_all(json, |found: &Captures| match &found[0] {
         string if string.starts_with('"') => escape.replace_all(string, repair_escape).into_owned(),
+        string if string.starts_with('\'') => {
+            escape.replace_all(&double_quoted(string), repair_escape).into_owned()
+        }
+        word @ ("True" | "False") => word.to_lowercase(),
+        "(" => "[".to_owned(),
+        ")" => "]".to_owned(),
         word if found.name("number").is_some() => strict_number(word).unwrap_or_else(|| word.to_owned()),
         _ => "null".to_owned(),
     })

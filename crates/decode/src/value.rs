@@ -13,6 +13,8 @@ pub type Member<'a> = (Cow<'a, str>, Value<'a>);
 pub enum Value<'a> {
     #[default]
     Null,
+    /// Its `Field` or its decoder has refused it. It reads as null, and is counted.
+    Invalid,
     Bool(bool),
     Integer(i128),
     /// Always finite.
@@ -68,12 +70,13 @@ impl<'a> Value<'a> {
     }
 
     pub fn is_null(&self) -> bool {
-        matches!(self, Self::Null)
+        matches!(self, Self::Null | Self::Invalid)
     }
 
     pub fn into_owned(self) -> Value<'static> {
         match self {
             Self::Null => Value::Null,
+            Self::Invalid => Value::Invalid,
             Self::Bool(flag) => Value::Bool(flag),
             Self::Integer(number) => Value::Integer(number),
             Self::Float(number) => Value::Float(number),
@@ -108,7 +111,7 @@ impl<'a> Value<'a> {
 impl Serialize for Value<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
-            Self::Null => serializer.serialize_unit(),
+            Self::Null | Self::Invalid => serializer.serialize_unit(),
             Self::Bool(flag) => serializer.serialize_bool(*flag),
             Self::Integer(number) => serializer.serialize_i128(*number),
             Self::Float(number) => serializer.serialize_f64(*number),

@@ -1,7 +1,7 @@
 //! Damaged payloads must not panic, and must give the same values however few fields are asked for.
 
 use mqttstash_decode::sparkplug::Births;
-use mqttstash_decode::{DecodeRule, DecoderSetting, Decoders, Encoded, Fields, Value, Wanted};
+use mqttstash_decode::{DecodeRule, DecoderSetting, Decoders, Decoding, Encoded, Fields, Value, Wanted};
 
 const JSON: [&[u8]; 4] = [
     br#"{"a":{"b":[1,-2.5e3,{"c":null}]},"a.b":"x\u00e9\ud83d\ude00","n":NaN,"a":12345678901234567890}"#,
@@ -32,6 +32,10 @@ fn damaged(original: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
     bytes
 }
 
+fn decoders_with(decode: Vec<DecodeRule>) -> Decoders {
+    Decoders::new(&[&Decoding { decode, ..Decoding::default() }]).unwrap()
+}
+
 fn check(decoders: &Decoders, message: &Encoded) -> bool {
     let Ok(root) = decoders.decode(message, &Wanted::All) else { return false };
     Fields::of(&root).for_each(&mut String::new(), &mut |name, value| {
@@ -51,15 +55,30 @@ fn check(decoders: &Decoders, message: &Encoded) -> bool {
 
 #[test]
 fn damaged_payloads() {
-    let rules = ["cbor", "msgpack"]
-        .map(|name| DecodeRule { filter: name.into(), decoder: DecoderSetting::named(name).unwrap() });
+    let named = ["cbor", "msgpack", "line-protocol", "key-value", "xml", "senml"]
+        .map(|name| DecoderSetting::named(name).unwrap());
+    let json = || DecoderSetting::Json.into();
+    let others = [
+        DecoderSetting::Delimited { separator: ";".into(), names: ["a", "b", "c"].map(String::from).into() },
+        DecoderSetting::Nested { field: "a.b".into(), decoder: json(), encoding: None, outer: json() },
+    ];
+    let rules = Vec::from_iter(
+        named.into_iter().chain(others).map(|decoder| DecodeRule { filter: decoder.name().into(), decoder }),
+    );
     let originals = JSON.map(|json| ("json", json)).into_iter().chain([
         ("cbor", CBOR),
         ("msgpack", MSGPACK),
+        ("json", br#"{'a': ('x\'y', None), "b": {'c': True}}"#),
+        ("line-protocol", "# c\nm\\ é,t=a\\,b,v=1 v=1.5,s=\"x\\\"\n\",n=2i,b=t 1772359200000\nm v=2".as_bytes()),
+        ("key-value", "a=1,5;b = \"x\"\"é\" c=12:30 d=-3 °C&e=".as_bytes()),
+        ("xml", br#"<?xml version="1.0"?><r id="7"><a u="&amp;">1</a><b/><a><![CDATA[x]]>&#233;</a>t</r>"#),
+        ("senml", br#"[{"bn":"d:","bt":1.3e9,"bu":"A","n":"a","v":1,"s":2},{"n":"a","u":"V","t":-5,"v":3},{"n":"b","vd":"aGk"}]"#),
+        ("delimited", "1,5; \"é;\"\"\";true;".as_bytes()),
+        ("nested", br#"{"a":{"b":"{\"c\":[1,2]}"},"d":1}"#),
         ("spBv1.0/g/NBIRTH/n", SPARKPLUG),
     ]);
     for (topic, original) in originals {
-        let mut decoders = Decoders::new(&rules).unwrap();
+        let mut decoders = decoders_with(rules.clone());
         assert!(check(&decoders, &Encoded { topic, payload: original, ..Encoded::default() }), "{topic}");
         for seed in 0..rounds() {
             let payload = damaged(original, &mut fastrand::Rng::with_seed(seed));
@@ -106,7 +125,7 @@ fn damaged_struct_formats() {
         if decoder.check().is_err() {
             continue;
         }
-        let decoders = Decoders::new(&[DecodeRule { filter: "#".into(), decoder }]).unwrap();
+        let decoders = decoders_with(vec![DecodeRule { filter: "#".into(), decoder }]);
         let bytes: Vec<_> = (0..64).map(|_| random.u8(..)).collect();
         let messages =
             (1..64).map(|length| Encoded { topic: "t", payload: &bytes[..length], ..Encoded::default() });

@@ -17,7 +17,7 @@ use crate::row::Row;
 use columns::Cell;
 use model::error::{Error, Result, bail, error};
 
-const SEPARATORS: [u8; 4] = *b",;\t|";
+pub const SEPARATORS: [u8; 4] = *b",;\t|";
 /// Follows the file. It comes back as a record of its own unless a quote was left open.
 const END: &str = "\u{1}end\u{1}";
 const RECORDER_COLUMNS: [&str; 6] = ["topic", "payload", "qos", "retain", "time", "delta"];
@@ -84,10 +84,20 @@ pub struct Dialect {
 pub const RECORDER: Dialect =
     Dialect { separator: b',', offset: 0, skipped_lines: 0, has_header: false, is_padded: false };
 
+impl Dialect {
+    /// Those that are not empty, from the table's first on. `start` is the start of the file.
+    pub fn records(self, start: &[u8]) -> impl Iterator<Item = ByteRecord> {
+        let rest =
+            Unpadded::new(without_bom(&start[self.offset..]), self.is_padded.then_some(self.separator));
+        let records = reader(rest, self.separator).into_byte_records().map_while(Result::ok);
+        records.filter(|record| record.iter().any(|cell| !cell.trim_ascii().is_empty()))
+    }
+}
+
 /// The first row that `fits`, among the rows that `may_skip` lets us pass.
-fn find_row(
+pub fn find_row(
     start: &[u8],
-    mut fits: impl FnMut(&ByteRecord) -> bool,
+    mut fits: impl FnMut(&ByteRecord, Dialect) -> bool,
     may_skip: impl Fn(&[u8]) -> bool,
 ) -> Option<Dialect> {
     let mut offset = 0;
@@ -95,10 +105,10 @@ fn find_row(
         for (separator, is_padded) in
             SEPARATORS.into_iter().flat_map(|separator| [(separator, false), (separator, true)])
         {
-            let rest = Unpadded::new(without_bom(&start[offset..]), is_padded.then_some(separator));
-            let record = reader(rest, separator).into_byte_records().next().and_then(Result::ok);
-            if !line.trim_ascii().is_empty() && record.is_some_and(|record| fits(&record)) {
-                return Some(Dialect { separator, offset, skipped_lines, has_header: false, is_padded });
+            let dialect = Dialect { separator, offset, skipped_lines, has_header: false, is_padded };
+            let is_empty = line.iter().all(|byte| byte.is_ascii_whitespace() || *byte == separator);
+            if !is_empty && dialect.records(start).next().is_some_and(|record| fits(&record, dialect)) {
+                return Some(dialect);
             }
         }
         offset += Some(line.len()).filter(|_| may_skip(line))?;
@@ -108,7 +118,7 @@ fn find_row(
 
 /// The first line that names a topic and a payload column.
 pub fn find_header(start: &[u8], importer: &mut Importer) -> Option<Dialect> {
-    let fits = |record: &ByteRecord| {
+    let fits = |record: &ByteRecord, _| {
         let columns: Vec<_> =
             record.iter().filter_map(|name| importer.column(&String::from_utf8_lossy(name))).collect();
         importer.options.are_enough(&columns) && !record.iter().any(|name| name.starts_with(b" "))
@@ -118,7 +128,7 @@ pub fn find_header(start: &[u8], importer: &mut Importer) -> Option<Dialect> {
 
 /// The first row of `mqtt-recorder`, which writes no header. What stands above it must not be a damaged row.
 pub fn find_recorder(start: &[u8]) -> Option<Dialect> {
-    let fits = |record: &ByteRecord| {
+    let fits = |record: &ByteRecord, _| {
         let is = |index, words: &[&str]| {
             record
                 .get(index)
@@ -137,9 +147,17 @@ pub fn find_recorder(start: &[u8]) -> Option<Dialect> {
         .or_else(|| damaged().map(|found| Dialect { offset: 0, skipped_lines: 0, ..found }))
 }
 
-/// `input` starts at the dialect's offset.
-pub fn read(mut input: impl BufRead, dialect: Dialect, importer: &mut Importer) -> Result<()> {
-    let Dialect { separator, skipped_lines: skipped, has_header, is_padded, .. } = dialect;
+pub fn at_line(line: usize) -> impl Fn(Error) -> Error + Copy {
+    move |error| error.context(format_args!("line {line}"))
+}
+
+/// Calls `visit` with each record that is not empty, and its line. `input` starts at the dialect's offset.
+pub fn for_each_record(
+    mut input: impl BufRead,
+    dialect: Dialect,
+    mut visit: impl FnMut(&StringRecord, usize) -> Result<()>,
+) -> Result<()> {
+    let Dialect { separator, skipped_lines: skipped, is_padded, .. } = dialect;
     // The reader takes the second byte of a Windows line end only with the next record.
     let uncounted = usize::from(
         input.fill_buf()?.split(|byte| *byte == b'\n').next().is_some_and(|line| line.ends_with(b"\r")),
@@ -148,7 +166,6 @@ pub fn read(mut input: impl BufRead, dialect: Dialect, importer: &mut Importer) 
     let input = Unpadded::new(input.chain(end.as_bytes()), is_padded.then_some(separator));
     let mut reader = reader(Counted(input, &position), separator);
     let (mut record, mut line) = (StringRecord::new(), skipped + 1);
-    let mut header = (!has_header).then(|| Header::new(RECORDER_COLUMNS[..].into(), importer)).transpose()?;
     loop {
         let found = reader.read_record(&mut record);
         let found = found.map_err(|cause| match cause.kind() {
@@ -159,32 +176,59 @@ pub fn read(mut input: impl BufRead, dialect: Dialect, importer: &mut Importer) 
         let inner: usize = record.iter().map(|cell| cell.matches('\n').count()).sum();
         let from_end = (skipped + uncounted + reader.position().line() as usize).saturating_sub(inner + 1);
         line = record.position().map_or(line, |position| skipped + position.line() as usize).max(from_end);
-        let at_line = |error: Error| error.context(format_args!("line {line}"));
+        let at_line = at_line(line);
         position.end_record();
         if !found.map_err(at_line)? || record.iter().eq([END]) {
             return Ok(());
         } else if record.iter().next_back().is_some_and(|cell| cell.ends_with(END)) {
             return Err(at_line(error!(InvalidInput, "a quote is left open, so the file may be cut short")));
+        } else if record.iter().any(|cell| !cell.trim().is_empty()) {
+            visit(&record, line)?;
         }
+    }
+}
+
+/// `named` is how many columns the header names.
+pub fn check_width(record: &StringRecord, named: usize) -> Result<()> {
+    if record.len() < named || record.iter().skip(named).any(|cell| !cell.is_empty()) {
+        bail!(
+            InvalidInput,
+            "it has {} fields instead of {named}; a payload that holds the separator needs quotes",
+            record.len()
+        );
+    }
+    Ok(())
+}
+
+/// Without the empty names at its end.
+pub fn named_count(names: &StringRecord) -> usize {
+    names.len() - names.iter().rev().take_while(|name| name.trim().is_empty()).count()
+}
+
+pub fn read(input: impl BufRead, dialect: Dialect, importer: &mut Importer) -> Result<()> {
+    let has_header = dialect.has_header;
+    let mut header = (!has_header).then(|| Header::new(RECORDER_COLUMNS[..].into(), importer)).transpose()?;
+    for_each_record(input, dialect, |record, line| {
+        let at_line = at_line(line);
         match &header {
             None => header = Some(Header::new(record.clone(), importer).map_err(at_line)?),
             // Files that were joined repeat their header.
-            Some(header) if record == header.names || record.iter().all(|cell| cell.trim().is_empty()) => {}
+            Some(header) if *record == header.names => {}
             Some(_) if !has_header && record.get(3) == Some("") => {
                 return Err(at_line(error!(
                     InvalidInput,
                     "it has no retain flag, so it is no row of mqtt-recorder"
                 )));
             }
-            Some(header) => importer.add(&header.row(&record).map_err(at_line)?, "line", line)?,
+            Some(header) => importer.add(&header.row(record).map_err(at_line)?, "line", line)?,
         }
-    }
+        Ok(())
+    })
 }
 
 struct Header {
     names: StringRecord,
     columns: Vec<Option<Column>>,
-    /// Without the empty names at its end.
     named: usize,
     is_ours: bool,
     is_mqttx: bool,
@@ -196,7 +240,7 @@ impl Header {
     fn new(names: StringRecord, importer: &mut Importer) -> Result<Self> {
         let columns = importer.header(&names.iter().collect::<Vec<_>>())?;
         Ok(Self {
-            named: names.len() - names.iter().rev().take_while(|name| name.trim().is_empty()).count(),
+            named: named_count(&names),
             is_ours: columns.contains(&Some(Column::PayloadEncoding)),
             is_mqttx: names.iter().any(|name| name == mqttx::TIME),
             is_aligned: names.iter().any(|name| name.ends_with(' ')),
@@ -207,13 +251,7 @@ impl Header {
 
     fn row<'a>(&self, record: &'a StringRecord) -> Result<Row<'a>> {
         let Self { ref names, ref columns, named, is_ours, is_mqttx, is_aligned } = *self;
-        if record.len() < named || record.iter().skip(named).any(|cell| !cell.is_empty()) {
-            bail!(
-                InvalidInput,
-                "it has {} fields instead of {named}; a payload that holds the separator needs quotes",
-                record.len()
-            );
-        }
+        check_width(record, named)?;
         let mut row = Row::default();
         for ((name, column), mut cell) in names.iter().zip(columns).zip(record) {
             if is_aligned {

@@ -4,7 +4,7 @@ use crate::importer::{Importer, no_header};
 use crate::json::Members;
 use crate::line_log::{hex, start::STATE_LAYOUT, verbose};
 use crate::options::Format;
-use crate::{csv, lines};
+use crate::{csv, influx, lines, wide_table};
 use model::error::{Result, bail};
 
 const CAPTURE: &str = "a packet capture, which mqttstash does not read; export its MQTT messages as CSV";
@@ -60,7 +60,9 @@ pub fn format_of(start: &[u8], importer: &mut Importer) -> Result<Format> {
         Format::Json
     } else if text.starts_with(b"{") || (first_lines().any(is_message) && !describes_lines) {
         Format::Jsonl
-    } else if csv::find_header(start, importer).is_some() {
+    } else if !describes_lines && influx::is_start(text) {
+        Format::LineProtocol
+    } else if csv::find_header(start, importer).is_some() || wide_table::find(start, importer).is_some() {
         Format::Csv
     } else if csv::find_recorder(start).is_some() {
         Format::MqttRecorder

@@ -9,7 +9,7 @@ use arrow_array::RecordBatchReader;
 use crate::column::Column;
 use crate::importer::{Append, ImportReport, Importer, no_header};
 use crate::options::{Format, ImportOptions};
-use crate::{arrow, csv, detect, json_document, jsonl, line_log, lines};
+use crate::{arrow, csv, detect, influx, json_document, jsonl, line_log, lines, wide_table};
 use model::error::{Error, Kind, Result, bail, quoted};
 use model::topic;
 
@@ -87,12 +87,16 @@ fn read_file(path: &Path, importer: &mut Importer) -> Result<()> {
         Format::Json => json_document::read(from(0, file), importer),
         Format::Csv => match csv::find_header(&start, importer) {
             Some(dialect) => csv::read(from(dialect.offset, file), dialect, importer),
+            None if let Some(table) = wide_table::find(&start, importer) => {
+                table.read(from(table.dialect.offset, file), importer)
+            }
             None => importer.check_named_columns().and(Err(no_header())),
         },
         Format::MqttRecorder => {
             let dialect = csv::find_recorder(&start).unwrap_or(csv::RECORDER);
             csv::read(from(dialect.offset, file), dialect, importer)
         }
+        Format::LineProtocol => influx::read(from(0, file), importer),
         Format::MosquittoHex => line_log::hex::read(from(0, file), importer),
         Format::MosquittoVerbose | Format::Lines => line_log::read(from(0, file), importer),
     }?;

@@ -18,6 +18,8 @@ const BATCH_BYTES: usize = 8 << 20;
 pub struct ImportReport {
     pub format: Option<Format>,
     pub messages: u64,
+    /// Those that `skip_existing` left out.
+    pub existing: u64,
     /// The lines whose payload or correlation data their source had cut short.
     pub truncated: Vec<usize>,
 }
@@ -156,6 +158,8 @@ impl<'a> Importer<'a> {
         let (record, timed) = row.record(&mut self.times, self.options, self.now)?;
         if self.reads_a_file() && *self.timed.get_or_insert(timed) != timed {
             bail!(InvalidInput, "some messages have a time and some have none");
+        } else if self.options.skip_existing && !timed && row.stray_time.is_none() {
+            bail!(InvalidInput, "skip_existing knows a message by its time, and this one has none");
         } else if let Some(name) = row.stray_time.as_ref().filter(|_| !timed && !self.options.has_no_time()) {
             self.check_named_columns()?;
             bail!(
@@ -231,6 +235,7 @@ pub fn two_names(first: &str, second: &str, column: Column) -> Error {
 pub fn no_header() -> Error {
     error!(
         InvalidInput,
-        "there are no columns named topic and payload; for other names pass columns={{'payload': 'message'}}"
+        "there are no columns named topic and payload; for other names pass columns={{'payload': 'message'}}, \
+         and for a table with a time and a column for each value pass topic='plant/oven'"
     )
 }

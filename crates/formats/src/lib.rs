@@ -8,6 +8,7 @@ mod csv;
 mod detect;
 mod import;
 mod importer;
+mod influx;
 mod json;
 mod json_document;
 mod jsonl;
@@ -21,6 +22,7 @@ mod repeated_hour;
 mod row;
 mod spool;
 mod times;
+mod wide_table;
 
 use arrow_array::RecordBatch;
 

@@ -10,7 +10,7 @@ use model::words;
 
 words!(Format, "format":
     Parquet = "parquet", Jsonl = "jsonl", Json = "json", Csv = "csv", MqttRecorder = "mqtt-recorder",
-    MosquittoHex = "mosquitto-hex", MosquittoVerbose = "mosquitto-verbose", Lines = "lines");
+    MosquittoHex = "mosquitto-hex", MosquittoVerbose = "mosquitto-verbose", Lines = "lines", LineProtocol = "line-protocol");
 
 impl Format {
     pub fn named(name: &str) -> Result<Self> {
@@ -48,6 +48,8 @@ pub struct ImportOptions {
     pub line_format: Option<String>,
     pub on_truncated: OnTruncated,
     pub connection: String,
+    /// Leaves out the messages that the stash has already.
+    pub skip_existing: bool,
 }
 
 impl ImportOptions {

@@ -54,13 +54,16 @@ pub fn starts_like_a_time(line: &[u8]) -> bool {
     TIME_FIRST.as_ref().is_some_and(|pattern| pattern.is_match(line))
 }
 
+/// In another language or style than those that `Column` knows.
+pub fn may_name_a_time(name: &str) -> bool {
+    ["zeit", "zeitstempel", "uhrzeit", "datum", "createdat", "loggedat"].contains(&&*normal(name))
+}
+
 /// By its value, or by its name if it has digits.
 pub fn looks_like_a_time(name: &str, cell: &Cell) -> bool {
     let text = cell.text().unwrap_or_default();
-    let is_named_so =
-        || ["zeit", "zeitstempel", "uhrzeit", "datum", "createdat", "loggedat"].contains(&&*normal(name));
     text.bytes().any(|byte| byte.is_ascii_digit())
-        && (is_named_so()
+        && (may_name_a_time(name)
             || plausible_number(text.trim()).is_some()
             || TIME_WITHIN.as_ref().is_some_and(|pattern| pattern.is_match(text.as_bytes())))
 }

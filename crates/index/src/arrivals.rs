@@ -25,7 +25,7 @@ impl Index {
                 let mut parts = BTreeMap::<i64, Arrivals>::new();
                 for chunks in topics {
                     let topic = chunks[0].topic();
-                    if Arrivals::has_rhythm(topic, self.decoders.of(None).is_sparkplug(topic)) {
+                    if Arrivals::has_rhythm(topic, self.decoders.of(None).has_metrics(topic)) {
                         for chunk in newest_chunks(chunks, arrivals, unpacker)?.into_iter().rev() {
                             add_arrivals(
                                 chunk,

@@ -142,7 +142,7 @@ impl<'a> BlockReader<'a> {
             found.topics.push(TopicRows {
                 topic: chunk.topic.to_string(),
                 decoder: self.header.layouts[chunk.layout as usize].decoder,
-                is_sparkplug: chunk.own_times.is_some(),
+                has_metrics: chunk.own_times.is_some(),
                 rows: start..start + rows.len(),
             });
         }

@@ -77,7 +77,7 @@ pub fn pack(pieces: &[Piece]) -> Result<PackedBlock> {
             layout: 0,
             seqs: block.seqs[start..].iter().copied().collect(),
             arrivals: arrivals.iter().copied().collect(),
-            own_times: topic.is_sparkplug.then(|| own_times(chunk)),
+            own_times: topic.has_metrics.then(|| own_times(chunk)),
         });
     }
     let mut bytes = Vec::new();

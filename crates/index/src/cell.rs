@@ -129,12 +129,14 @@ enum Other<'a> {
     Time(i64),
     List(Vec<Self>),
     Map(Vec<(Cow<'a, str>, Self)>),
+    Invalid,
 }
 
 impl<'a> From<&'a Value<'_>> for Other<'a> {
     fn from(value: &'a Value) -> Self {
         match value {
             Value::Null => Self::Null,
+            Value::Invalid => Self::Invalid,
             Value::Bool(flag) => Self::Bool(*flag),
             Value::Integer(number) => Self::Integer(*number),
             Value::Float(number) => Self::Float(*number),
@@ -153,6 +155,7 @@ impl<'a> From<Other<'a>> for Value<'a> {
     fn from(other: Other<'a>) -> Self {
         match other {
             Other::Null => Self::Null,
+            Other::Invalid => Self::Invalid,
             Other::Bool(flag) => Self::Bool(flag),
             Other::Integer(number) => Self::Integer(number),
             Other::Float(number) => Self::Float(number),

@@ -159,8 +159,11 @@ impl Column {
             stats.add(&tag.value(high, &[]), 0);
         }
         for (cell, count) in uses.into_values() {
-            // An empty object is no field.
-            stats.add(&Some(self.value(cell)).filter(|value| !matches!(value, Value::Map(_)))?, count);
+            // An empty object is no field, and the newest invalid value is not the last.
+            stats.add(
+                &Some(self.value(cell)).filter(|value| !matches!(value, Value::Map(_) | Value::Invalid))?,
+                count,
+            );
         }
         Some(stats)
     }

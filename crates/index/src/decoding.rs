@@ -4,6 +4,7 @@ use decode::sparkplug::Metric;
 use decode::{Undecodable, Value, Wanted};
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
+use values::readings::metric_times;
 use values::{Page, Row};
 
 use crate::cell::Cell;
@@ -51,8 +52,8 @@ pub fn decode(page: &Page) -> DecodedRows {
     for (topic, place) in names {
         let start = end;
         end += std::mem::replace(&mut next_row[place], start);
-        let (decoder, is_sparkplug) = (decoders.fingerprint_for(&topic), decoders.is_sparkplug(&topic));
-        rows.topics.push(TopicRows { topic, decoder, is_sparkplug, rows: start..end });
+        let (decoder, has_metrics) = (decoders.fingerprint_for(&topic), decoders.has_metrics(&topic));
+        rows.topics.push(TopicRows { topic, decoder, has_metrics, rows: start..end });
     }
     for (message, topic) in rows.messages.clone().into_iter().zip(topic_of_row) {
         rows.messages[next_row[topic]] = message;
@@ -68,15 +69,27 @@ impl Decoder {
         self.path.clear();
         let (mut sent_at, nothing) = (0, || Wanted::Few(Vec::new()));
         // A read of a few fields may get past what stops a read of all.
-        let (added, with_nothing_wanted): (_, &dyn Fn() -> Option<Undecodable>) = match row.is_sparkplug() {
+        let (added, with_nothing_wanted): (_, &dyn Fn() -> Option<Undecodable>) = match row.has_metrics() {
             false => {
                 (row.decode(&Wanted::All).map(|root| self.add_value(&root)), &|| row.decode(&nothing()).err())
             }
             // These decode to something else than their metrics.
             true if matches!(row.encoded().payload.first(), None | Some(0x1f)) => (Ok(None), &|| None),
             true => {
+                let is_sparkplug = row.is_sparkplug();
                 let add_all = |metrics: Vec<Metric>| {
-                    metrics.iter().try_for_each(|metric| self.add_metric(metric, &mut sent_at))
+                    sent_at = metrics
+                        .first()
+                        .and_then(|first| if is_sparkplug { first.sent_at } else { first.time })
+                        .unwrap_or(0);
+                    // The index has no records, and no readings that their time makes useless.
+                    let fits = |metric: &Metric| {
+                        metric.record.is_none()
+                            && (is_sparkplug || metric_times(metric.time, None, row.time()).0.is_ok())
+                    };
+                    metrics
+                        .iter()
+                        .try_for_each(|metric| fits(metric).then(|| self.add_metric(metric, sent_at))?)
                 };
                 (row.metrics(&Wanted::All).map(add_all), &|| row.metrics(&nothing()).err())
             }
@@ -140,11 +153,10 @@ impl Decoder {
         Some(())
     }
 
-    fn add_metric(&mut self, metric: &Metric, sent_at: &mut i64) -> Option<()> {
-        *sent_at = metric.sent_at.unwrap_or(0);
+    fn add_metric(&mut self, metric: &Metric, sent_at: i64) -> Option<()> {
         self.add_member(&metric.name, &metric.value)?;
         let cell = self.rows.cells.last_mut()?;
-        (cell.delay, cell.is_historical) = (metric.time.unwrap_or(0) - *sent_at, metric.is_historical);
+        (cell.delay, cell.is_historical) = (metric.time.unwrap_or(0) - sent_at, metric.is_historical);
         Some(())
     }
 }

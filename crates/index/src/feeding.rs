@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use decode::sparkplug::Topic;
 use model::error::Result;
-use values::readings::{Alike, BulkTrack, Feed, Lane, Points, ReadingRules};
+use values::readings::{Alike, BulkTrack, Clock, Feed, Lane, Points, ReadingRules};
 
 use crate::block_reader::BlockReader;
 use crate::block_writer::current_time;
@@ -36,14 +36,20 @@ impl Feeder<'_, '_> {
         let (chunk, index) = (&step.chunk, unpacker.index);
         let Some(kind) = chunk.only_kind() else { return Ok(()) };
         let sender = chunk.header.own_times.and_then(|_| Topic::parse(chunk.topic()));
+        let decoders = index.decoders.of(None);
+        let clock = match step.has_own_times() {
+            true if step.time_column.is_none() && decoders.is_sparkplug(chunk.topic()) => Clock::Sparkplug,
+            true => Clock::Field,
+            false => Clock::Message,
+        };
         let messages = Alike {
             topic: chunk.topic(),
             connection: &kind.connection,
             qos: kind.qos,
             delivery: kind.delivery,
             is_live: kind.is_live,
-            clock: step.clock(),
-            sparkplug: sender.as_ref().map(|sender| (sender, &*index.decoders.of(None).births)),
+            clock,
+            sparkplug: sender.as_ref().map(|sender| (sender, &*decoders.births)),
         };
         let summed_time = step.times.greatest.saturating_sub(step.times.least)
             / (chunk.rows() / FEWEST_SUMMED).max(1) as i64;
@@ -59,7 +65,8 @@ impl Feeder<'_, '_> {
             lane.note_good_time();
         }
         for used in step.uses.iter() {
-            let mut feed = lane.feed(self.group, used.name, messages);
+            let field = decoders.field(chunk.topic(), &self.rules.entries[used.name].field).cloned();
+            let mut feed = lane.feed(self.group, used.name, field, messages);
             let in_bulk = self.in_bulk && used.shape == Shape::Numbers;
             if !(in_bulk && may_use_summaries && feed_summaries(step, used, block, &mut feed)?) {
                 self.feed_cells(step, used, of_field.as_deref(), block, &mut feed)?;
@@ -107,7 +114,7 @@ impl Feeder<'_, '_> {
             // With the least `seq`, a death at the very same time counts. That only cuts the points short.
             let until = feed.hold(arrivals[start], header.seqs.least).until;
             let unbroken = |all: &[i64]| start + all[start..end].partition_point(|time| *time < until).max(1);
-            let run = start..unbroken(&times).min(unbroken(&arrivals));
+            let run = start..start + feed.unbroken(&times[start..unbroken(&times).min(unbroken(&arrivals))]);
             let (values, seq) = (&column.numbers[cells.clone()][run.clone()], seq(run.end - 1)?);
             feed.points(
                 Points { times: &times[run.clone()], values },

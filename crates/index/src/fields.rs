@@ -109,7 +109,7 @@ impl<'i> Part<'i> {
                     .for_each(|(column, _)| topics[*column as usize].push(chunk.topic()));
             }
             for ((path, stats), topics) in paths.iter().zip(stats).zip(topics) {
-                self.summary.add_stats(&name_of(path), stats, topics.into_iter());
+                self.summary.add_stats(&name_of(path), stats, topics.into_iter(), index.decoders.of(None));
             }
             self.summed.extend(chunks);
             return Ok(());
@@ -121,7 +121,12 @@ impl<'i> Part<'i> {
                 continue;
             };
             stats.iter().for_each(|(path, stats)| {
-                self.summary.add_stats(&name_of(path), stats, [chunk.topic()].into_iter())
+                self.summary.add_stats(
+                    &name_of(path),
+                    stats,
+                    [chunk.topic()].into_iter(),
+                    index.decoders.of(None),
+                )
             });
             self.summed.push(*chunk);
         }

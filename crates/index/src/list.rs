@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use values::Extent;
 
 /// A release may decode differently. The number rises with each change to the files or to decoding.
-const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
 /// The scan reads so many messages about as quickly as a file is opened, so fewer wait for more.
 const FEWEST_ROWS: i64 = 1 << 14;
 /// Files are joined when that makes each of them so many times as large, which bounds how often a row is written.

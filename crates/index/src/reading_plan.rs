@@ -8,7 +8,7 @@ use foldhash::HashSet;
 use model::error::Result;
 use model::message::Delivery;
 use values::Extent;
-use values::readings::{Clock, Origin, ReadingRules, Readings};
+use values::readings::{Origin, ReadingRules, Readings, Subject};
 
 use crate::block_reader::BlockReader;
 use crate::header::{ChunkHeader, Shape};
@@ -35,17 +35,13 @@ impl<'i> Step<'i> {
     /// Whether all its readings come after those of `earlier`. Those with own times may be repeats at the same instant.
     pub fn follows(&self, earlier: &Self) -> bool {
         let is_stored_later = self.chunk.header.seqs.least > earlier.chunk.header.seqs.greatest;
-        let may_tie = is_stored_later && self.clock() == Clock::Message && earlier.clock() == Clock::Message;
+        let may_tie = is_stored_later && !self.has_own_times() && !earlier.has_own_times();
         self.times.least > earlier.times.greatest - i64::from(may_tie)
     }
 
-    /// That of a direct step's readings.
-    pub fn clock(&self) -> Clock {
-        match (self.time_column, self.chunk.header.own_times) {
-            (Some(_), _) => Clock::Field,
-            (None, Some(_)) => Clock::Sparkplug,
-            (None, None) => Clock::Message,
-        }
+    /// For a direct step.
+    pub fn has_own_times(&self) -> bool {
+        self.time_column.is_some() || self.chunk.header.own_times.is_some()
     }
 
     /// As a scan of its messages would find them.
@@ -60,7 +56,7 @@ impl<'i> Step<'i> {
 
 pub struct TopicSteps<'i> {
     pub topic: &'i str,
-    pub is_sparkplug: bool,
+    pub has_metrics: bool,
     pub steps: Vec<Step<'i>>,
 }
 
@@ -87,7 +83,9 @@ impl Index {
         rules: &'i ReadingRules,
         scanned: &[Readings],
     ) -> Result<Option<ReadingPlan<'i>>> {
-        if !rules.named_columns().all(|name| rows::COLUMNS.contains(&name)) {
+        if rules.subject == Subject::Messages
+            || !rules.named_columns().all(|name| rows::COLUMNS.contains(&name))
+        {
             return Ok(None);
         }
         // With another decoder, a topic may have times of its own that the index knows nothing of.
@@ -148,16 +146,17 @@ impl Planner<'_> {
         unpacker: &mut Unpacker<'i>,
     ) -> Result<TopicSteps<'i>> {
         let (rules, index, topic) = (self.rules, unpacker.index, chunks[0].topic());
-        let (range, is_sparkplug) = (&rules.range, index.decoders.of(None).is_sparkplug(topic));
+        let (range, has_metrics) = (&rules.range, index.decoders.of(None).has_metrics(topic));
         let (entries, has_own_times) =
-            (rules.entries_of(topic, is_sparkplug), is_sparkplug || rules.time_field.is_some());
+            (rules.entries_of(topic, has_metrics), has_metrics || rules.time_field.is_some());
         let looks_back = rules.takes_earlier || (!has_own_times && self.snapshot_topics.contains(topic));
         let ahead = if has_own_times { ReadingRules::MOST_AHEAD } else { 0 };
         let arrivals = if looks_back { i64::MIN } else { range.start.saturating_sub(ahead) }
             ..if has_own_times { i64::MAX } else { range.end };
         let may_be_direct = rules.takes_fields_as_they_are()
-            && (!is_sparkplug || Topic::parse(topic).is_some_and(|sender| sender.kind == MessageType::Data))
-            && (rules.is_by_topic() || rules.group_of(topic, is_sparkplug).is_some());
+            && !rules.joins_fields()
+            && (!has_metrics || Topic::parse(topic).is_none_or(|sender| sender.kind == MessageType::Data))
+            && (rules.is_by_topic() || rules.group_of(topic, has_metrics).is_some());
         let (mut steps, mut uses) = (Vec::with_capacity(chunks.len()), Vec::new());
         // For each entry, a reading before the range that spares reading older ones.
         let mut settled = vec![None::<Newer>; if looks_back { rules.entries.len() } else { 0 }];
@@ -211,7 +210,7 @@ impl Planner<'_> {
             }
             steps.push(step);
         }
-        Ok(TopicSteps { topic, is_sparkplug, steps })
+        Ok(TopicSteps { topic, has_metrics, steps })
     }
 
     /// The step stays direct only if its messages' times rise.

@@ -42,7 +42,7 @@ pub enum Payload {
 pub struct Message {
     pub arrival: i64,
     pub seq: i64,
-    /// A Sparkplug payload's timestamp, or 0.
+    /// A Sparkplug payload's timestamp, or else its first metric's, or 0.
     pub sent_at: i64,
     pub kind: u32,
     pub cells: Range<u32>,
@@ -52,7 +52,7 @@ pub struct TopicRows {
     pub topic: String,
     /// As `Decoders::fingerprint_for` gives it.
     pub decoder: u64,
-    pub is_sparkplug: bool,
+    pub has_metrics: bool,
     pub rows: Range<usize>,
 }
 
@@ -169,7 +169,14 @@ impl DecodedPayloads for Payloads {
             let ((name, members), mut value) = (keys.split_first()?, Value::Map(Vec::new()));
             insert(&mut value, members, leaf);
             let [time, sent_at] = timestamps(self.rows.messages[row].sent_at, cell.delay);
-            Some(Metric { name: name.into(), value, time, sent_at, is_historical: cell.is_historical })
+            Some(Metric {
+                name: name.into(),
+                value,
+                time,
+                sent_at,
+                is_historical: cell.is_historical,
+                record: None,
+            })
         });
         Ok(metrics.collect())
     }

@@ -22,17 +22,21 @@ struct Packed {
     /// First, low, high and last.
     values: [f64; 4],
     sums: [(f64, u64); 2],
+    second_if_rising: Option<f64>,
 }
 
 fn put_level(out: &mut Vec<u8>, stretches: &[Stretch], mut time: i64) -> Result<()> {
     let mut level = Vec::new();
-    for Stretch { samples: Summary { count, sum, first, low, high, last }, weighted } in stretches {
+    for Stretch { samples: Summary { count, sum, first, low, high, last }, weighted, second_if_rising } in
+        stretches
+    {
         let packed = Packed {
             count: *count,
             start: std::mem::replace(&mut time, last.0).abs_diff(first.0),
             duration: last.0.abs_diff(first.0),
             values: [first.1, *low, *high, last.1],
             sums: [sum, weighted].map(|sum| (sum.rounded, (sum.error + 0.0).to_bits().reverse_bits())),
+            second_if_rising: *second_if_rising,
         };
         packing::put(&mut level, &packed)?;
     }
@@ -58,7 +62,9 @@ pub fn put(out: &mut Vec<u8>, chunk: usize, origin: i64, points: Points, last_se
     let whole = (!(1..=FEW_PERIODS).contains(&periods.len())).then_some(points);
     packing::put(out, &(chunk, last_seq))?;
     [whole.as_slice(), &periods].into_iter().try_for_each(|level| {
-        put_level(out, &Vec::from_iter(level.iter().map(|points| points.stretch(true))), origin)
+        let stretch =
+            |points: &Points| Stretch { second_if_rising: points.second_if_rising(), ..points.stretch(true) };
+        put_level(out, &Vec::from_iter(level.iter().map(stretch)), origin)
     })
 }
 
@@ -89,12 +95,22 @@ impl<'a> Summaries<'a> {
         'levels: for mut level in self.levels.into_iter().filter(|level| !level.is_empty()) {
             let (mut stretches, mut time) = (Vec::with_capacity(level.len() / 64), origin);
             while !level.is_empty() {
-                let Packed { count, start, duration, values: [first, low, high, last], sums } =
-                    packing::take(&mut level)?;
+                let Packed {
+                    count,
+                    start,
+                    duration,
+                    values: [first, low, high, last],
+                    sums,
+                    second_if_rising,
+                } = packing::take(&mut level)?;
                 let (first, last) = ((time + start as i64, first), (time + (start + duration) as i64, last));
                 let [sum, weighted] =
                     sums.map(|(rounded, error)| Sum { rounded, error: f64::from_bits(error.reverse_bits()) });
-                let stretch = Stretch { samples: Summary { count, sum, first, low, high, last }, weighted };
+                let stretch = Stretch {
+                    samples: Summary { count, sum, first, low, high, last },
+                    weighted,
+                    second_if_rising,
+                };
                 if !fits(&stretch) {
                     continue 'levels;
                 }

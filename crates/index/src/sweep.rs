@@ -37,7 +37,7 @@ impl<'i> ReadingPlan<'i> {
                 return Ok(Some(columns));
             }
         }
-        let lanes = Lanes::new(self.rules, self.topics.iter().map(|own| (own.topic, own.is_sparkplug)));
+        let lanes = Lanes::new(self.rules, self.topics.iter().map(|own| (own.topic, own.has_metrics)));
         self.collect_by(lanes, scanned, blank, resolution)
     }
 
@@ -57,7 +57,7 @@ impl<'i> ReadingPlan<'i> {
             Default::default(),
         );
         for own in &self.topics {
-            work.entry(lanes.of_topic(own.topic, own.is_sparkplug)).or_default().steps.extend(&own.steps);
+            work.entry(lanes.of_topic(own.topic, own.has_metrics)).or_default().steps.extend(&own.steps);
         }
         for (key, part) in scanned.into_iter().flat_map(|page| lanes.divide(page, &mut all)) {
             work.entry(key).or_default().scanned.push(part);

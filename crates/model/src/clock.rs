@@ -11,6 +11,7 @@ use regex::Regex;
 use crate::error::{Result, bail, error, quoted};
 
 pub const SECOND: i64 = 1_000_000;
+pub const HOUR: i64 = 3600 * SECOND;
 pub const DAY: i64 = 86_400 * SECOND;
 
 pub fn now() -> i64 {

@@ -78,9 +78,9 @@ pub fn archive(
     }
     let (source, mut written) = (StashSource::new(store, stash), 0);
     let save_notes = || {
-        let (stash, decode, gaps) = (stash.into(), info.decode.clone(), source.recording_gaps(cancel)?);
+        let (stash, decoding, gaps) = (stash.into(), info.decoding.clone(), source.recording_gaps(cancel)?);
         let recorded_until = unknown.last_times.clone().into_iter().collect();
-        StashNotes { stash, decode, gaps, recorded_until }.save(folder, privacy, &info.id)
+        StashNotes { stash, decoding, gaps, recorded_until }.save(folder, privacy, &info.id)
     };
     save_notes()?;
     save_confirmations(folder, privacy, stash, &info.id, store.confirmation_logs(stash, None, cancel)?)?;

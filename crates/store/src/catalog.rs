@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use decode::{DecodeRule, Decoders};
+use decode::{DecodeRule, Decoders, Decoding, FieldRule};
 use index::FileList;
 use serde::{Deserialize, Serialize};
 
@@ -115,8 +115,8 @@ pub struct StashInfo {
     pub forwards: BTreeMap<String, ForwardMark>,
     pub totals: TotalsMark,
     pub misdated: Misdated,
-    /// The first that matches a topic counts.
-    pub decode: Vec<DecodeRule>,
+    #[serde(flatten)]
+    pub decoding: Decoding,
     pub index: FileList,
 }
 
@@ -168,6 +168,7 @@ pub struct StashSettings {
     pub max_bytes: Limit,
     pub keep_latest: Option<bool>,
     pub decode: Option<Vec<DecodeRule>>,
+    pub fields: Option<Vec<FieldRule>>,
 }
 
 impl StashSettings {
@@ -194,7 +195,7 @@ impl StashInfo {
 
     /// About how many messages the index has yet to take, or to take again.
     pub fn index_lag(&self) -> i64 {
-        let decoders = Decoders::new(&self.decode).map_or(0, |decoders| decoders.fingerprint());
+        let decoders = Decoders::new(&[&self.decoding]).map_or(0, |decoders| decoders.fingerprint());
         let outdated =
             self.index.0.iter().filter(|entry| entry.decoders != decoders || !entry.is_of_this_version());
         let ranges = self.index.holes(self.last_seq).chain(outdated.map(|entry| entry.after..entry.through));
@@ -268,8 +269,9 @@ impl Catalog {
         stash.description =
             settings.description.clone().or(stash.description).filter(|text| !text.is_empty());
         stash.keep_latest = settings.keep_latest.unwrap_or(stash.keep_latest);
-        stash.decode = settings.decode.clone().unwrap_or(stash.decode);
-        Decoders::new(&stash.decode)?;
+        stash.decoding.decode = settings.decode.clone().unwrap_or(stash.decoding.decode);
+        stash.decoding.fields = settings.fields.clone().unwrap_or(stash.decoding.fields);
+        Decoders::new(&[&stash.decoding])?;
         for (field, limit, given) in [
             ("max_age", &mut stash.max_age, settings.max_age),
             ("max_messages", &mut stash.max_messages, settings.max_messages),

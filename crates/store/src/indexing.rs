@@ -123,9 +123,9 @@ impl<'a> Indexer<'a> {
         through: i64,
         thoroughness: Thoroughness,
     ) -> Result<Option<Work>> {
-        let mut decoders = Decoders::new(&info.decode)?;
+        let mut decoders = Decoders::new(&[&info.decoding])?;
         if info.index.0.iter().any(|entry| entry.sparkplug.is_some_and(|(_, known)| known < info.last_seq)) {
-            self.source.add_births(&self.source.name, &mut decoders, &[], self.cancel)?;
+            self.source.add_births(&self.source.name, &mut decoders, &Default::default(), self.cancel)?;
         }
         let births: Vec<_> = decoders.births.effects().collect();
         let is_unusable = |entry: &&FileEntry| {

@@ -16,6 +16,7 @@ mod skipped_seqs;
 mod space;
 mod vacuum;
 
+mod existing_rows;
 mod forward_mark;
 mod misdated;
 
@@ -64,7 +65,7 @@ pub use gaps::Gap;
 pub use journal::Snapshot;
 pub use locks::identity::FileIdentity;
 pub use owner::{Commit, Owner, OwnerState, Queue, ServiceCommand, ServiceRequest, StoreStatus};
-pub use reading::{Follower, Found, MessageSet, NeededBirth, Pinned, Trigger};
+pub use reading::{Bucketing, EpisodeKind, Follower, Found, MessageSet, NeededBirth, Pinned, Trigger};
 pub use selection::{Filter, FilterValue, Selection, VerdictChoice};
 pub use sharing::Tenure;
 pub use skipped_seqs::SkippedSeqs;

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow_array::RecordBatch;
@@ -15,17 +16,19 @@ use process::scratch::Spool;
 use tempfile::NamedTempFile;
 
 use crate::change::Change;
+use crate::existing_rows::ExistingRows;
 use crate::locks::claim::live_folder;
 use crate::locks::file_lock::is_database;
 use crate::reading::MessageSet;
 use crate::sharing::Writing;
+use crate::source::StashSource;
 use crate::store::Store;
 use crate::tables::engine::closed;
 
 impl Store {
     /// A failed import adds no rows. `progress` counts them as they are read.
     pub fn import(
-        &self,
+        self: &Arc<Self>,
         stash: &str,
         input: Input,
         options: &ImportOptions,
@@ -36,10 +39,16 @@ impl Store {
         let writing = self.writing(cancel)?;
         self.while_open(cancel, |cancel| {
             let read = |take: &mut dyn FnMut(&RecordBatch) -> Result<()>| {
-                formats::read(input, options, &mut |rows| {
+                let mut existing = ExistingRows::new(StashSource::new(self, stash));
+                let report = formats::read(input, options, &mut |rows| {
                     cancel.check()?;
                     progress.fetch_add(rows.num_rows() as u64, Ordering::Relaxed);
-                    take(&rows)
+                    take(&if options.skip_existing { existing.leave_out(rows, cancel)? } else { rows })
+                })?;
+                Ok(ImportReport {
+                    messages: report.messages - existing.count,
+                    existing: existing.count,
+                    ..report
                 })
             };
             if let Writing::Here { owner, .. } = &writing {

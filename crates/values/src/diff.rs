@@ -5,9 +5,10 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use columns::Table;
 use decode::sparkplug::{self, MessageType, Topic};
-use decode::{Fields, Undecodable, Value, Wanted, is_unknown};
+use decode::{Field, Fields, Undecodable, Value, Wanted, is_unknown};
 use foldhash::HashMap;
 use model::error::Result;
+use model::message::Delivery;
 use model::newest::{Newest, Stamp};
 
 use crate::names::column_names;
@@ -73,7 +74,7 @@ pub struct DiffRules<'a> {
 
 /// Sparkplug's historical values say nothing of the present.
 fn current_values(row: Row<'_>) -> Result<Value<'_>, Undecodable> {
-    if !row.is_sparkplug() {
+    if !row.has_metrics() {
         return row.decode(&Wanted::All);
     }
     let mut metrics = row.metrics(&Wanted::All)?;
@@ -85,7 +86,7 @@ impl States {
     pub fn of(page: &Page, is_wanted: impl Fn(Row) -> bool, rules: &DiffRules) -> Self {
         let (mut states, mut room) = (Self::default(), String::new());
         page.for_each_row(|row| {
-            let sender = row.is_sparkplug().then(|| Topic::parse(row.topic())).flatten();
+            let sender = row.has_metrics().then(|| Topic::parse(row.topic())).flatten();
             let is_state = sender.is_none_or(|topic| {
                 matches!(topic.kind, MessageType::Birth | MessageType::Data)
                     && Topic::of_certificate(row.topic()).is_none()
@@ -111,8 +112,9 @@ impl States {
             Err(reason) => return skipped.payload(reason, row.topic()),
         };
         let hold = rules.holds.of(row, rules.holds.connection(row.connection()), sender.as_ref());
-        let sides = rules.moments.map(|moment| (row.time() <= moment).then(|| hold.includes(moment)));
-        let note = |known: &mut Sides, value: &Value| {
+        let note = |known: &mut Sides, value: &Value, field: Option<&Field>| {
+            let hold = hold.clone().limited_by(field, row.time(), row.delivery() == Delivery::Retained);
+            let sides = rules.moments.map(|moment| (row.time() <= moment).then(|| hold.includes(moment)));
             for (newest, is_held) in
                 known.iter_mut().zip(sides).filter_map(|(newest, side)| Some((newest, side?)))
             {
@@ -128,11 +130,15 @@ impl States {
         };
         if is_unknown(&root) {
             topic.is_ever_cleared = true;
-            return note(&mut topic.cleared, &root);
+            return note(&mut topic.cleared, &root, None);
         }
         Fields::of(&root).for_each(room, &mut |name, value| {
             if truth.is_some() || is_unknown(value) {
-                note(entry(&mut topic.fields, name), value);
+                note(
+                    entry(&mut topic.fields, name),
+                    value,
+                    row.decoders().field(row.topic(), name).map(Arc::as_ref),
+                );
             }
         });
     }

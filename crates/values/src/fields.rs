@@ -1,12 +1,12 @@
 //! `fields()`: what the payloads hold.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
 use columns::Table;
-use decode::{Decoders, Value, Wanted};
+use decode::{Decoders, Field, Value, Wanted, quantity, suggest};
 use foldhash::quality::FixedState;
 use foldhash::{HashMap, HashSet};
 use model::error::{Result, bail, quoted};
@@ -20,6 +20,7 @@ use crate::unpack::FieldType;
 use crate::{Page, Skipped, ValueFilter};
 
 const MOST_FIELDS: usize = 200_000;
+const MOST_ADVICE: usize = 5;
 /// In characters.
 const LONGEST_LAST: usize = 1000;
 
@@ -61,7 +62,35 @@ struct FieldTotals {
     stats: FieldStats,
     /// The hash of each topic.
     topics: HashSet<u64>,
-    last: Newest<Value<'static>>,
+    /// The different ones that its topics have.
+    rules: Vec<Arc<Field>>,
+    /// With its topic, if it may be a payload itself.
+    last: Newest<(Value<'static>, Option<String>)>,
+}
+
+impl FieldTotals {
+    fn add_rule(&mut self, rule: Option<&Arc<Field>>) {
+        self.rules.extend(rule.filter(|rule| !self.rules.contains(rule)).cloned());
+    }
+
+    fn of_rules(&self, read: fn(&Field) -> Option<String>) -> Option<String> {
+        let texts: BTreeSet<_> = self.rules.iter().filter_map(|rule| read(rule)).collect();
+        (!texts.is_empty()).then(|| Vec::from_iter(texts).join("; "))
+    }
+
+    fn last(&self) -> Option<(Value<'static>, Option<String>)> {
+        self.last.clone().finish().map(|(_, last)| last)
+    }
+
+    /// That of its rules, or else the one that its last value was written with.
+    fn unit(&self) -> Option<String> {
+        self.of_rules(|rule| rule.unit.clone()).or_else(|| match self.last()?.0 {
+            Value::Text(text) if !self.rules.iter().any(|rule| rule.is_text()) => {
+                Some(quantity(&text)?.1.to_owned()).filter(|unit| !unit.is_empty())
+            }
+            _ => None,
+        })
+    }
 }
 
 fn hash_of(topic: &str) -> u64 {
@@ -103,14 +132,18 @@ impl FieldSummary {
                     }
                     let totals = entry(all, name);
                     totals.stats.add(value, times);
-                    totals.topics.insert(topic);
+                    if totals.topics.insert(topic) {
+                        totals.add_rule(row.decoders().field(row.topic(), name));
+                    }
                     if !value.is_null() {
-                        totals.last.see(row.stamp(), || value.clone().into_owned());
+                        let topic =
+                            || matches!(value, Value::Text(_) | Value::List(_)).then(|| row.topic().into());
+                        totals.last.see(row.stamp(), || (value.clone().into_owned(), topic()));
                     }
                 });
             });
             if let (Err(reason), true) = (decoded, skipped.count > skipped_before) {
-                let suggestion = || Decoders::suggest(row.encoded().payload);
+                let suggestion = || suggest::for_payload(row.encoded().payload);
                 let first = || Undecoded { count: 0, reason: reason.0, suggestion: suggestion() };
                 undecoded.entry(row.topic().to_owned()).or_insert_with(first).count += 1;
             }
@@ -119,10 +152,19 @@ impl FieldSummary {
     }
 
     /// For messages that are not read, on these topics.
-    pub fn add_stats<'t>(&mut self, field: &str, stats: &FieldStats, topics: impl Iterator<Item = &'t str>) {
+    pub fn add_stats<'t>(
+        &mut self,
+        field: &str,
+        stats: &FieldStats,
+        topics: impl Iterator<Item = &'t str>,
+        decoders: &Decoders,
+    ) {
         let totals = entry(&mut self.fields, field);
         totals.stats.merge(stats);
-        totals.topics.extend(topics.map(hash_of));
+        for topic in topics {
+            totals.topics.insert(hash_of(topic));
+            totals.add_rule(decoders.field(topic, field));
+        }
     }
 
     /// `other` has the messages that follow.
@@ -131,6 +173,7 @@ impl FieldSummary {
             let ours = self.fields.entry(name).or_default();
             ours.stats.merge(&theirs.stats);
             ours.topics.extend(theirs.topics);
+            theirs.rules.iter().for_each(|rule| ours.add_rule(Some(rule)));
             ours.last.merge(theirs.last);
         }
         for (topic, theirs) in other.undecoded {
@@ -144,6 +187,27 @@ impl FieldSummary {
         Ok(())
     }
 
+    /// The decoders that would make fields of the last values, as sentences.
+    pub fn advice(&self) -> Vec<String> {
+        let of_field = |(name, totals): (&String, &FieldTotals)| {
+            let (value, topic) = totals.last()?;
+            let (topic, field) = (topic?, Some(name.as_str()).filter(|name| *name != "value"));
+            let decoder = suggest::for_value(&value, field)?;
+            Some(format!(
+                "{} may have fields of its own; try decode={{{}: {decoder}}}",
+                quoted(name),
+                quoted(&topic)
+            ))
+        };
+        self.fields
+            .iter()
+            .filter_map(of_field)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .take(MOST_ADVICE)
+            .collect()
+    }
+
     pub fn table(&self, filter: &ValueFilter) -> Result<Table> {
         let mut fields: Vec<_> = self.fields.iter().collect();
         fields.sort_by_key(|(name, _)| *name);
@@ -151,14 +215,14 @@ impl FieldSummary {
         let names = column_names(&levels, &fields.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>());
         let all = || fields.iter().map(|(_, totals)| totals);
         let last = |totals: &FieldTotals| {
-            let text = totals.last.clone().finish()?.1.text().into_owned();
+            let text = totals.last()?.0.text().into_owned();
             Some(
                 text.char_indices()
                     .nth(LONGEST_LAST)
                     .map_or(text.clone(), |(end, _)| format!("{}…", &text[..end])),
             )
         };
-        let columns: [(_, ArrayRef); 7] = [
+        let columns: [(_, ArrayRef); 9] = [
             ("field", Arc::new(StringArray::from_iter_values(&names[levels.len()..]))),
             ("type", Arc::new(StringArray::from_iter_values(all().map(|totals| totals.stats.kind.name())))),
             (
@@ -169,6 +233,15 @@ impl FieldSummary {
             ("min", Arc::new(all().map(|totals| Some(totals.stats.range?.0)).collect::<Float64Array>())),
             ("max", Arc::new(all().map(|totals| Some(totals.stats.range?.1)).collect::<Float64Array>())),
             ("last", Arc::new(all().map(|totals| last(totals)).collect::<StringArray>())),
+            ("unit", Arc::new(all().map(|totals| totals.unit()).collect::<StringArray>())),
+            (
+                "rule",
+                Arc::new(
+                    all()
+                        .map(|totals| totals.of_rules(|rule| Some(rule.describe())))
+                        .collect::<StringArray>(),
+                ),
+            ),
         ];
         Ok(Table::of(RecordBatch::try_from_iter(columns)?))
     }

@@ -15,7 +15,7 @@ use crate::{KnownField, Levels, Page, Row, Skipped};
 
 #[derive(Clone, Default)]
 pub struct ValueFilter {
-    condition: Option<Arc<Condition>>,
+    pub(crate) condition: Option<Arc<Condition>>,
     pub each: Option<String>,
     pub levels: Levels,
 }
@@ -31,6 +31,10 @@ impl ValueFilter {
         let condition =
             condition.map(|(text, values)| Condition::parse(text, values, &levels, zone)).transpose()?;
         Ok(Self { condition: condition.map(Arc::new), each, levels })
+    }
+
+    pub fn without_condition(&self) -> Self {
+        Self { condition: None, ..self.clone() }
     }
 
     pub fn keeps_all(&self) -> bool {
@@ -78,16 +82,21 @@ impl ValueFilter {
         condition.map_or_else(|| Ok(vec![true; rows]), |condition| condition.may_matter(rows, lookup))
     }
 
-    /// As `test`. A Sparkplug message may have several readings of a metric, of which any may match.
+    /// As `test`. A message with metrics may have several readings of one, of which any may match.
     #[inline]
     fn test_message<'v>(&self, row: Row<'v>, root: &'v Value<'v>, skipped: &mut Skipped) -> Option<bool> {
         let truth = self.test(row, Some(Fields::of(root)), skipped);
-        let is_any_match = || {
-            let metrics = row.metrics(&self.wanted([])).unwrap_or_default();
-            let is_match = |state: &Value| self.test(row, Some(Fields::of(state)), &mut Skipped::default());
-            Metric::by_moment(metrics).any(|(state, _)| is_match(&state) == Some(true))
-        };
-        if truth != Some(true) && row.is_sparkplug() && is_any_match() { Some(true) } else { truth }
+        if self.condition.is_none() || !row.has_metrics() || (truth == Some(true) && row.is_sparkplug()) {
+            return truth;
+        }
+        let metrics = row.metrics(&self.wanted([])).unwrap_or_default();
+        // `root` mixes the fields of different lines.
+        let is_mixed = metrics.iter().any(|metric| metric.record.is_some());
+        let is_match = |state: &Value| self.test(row, Some(Fields::of(state)), &mut Skipped::default());
+        match Metric::by_moment(metrics).any(|(state, _)| is_match(&state) == Some(true)) {
+            true => Some(true),
+            false => truth.map(|holds| holds && !is_mixed),
+        }
     }
 
     /// Calls `visit` for the message, or with `each` for each element, if it matches.

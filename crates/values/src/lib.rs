@@ -7,6 +7,7 @@
 mod arrival_counts;
 mod condition;
 mod diff;
+pub mod episodes;
 mod extent;
 mod fields;
 mod filter;

@@ -24,7 +24,7 @@ pub struct Page {
 /// Payloads that were decoded earlier, by their row. They have at least the fields that are asked for.
 pub trait DecodedPayloads: Send + Sync {
     fn value(&self, row: usize) -> Result<Value<'_>, Undecodable>;
-    /// For a Sparkplug message.
+    /// For a message that has metrics.
     fn metrics(&self, row: usize) -> Result<Vec<Metric<'_>>, Undecodable>;
 }
 
@@ -194,15 +194,20 @@ impl<'a> Row<'a> {
     }
 
     #[inline]
+    pub fn has_metrics(self) -> bool {
+        self.decoders().has_metrics(self.topic())
+    }
+
+    #[inline]
     pub fn decode(self, wanted: &'a Wanted) -> Result<Value<'a>, Undecodable> {
         match self.rows.decoded {
             None => self.decoders().decode(&self.encoded(), wanted),
-            Some(decoded) if self.is_sparkplug() => decoded.metrics(self.index).map(sparkplug::as_map),
+            Some(decoded) if self.has_metrics() => decoded.metrics(self.index).map(sparkplug::as_map),
             Some(decoded) => decoded.value(self.index),
         }
     }
 
-    /// For a Sparkplug message.
+    /// For a message that has metrics.
     #[inline]
     pub fn metrics(self, wanted: &Wanted) -> Result<Vec<Metric<'a>>, Undecodable> {
         match self.rows.decoded {

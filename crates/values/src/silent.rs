@@ -81,8 +81,8 @@ impl Arrivals {
     pub const REMEMBERED: usize = Rhythm::REMEMBERED + 1;
 
     /// Sparkplug's births, deaths and commands have none.
-    pub fn has_rhythm(topic: &str, is_sparkplug: bool) -> bool {
-        !is_sparkplug || Topic::parse(topic).is_none_or(|topic| topic.kind == MessageType::Data)
+    pub fn has_rhythm(topic: &str, has_metrics: bool) -> bool {
+        !has_metrics || Topic::parse(topic).is_none_or(|topic| topic.kind == MessageType::Data)
     }
 
     pub fn of_topic(&mut self, topic: &str) -> &mut TopicArrivals {
@@ -92,7 +92,7 @@ impl Arrivals {
     pub fn of(page: &Page, holds: &ValidityIntervals) -> Self {
         let mut all = Self::default();
         page.for_each_row(|row| {
-            if Self::has_rhythm(row.topic(), row.is_sparkplug()) {
+            if Self::has_rhythm(row.topic(), row.has_metrics()) {
                 let connection = || holds.connection(row.connection());
                 all.of_topic(row.topic()).add(&[row.time()], row.stamp(), row.delivery(), connection);
             }

@@ -6,13 +6,15 @@ import argparse
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from mqttstash import _native
 from mqttstash._base import display, runtime
 from mqttstash._base.options import Option, marks
 from mqttstash.cli import commands, demo, explore, service, service_commands, value_commands
 from mqttstash.config import keys
 from mqttstash.read.decoders import DECODE_EXAMPLES, DECODE_OPTION
+from mqttstash.read.field_rules import FIELDS_EXAMPLE, FIELDS_OPTION
 from mqttstash.read.selection import ForwardOptions, MatchOptions, ReadOptions, SeriesOptions, StateOptions
-from mqttstash.read.series import AGGREGATES, FILLS
+from mqttstash.read.series import FILLS
 from mqttstash.store import importing
 
 _TIME_FORMATS = "s, ms, us, ns, or a pattern like '%%d/%%m/%%Y %%H:%%M'"
@@ -79,6 +81,22 @@ def _selection(parser: argparse.ArgumentParser, options: type = ReadOptions) -> 
         )
 
 
+def _readings(parser: argparse.ArgumentParser) -> None:
+    _store(parser)
+    _format(parser)
+    _selection(parser, SeriesOptions)
+    add = parser.add_argument
+    add("--time", metavar="FIELD", help="holds the reading's time")
+    add("--time-format", help=_TIME_FORMATS)
+    add("--across-gaps", action="store_true", help=_ACROSS_GAPS)
+    add("--by", metavar="NAME", help="the field or level that tells senders apart; by default the topic")
+
+
+def _buckets(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--every", metavar="DURATION", help="the width of a bucket, like 1m, or all")
+    parser.add_argument("--offset", metavar="DURATION", help="moves the buckets on the wall clock, like 6h")
+
+
 def _connection(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("connection").add_argument
     _declared(add, keys.ClientKeys)
@@ -140,6 +158,7 @@ def parser() -> argparse.ArgumentParser:
     add("--max-messages", type=int, metavar="N", help="in memory, by default 1000000")
     add("--max-bytes", metavar="SIZE", help="in memory, by default 200MB")
     add("--decode", **DECODE_OPTION.settings)
+    add("--fields", **FIELDS_OPTION.settings)
 
     add = command("record", service.run, "record from a broker until stopped", _service, _connection)
     add("-u", "--url", help="like mqtt://host:1883")
@@ -179,6 +198,7 @@ def parser() -> argparse.ArgumentParser:
         metavar="FILTER=DECODER",
         help=f"replaces all; like {DECODE_EXAMPLES}, or none",
     )
+    add("--fields", **FIELDS_OPTION.settings | {"help": f"replaces all; like {FIELDS_EXAMPLE}, or none"})
 
     add = command(
         "forward",
@@ -200,23 +220,25 @@ def parser() -> argparse.ArgumentParser:
     add("--sort", choices=["topic", "count", "bytes", "rate", "age"])
     add("--depth", type=int, metavar="LEVELS", help="fold the topics below this many levels")
     command("fields", value_commands.fields, "list the fields in the payloads", _store, _format, _selection)
-    add = command(
-        "series",
-        value_commands.series,
-        "print readings in aligned columns",
-        _store,
-        _format,
-        selecting(SeriesOptions),
-    )
-    add("fields", nargs="*", metavar="FIELD", help="by default the bare value")
+    add = command("series", value_commands.series, "print readings in aligned columns", _readings, _buckets)
+    add("names", nargs="*", metavar="FIELD", help="by default the bare value")
     add("--field", action="append", help="the same")
-    add("--every", metavar="DURATION", help="like 1m; by default a row per distinct time")
-    add("--agg", choices=AGGREGATES)
+    add("--agg", action="append", help=f"may be repeated: {_native.aggregates()}")
     add("--fill", choices=FILLS)
-    add("--time", metavar="FIELD", help="holds the reading's time")
-    add("--time-format", help=_TIME_FORMATS)
-    add("--across-gaps", action="store_true", help=_ACROSS_GAPS)
-    add("--by", metavar="NAME", help="the field or level that makes a column; by default the topic")
+    add = command("states", value_commands.states, "print for how long each value held", _readings, _buckets)
+    add("name", nargs="?", metavar="FIELD", help="by default the bare value")
+    add = command("episodes", value_commands.episodes, "list the times in which --where held", _readings)
+    add("--clear", metavar="CONDITION", help="ends an episode; by default, --where ceasing to hold does")
+    add("--hold", metavar="DURATION", help="for how long --where must hold")
+    add("--silent", nargs="?", const=True, metavar="DURATION", help="list silences; by default by rhythm")
+    add("--longest", type=int, metavar="N", help="only so many, the longest first")
+    add(
+        "--name",
+        action="append",
+        type=_pair,
+        metavar="NAME=TOPIC:FIELD",
+        help="for a condition across topics",
+    )
     add = command(
         "diff",
         value_commands.diff,
@@ -301,6 +323,7 @@ def parser() -> argparse.ArgumentParser:
     add("--as-topic", metavar="TOPIC", help="that of all messages, for a file that names none")
     add("--payload-starts", metavar="TEXT", help="for a line log: how every payload starts")
     add("--line-format", help="its layout, as for mosquitto_sub -F, like '%%I %%t %%p'")
+    add("--skip-existing", action="store_true", help="leave out the messages that the stash has already")
     add("--on-truncated", choices=importing.ON_TRUNCATED, default="error")
 
     add = command("append", service_commands.append, "add one message to a stash", _store)

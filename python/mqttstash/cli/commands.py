@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from mqttstash.config.keys import ClientKeys, TlsKeys, password, tls_of
 from mqttstash.errors import InvalidInput, NotFound
 from mqttstash.publish.replay import Replay
 from mqttstash.read.decoders import parse_decode
+from mqttstash.read.field_rules import parse_fields
 from mqttstash.read.messages import Messages
 from mqttstash.read.reader import Reader
 from mqttstash.read.selection import ReadOptions
@@ -77,10 +78,15 @@ def open_source(arguments: Namespace) -> Iterator[Source]:
             yield stash
 
 
+def decoding(arguments: Namespace) -> dict[str, Any]:
+    """`decode` and `fields`, as far as they were passed. `none` sets no rule."""
+    parsers: dict[str, Callable[[list[str]], object]] = {"decode": parse_decode, "fields": parse_fields}
+    passed = passed_options(arguments, *parsers)
+    return {name: parsers[name]([] if rules == ["none"] else rules) for name, rules in passed.items()}
+
+
 def selection(arguments: Namespace, **changes: Any) -> dict[str, Any]:
-    options = passed_options(arguments, "topic", *ReadOptions.__annotations__)
-    if "decode" in options:
-        options["decode"] = parse_decode(options["decode"])
+    options = passed_options(arguments, "topic", *ReadOptions.__annotations__) | decoding(arguments)
     if names := getattr(arguments, "unpack_field", None):
         options["unpack"] = names
     return options | changes
@@ -199,6 +205,7 @@ def import_file(arguments: Namespace) -> None:
         "payload_starts",
         "line_format",
         "on_truncated",
+        "skip_existing",
     )
     columns = {ours: theirs or None for ours, theirs in arguments.column or ()}
     # A missing file must fail before the store is created.
@@ -219,6 +226,7 @@ def import_file(arguments: Namespace) -> None:
                 store.drop_stash(name)
             raise
     why = ": the file is empty" if report.format is None else ""
+    why += f"; {report.existing:,} were there already" if report.existing else ""
     print_status(f"imported {display.plural(report.messages, 'message')} into stash {name!r}{why}")
     if report.truncated:
         lines = display.cell(", ".join(map(str, report.truncated)), 200)

@@ -11,12 +11,11 @@ from dataclasses import replace
 
 from mqttstash._base import values
 from mqttstash._base.display import safe
-from mqttstash.cli.commands import client_options, passed_options, stash_name
+from mqttstash.cli.commands import decoding, client_options, passed_options, stash_name
 from mqttstash.cli.output import print_status
 from mqttstash.errors import InvalidInput, MissingFile
 from mqttstash.explorer import access, bundle
 from mqttstash.explorer.subject import Subject
-from mqttstash.read.decoders import parse_decode
 from mqttstash.record.client import Client
 from mqttstash.record.rule import Rule
 from mqttstash.store.archive import Archive
@@ -28,6 +27,7 @@ _ONLY_FOR_BROKERS = (
     "store",
     "topic",
     "decode",
+    "fields",
     "max_messages",
     "max_bytes",
     "username",
@@ -79,8 +79,7 @@ async def _bound_last_values(stash: Stash) -> None:
 
 def _explore_broker(arguments: Namespace) -> None:
     options = client_options(arguments) | {"url": arguments.source}
-    settings = passed_options(arguments, "max_messages", "max_bytes")
-    settings |= {"decode": parse_decode(arguments.decode)} if arguments.decode else {}
+    settings = passed_options(arguments, "max_messages", "max_bytes") | decoding(arguments)
     is_kept = arguments.store is not None
     with Store(arguments.store) as store:
         name = stash_name(store, arguments.stash, new="messages")

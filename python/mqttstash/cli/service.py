@@ -13,11 +13,10 @@ from collections.abc import Mapping
 
 from mqttstash import config
 from mqttstash._base.runtime import log
-from mqttstash.cli.commands import client_options, passed_keys, passed_options
+from mqttstash.cli.commands import decoding, client_options, passed_keys, passed_options
 from mqttstash.cli.output import CLEAR_LINE
 from mqttstash.config import keys
 from mqttstash.errors import InvalidInput, NotFound
-from mqttstash.read.decoders import parse_decode
 from mqttstash.record.rule import Rule
 from mqttstash.service import systemd
 from mqttstash.service.plan import Plan, make_plan
@@ -74,7 +73,7 @@ def _add_option_rules(arguments: Namespace, setup: keys.Config, existing: list[s
         # A reload keeps to it, though the store may have more stashes by then.
         arguments.stash = existing[0] if existing else "messages"
     name = next(iter(stashes)) if arguments.stash is None else arguments.stash
-    settings |= {"decode": parse_decode(settings["decode"])} if "decode" in settings else {}
+    settings |= decoding(arguments)
     stashes.setdefault(name, {}).update(settings)
     topics = arguments.topic or ([] if has_rules else ["#"])
     setup["rules"] = [*(Rule(topic, stash=name) for topic in topics), *setup.get("rules", [])]

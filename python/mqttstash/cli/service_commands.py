@@ -15,11 +15,10 @@ from pathlib import Path
 from mqttstash import _native
 from mqttstash._base import display
 from mqttstash._base.calls import wait
-from mqttstash.cli.commands import client_options, open_store, passed_options, selection, stash_name
+from mqttstash.cli.commands import decoding, client_options, open_store, passed_options, selection, stash_name
 from mqttstash.cli.output import print_status
 from mqttstash.errors import InvalidInput
 from mqttstash.publish.forward import Forward
-from mqttstash.read.decoders import parse_decode
 from mqttstash.record.client import Client
 from mqttstash.service import status as statuses
 from mqttstash.store.store import UNLIMITED, Store
@@ -137,8 +136,7 @@ def settings(arguments: Namespace) -> None:
     changes |= {
         key: UNLIMITED for key, value in changes.items() if key.startswith("max_") and value == "none"
     }
-    if arguments.decode:
-        changes["decode"] = parse_decode([] if arguments.decode == ["none"] else arguments.decode)
+    changes |= decoding(arguments)
     with open_store(arguments) as store:
         stash = store[stash_name(store, arguments.stash)]
         store.stash(stash.name, **changes)
@@ -147,8 +145,13 @@ def settings(arguments: Namespace) -> None:
             *((key, stash.limits.get(key, "none")) for key in ("max_age", "max_messages", "max_bytes")),
             ("keep_latest", stash.keep_latest),
             *(("decode", f"{topic}={decoder}") for topic, decoder in stash.decoders.items()),
+            *(
+                ("fields", f"{topic}={name}: {field!r}")
+                for topic, by_name in stash.field_rules.items()
+                for name, field in by_name.items()
+            ),
         ]
-        print(display.text_table(["setting", "value"], rows))
+        print(display.text_table(["setting", "value"], rows, 300))
 
 
 def forward(arguments: Namespace) -> int:

@@ -21,6 +21,9 @@ _EXPECTED: dict[object, str] = {
 }
 
 
+_LISTS = {str: ', like ["lora/#=cbor"]', float: ", like [-40, 400]"}
+
+
 class Written(NamedTuple):
     """Marks a type that the file writes as another. `build` takes what is written, and the file's folder."""
 
@@ -57,7 +60,7 @@ def checked(hint: Any, value: Any, folder: Path, place: str = "") -> Any:
         return value
     if origin is list:
         if not isinstance(value, list):
-            form = ', like ["lora/#=cbor"]' if inner[0] is str else f" of tables; write [[{place}]]"
+            form = _LISTS.get(inner[0], f" of tables; write [[{place}]]")
             raise InvalidInput(f"{place} must be a list{form}")
         return [checked(inner[0], item, folder, f"{place}[{n}]") for n, item in enumerate(value, 1)]
     if not isinstance(value, dict):

@@ -14,6 +14,7 @@ from mqttstash._base.options import Option
 from mqttstash.config.checking import Written
 from mqttstash.errors import InvalidInput
 from mqttstash.read.decoders import DECODE_OPTION, Decode, parse_decode
+from mqttstash.read.field_rules import FIELDS_OPTION, Field
 from mqttstash.record.client_settings import Tls, Will
 from mqttstash.record.rule import Rule
 
@@ -33,6 +34,19 @@ def password(table: Mapping[str, Any], key: str = "password") -> str | None:
     return os.environ[variable]
 
 
+class FieldKeys(TypedDict, total=False):
+    type: str
+    unit: str
+    scale: float
+    offset: float
+    valid: list[float]
+    max_hold: str | float
+    wraps_at: float
+
+
+FieldTable: TypeAlias = dict[str, Annotated[Field, Written(FieldKeys, lambda keys, _: Field(**keys))]]
+
+
 class StashSettings(TypedDict, total=False):
     description: Annotated[str, WhenRemoved("")]
     max_age: Annotated[str | float, Option(metavar="DURATION", help="delete older messages, like 30d")]
@@ -44,6 +58,7 @@ class StashSettings(TypedDict, total=False):
         Option(action=BooleanOptionalAction, help="spare each topic's newest message"),
     ]
     decode: Annotated[Decode, Written(list[str], parse_decode), WhenRemoved({}), DECODE_OPTION]
+    fields: Annotated[dict[str, FieldTable], WhenRemoved({}), FIELDS_OPTION]
 
 
 class StashKeys(StashSettings, total=False):

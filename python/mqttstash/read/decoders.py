@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypeAlias
@@ -58,10 +59,61 @@ class Struct:
         return f"Struct({self.format!r}, {self.fields!r})"
 
 
-Decoder: TypeAlias = str | Protobuf | Struct
+class Delimited:
+    """Decodes values between separators: `Delimited(";", ["celsius", "humidity"])` for `21.5;48`.
+
+    A payload with more or fewer values does not decode.
+    """
+
+    def __init__(self, separator: str, names: str | Iterable[str]) -> None:
+        self.separator, self.names = values.text("separator", separator), values.texts("names", names)
+        self._core = {"delimited": {"separator": self.separator, "names": tuple(self.names)}}
+        _native.check_decoder(self._core)
+
+    def __repr__(self) -> str:
+        return f"Delimited({self.separator!r}, {self.names!r})"
+
+
+class Nested:
+    """Decodes a payload inside a field: `Nested("data", Struct(">h", "tenths"), encoding="base64")`.
+
+    Its fields are then `data.tenths` and so on, and those around it stay.
+
+    Args:
+        decoder: That of the inner payload.
+        encoding: `base64` or `hex`. By default the field's text or bytes are the payload.
+        outer: The decoder of the whole message.
+    """
+
+    def __init__(
+        self, field: str, decoder: Decoder, encoding: str | None = None, outer: Decoder = "json"
+    ) -> None:
+        self.field, self.decoder, self.outer = values.text("field", field), decoder, outer
+        self.encoding = None if encoding is None else values.choice("encoding", encoding, _ENCODINGS)
+        inner, whole = _setting(decoder), _setting(outer)
+        self._core = {
+            "nested": {"field": self.field, "decoder": inner, "encoding": self.encoding, "outer": whole}
+        }
+        _native.check_decoder(self._core)
+
+    def __repr__(self) -> str:
+        return f"Nested({self.field!r}, {self.decoder!r}, encoding={self.encoding!r}, outer={self.outer!r})"
+
+
+Decoder: TypeAlias = str | Protobuf | Struct | Delimited | Nested
 Decode: TypeAlias = Mapping[str, Decoder]
-DECODE_EXAMPLES = "'lora/#=cbor', 'meters/#=meter.proto:acme.Reading' or 'frames/#=<hH:celsius,humidity'"
+_ENCODINGS = ("base64", "hex")
+DECODE_EXAMPLES = (
+    "'lora/#=cbor', 'meters/#=meter.proto:acme.Reading', 'frames/#=<hH:celsius,humidity', "
+    "'scale/#=delimited:;:net,tare' or 'up/#=nested:data:base64:json'"
+)
 DECODE_OPTION = Option(action="append", metavar="FILTER=DECODER", help=f"like {DECODE_EXAMPLES}")
+
+
+def _setting(decoder: object) -> object:
+    if isinstance(decoder, Protobuf | Struct | Delimited | Nested):
+        return decoder._core
+    return _native.named_decoder(values.text("a decoder", decoder))
 
 
 def decode_rules(decode: object) -> list[dict[str, object]]:
@@ -71,14 +123,23 @@ def decode_rules(decode: object) -> list[dict[str, object]]:
             f"not {values.short_repr(decode)}"
         )
     return [
-        {
-            "filter": values.text("a topic filter", topics),
-            "decoder": decoder._core
-            if isinstance(decoder, Protobuf | Struct)
-            else _native.named_decoder(values.text("a decoder", decoder)),
-        }
+        {"filter": values.text("a topic filter", topics), "decoder": _setting(decoder)}
         for topics, decoder in decode.items()
     ]
+
+
+def _parse_decoder(text: str, folder: Path) -> Decoder:
+    if nested := re.fullmatch(rf"nested:([^:]+):(?:({'|'.join(_ENCODINGS)}):)?(.+)", text):
+        return Nested(nested[1], _parse_decoder(nested[3], folder), nested[2])
+    source, colon, last = text.rpartition(":")
+    names = [name.strip() for name in last.split(",")]
+    if not colon:
+        return text
+    if source.startswith("delimited:"):
+        return Delimited(source.removeprefix("delimited:").replace("\\t", "\t"), names)
+    if "." in source:
+        return Protobuf(folder / values.path("a decoder's schema", source), last)
+    return Struct(source, names)
 
 
 def parse_decode(rules: Iterable[str], folder: Path = Path()) -> Decode:
@@ -86,13 +147,7 @@ def parse_decode(rules: Iterable[str], folder: Path = Path()) -> Decode:
     decode: dict[str, Decoder] = {}
     for rule in rules:
         topics, equals, decoder = rule.partition("=")
-        source, colon, names = decoder.rpartition(":")
-        if not equals:
-            raise InvalidInput(f"write the decoder {rule!r} like {DECODE_EXAMPLES}")
-        if not colon:
-            decode.setdefault(topics, decoder)
-        elif "." in source:
-            decode.setdefault(topics, Protobuf(folder / values.path("a decoder's schema", source), names))
-        else:
-            decode.setdefault(topics, Struct(source, [name.strip() for name in names.split(",")]))
+        if not equals or rule.count("nested:") > 8:
+            raise InvalidInput(f"write the decoder {values.short_repr(rule)} like {DECODE_EXAMPLES}")
+        decode.setdefault(topics, _parse_decoder(decoder, folder))
     return decode

@@ -40,7 +40,7 @@ class Fields(Overview):
             if len(notes) > _MOST_NOTES
             else []
         )
-        return notes[:_MOST_NOTES] + more or super()._notes()
+        return [*notes[:_MOST_NOTES], *more, *self._table.notes] if notes else super()._notes()
 
 
 def _advice(group: list[Undecoded]) -> str:

@@ -146,9 +146,8 @@ class Messages:
         """The lines below a preview."""
         count, causes = self._table.skipped
         others = count - sum(times for _, times in causes)
-        return [
-            f"skipped {times:,}: {cause}" for cause, times in [*causes, ("other causes", others)] if times
-        ]
+        skipped = [(cause, times) for cause, times in [*causes, ("other causes", others)] if times]
+        return [*(f"skipped {times:,}: {cause}" for cause, times in skipped), *self._table.notes]
 
     def _preview(self) -> tuple[str, list[str], list[list[object]]]:
         half = self._rows_shown // 2 - 1

@@ -14,6 +14,7 @@ from mqttstash._base import values
 from mqttstash._base.options import Option, marks
 from mqttstash.errors import InvalidInput
 from mqttstash.read.decoders import DECODE_OPTION, Decode, decode_rules
+from mqttstash.read.field_rules import FIELDS_OPTION, FieldRules, field_rules
 
 FIELDS = ("topic", "payload", "qos", "direction", "timestamp")
 TYPES = ("contains", "matches", "regex")
@@ -77,12 +78,12 @@ def _written_filter(text: str) -> tuple[str, ...]:
     return tuple(text.split(":", 2))
 
 
-def _where(name: str, value: object) -> tuple[str, list[values.SqlValue]]:
+def condition(name: str, value: object) -> tuple[str, list[values.SqlValue]]:
     if isinstance(value, tuple | list) and len(value) == 2:
         return values.text(name, value[0]), values.parameters(value[1])
     if not isinstance(value, str):
         raise InvalidInput(
-            f"where takes a condition, or a condition and a list of values, not {values.short_repr(value)}"
+            f"{name} takes a condition, or a condition and a list of values, not {values.short_repr(value)}"
         )
     return values.text(name, value), []
 
@@ -139,7 +140,7 @@ class StateOptions(TypedDict, total=False):
     where: Annotated[
         Where,
         Argument(
-            _optional(_where),
+            _optional(condition),
             'A condition on fields and stored columns, as in `celsius > 80`, or `("id = ?", [name])`.',
         ),
         Option("-w", metavar="CONDITION", help="like \"celsius > 80 AND status = 'running'\""),
@@ -151,6 +152,14 @@ class StateOptions(TypedDict, total=False):
             "Maps topic filters to decoders, which go before those of the stash.",
         ),
         DECODE_OPTION,
+    ]
+    fields: Annotated[
+        FieldRules | None,
+        Argument(
+            _optional(lambda _, value: field_rules(value)),
+            "Maps topic filters to names and Fields, which go before those of the stash.",
+        ),
+        FIELDS_OPTION,
     ]
     levels: Annotated[
         str | None,

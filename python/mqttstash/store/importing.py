@@ -26,6 +26,7 @@ FORMATS = (
     "mosquitto-hex",
     "mosquitto-verbose",
     "lines",
+    "line-protocol",
 )
 ENCODINGS = ("text", "base64", "hex")
 ON_TRUNCATED = ("error", "skip", "keep")
@@ -40,11 +41,18 @@ class ImportReport:
     """None for an empty file of JSON Lines."""
     truncated: list[int]
     """The lines that `on_truncated` skipped or kept. In a JSON array, the numbers of the messages."""
+    existing: int = 0
+    """How many more messages `skip_existing` left out."""
 
     def _repr_html_(self) -> str:
         return display.html_facts(
             "Import",
-            {"messages": self.messages, "format": self.format, "truncated lines": self.truncated or None},
+            {
+                "messages": self.messages,
+                "format": self.format,
+                "truncated lines": self.truncated or None,
+                "there already": self.existing or None,
+            },
         )
 
 
@@ -118,6 +126,7 @@ def file_options(file: Path, arguments: Mapping[str, Any]) -> _native.ImportOpti
         payload_starts=values.optional_text("payload_starts", arguments["payload_starts"]),
         line_format=values.optional_text("line_format", arguments["line_format"]),
         on_truncated=values.choice("on_truncated", arguments["on_truncated"], ON_TRUNCATED),
+        skip_existing=values.flag("skip_existing", arguments["skip_existing"]),
         connection=values.optional_text("connection", arguments["connection"])
         or file.name.encode(errors="replace").decode(),
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -19,8 +20,8 @@ from mqttstash.publish.replay_report import ReplayReport
 from mqttstash.read.fields import Fields, Undecoded
 from mqttstash.read.messages import Messages, Overview
 from mqttstash.read.reader import Reader
-from mqttstash.read.selection import ReadOptions, SeriesOptions, StateOptions, Topic
-from mqttstash.read.series import Field, NamedColumns, Series, SeriesQuery
+from mqttstash.read.selection import ReadOptions, SeriesOptions, StateOptions, Topic, Where
+from mqttstash.read.series import NamedColumns, Names, Series, SeriesQuery
 from mqttstash.views.topics import Topics
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class Source:
 
     @blocking
     def fields(self, topic: Topic = None, **selection: Unpack[ReadOptions]) -> Operation[Fields]:
-        """A row per `field`: its `type`, on how many `topics`, its `count`, `min`, `max`, and `last` as text.
+        """A row per `field`: its `type`, `topics`, `count`, `min`, `max`, `last` as text, `unit` and `rule`.
 
         The result's `undecoded` has the topics that did not decode, and what to try.
         """
@@ -86,10 +87,11 @@ class Source:
     def series(
         self,
         topic: Topic | NamedColumns = None,
-        field: Field = None,
+        field: Names = None,
         *,
         every: values.Duration | None = None,
-        agg: str | None = None,
+        offset: values.Duration | None = None,
+        agg: Names = None,
         fill: str | None = None,
         time: str | None = None,
         time_format: str | None = None,
@@ -100,22 +102,97 @@ class Source:
         """Readings in aligned columns: `series("plant/+/oven", "celsius", every="1m").to_pandas()`.
 
         Args:
-            topic: Topic filters, or a dict of each column's name and its `(topic, field)`.
+            topic: Topic filters, or a dict of each column's name and its `(topic, field)`, or
+                `(topic, field, agg)`.
             field: One field or several. By default the bare value.
-            every: The width of a bucket, aligned to the clock in `tz`. Without it, a row per distinct time.
-            agg: Such as `mean`, `min`, `max`, `first`, `last`, `sum`, `count`, or `time_mean`, which weighs
-                each value by how long it held. By default the mean of numbers, and the last of texts.
+            every: The width of a bucket, aligned to the clock in `tz`, or `all` for one bucket. Without it,
+                a row per distinct time.
+            offset: Moves the buckets on the wall clock, as for shifts that begin at `6h`.
+            agg: One or several of `mean`, `min`, `max`, `first`, `last`, `sum`, `count`, `time_mean`,
+                `increase`, `integral`, `coverage`, `median`, `p95` or another percentile, `std` and
+                `circular_mean`. By default the mean of numbers, and the last of texts.
             fill: `previous` or `linear`, for rows without a reading. Neither fills where a value is unknown.
             time: The field that holds a reading's time, to which `since` and `until` then apply.
             time_format: How that is written: `s`, `ms`, `us`, `ns`, or a pattern such as `%y%m%d%H%M%S`.
             by: What makes a column: `topic`, a field, or one of the `levels`. None joins all topics.
             across_gaps: Lets values hold through gaps in the recording, in which changes may be missed.
         """
-        query = SeriesQuery(topic, field, by=by, time=time, time_format=time_format, across_gaps=across_gaps)
+        query = SeriesQuery(
+            topic, field, by=by, agg=agg, time=time, time_format=time_format, across_gaps=across_gaps
+        )
         reader = Reader(self, query.topic, **selection)
-        return (yield from query.run(reader, every, agg, fill))
+        return (yield from query.series(reader, every, offset, fill))
 
     series_async = async_variant(series)
+
+    @blocking
+    def states(
+        self,
+        topic: Topic = None,
+        field: str | None = None,
+        *,
+        every: values.Duration | None = None,
+        offset: values.Duration | None = None,
+        time: str | None = None,
+        time_format: str | None = None,
+        by: str | None = "topic",
+        across_gaps: bool = False,
+        **selection: Unpack[SeriesOptions],
+    ) -> Operation[Messages]:
+        """How long each value held: `states("plant/+/press", "status", since="7d", every="1d")`.
+
+        It has `time`, `topic` or what `by` names, `state`, `duration`, and the `count` of times that the
+        state began. Unknown time is the state None. Without `every` there is one bucket, up to `until` or
+        now. The arguments are those of `series`.
+        """
+        topics = None if topic is None else values.texts("topic", topic)
+        if isinstance(topic, Mapping):
+            raise InvalidInput("states takes topic filters and one field, not a dict")
+        name = values.optional_text("field", field)
+        query = SeriesQuery(topics, name, by=by, time=time, time_format=time_format, across_gaps=across_gaps)
+        return (yield from query.states(Reader(self, topics, **selection), every, offset))
+
+    states_async = async_variant(states)
+
+    @blocking
+    def episodes(
+        self,
+        topic: Topic | NamedColumns = None,
+        *,
+        clear: Where = None,
+        hold: values.Duration | None = None,
+        silent: values.Duration | bool | None = None,
+        longest: int | None = None,
+        time: str | None = None,
+        time_format: str | None = None,
+        by: str | None = "topic",
+        across_gaps: bool = False,
+        **selection: Unpack[SeriesOptions],
+    ) -> Operation[Messages]:
+        """The times in which `where` held: `episodes("plant/+/oven", where="celsius > 250", hold="30s")`.
+
+        It has `topic` or what `by` names, `start`, `end`, `duration`, `ended_by`, and `<field>:min` and
+        `<field>:max` for each numeric field of the condition. An open episode has no `end`.
+
+        Args:
+            topic: Topic filters, or a dict of names and `(topic, field)` for a condition across topics.
+            clear: Ends an episode once it is true. By default it ends when `where` no longer is.
+            hold: For how long `where` must stay true for the episode to count.
+            silent: Finds silences instead: those longer than this, or with True those that are too long
+                by each topic's own rhythm.
+            longest: Keeps only so many, the longest first. By default they are in the order of their starts.
+        """
+        most = None if longest is None else values.integer("longest", longest, 1)
+        query = SeriesQuery(topic, (), by=by, time=time, time_format=time_format, across_gaps=across_gaps)
+        reader = Reader(self, query.topic, **selection)
+        found = yield from query.episodes(reader, clear, hold, False if silent is None else silent)
+        if most is not None:
+            durations = found["duration"]
+            rows = heapq.nlargest(most, range(len(found)), key=durations.__getitem__)
+            return Overview(found._table.take(rows, keeps_skipped=True))
+        return found
+
+    episodes_async = async_variant(episodes)
 
     @blocking
     def diff(
@@ -228,12 +305,13 @@ class Source:
     def plot(
         self,
         topic: Topic | NamedColumns = None,
-        field: Field = None,
+        field: Names = None,
         *,
         time: str | None = None,
         time_format: str | None = None,
         by: str | None = "topic",
         style: str | None = None,
+        episodes: Messages | None = None,
         ax: Axes | None = None,
         max_topics: int = 10,
         **selection: Unpack[SeriesOptions],
@@ -245,7 +323,9 @@ class Source:
         Needs the `notebook` extra.
 
         Args:
-            style: `line` or `steps`. By default, states and values that are sent on change are steps.
+            style: `line`, `steps`, or `strip` for a bar of coloured states for each topic. By default,
+                states and values that are sent on change are steps.
+            episodes: A result of `episodes`, to be drawn as bands.
             ax: Draws everything into these Axes. Otherwise the first panel's are returned.
             max_topics: Draws only the busiest.
         """
@@ -254,11 +334,12 @@ class Source:
         query = SeriesQuery(topic, field, by=by, time=time, time_format=time_format)
         most = values.integer("max_topics", max_topics, 1)
         reader = Reader(self, query.topic, **selection)
+        if episodes is not None and not {"start", "duration"} <= {*getattr(episodes, "column_names", ())}:
+            raise InvalidInput(f"episodes takes a result of episodes(), not {values.short_repr(episodes)}")
         if topic is None and field is None:
-            return plot_rate(reader, ax)
-        return plot_values(
-            reader, query, ax, most, style and values.choice("style", style, ["line", "steps"])
-        )
+            return plot_rate(reader, ax, episodes)
+        style = style and values.choice("style", style, ["line", "steps", "strip"])
+        return plot_values(reader, query, ax, most, style, episodes)
 
     def explore(self, *, height: int = 640, allow_publish: bool = False) -> Explorer:
         """Shows the explorer in a notebook: the topic tree at any moment, charts and messages.

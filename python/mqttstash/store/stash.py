@@ -13,6 +13,7 @@ from mqttstash._base.keywords import checks_keywords
 from mqttstash._base.progress import Progress, ShowProgress
 from mqttstash.errors import Closed, NotFound, Timeout
 from mqttstash.explorer.subject import Subject
+from mqttstash.read.field_rules import Field, saved_fields
 from mqttstash.read.follow import Follow
 from mqttstash.read.message import Message
 from mqttstash.read.messages import Messages
@@ -78,6 +79,11 @@ class Stash(Source):
     def decoders(self) -> dict[str, str]:
         """Each topic filter that has a decoder set, and that decoder's name."""
         return dict(self._info().decode)
+
+    @property
+    def field_rules(self) -> dict[str, dict[str, Field]]:
+        """What `fields=` has set, in the form that it takes."""
+        return saved_fields(self._info().fields)
 
     @property
     def cursors(self) -> dict[str, int]:
@@ -189,6 +195,7 @@ class Stash(Source):
         line_format: str | None = None,
         on_truncated: str = "error",
         connection: str | None = None,
+        skip_existing: bool = False,
         progress: ShowProgress = None,
     ) -> Operation[ImportReport]:
         """Adds a recording with its times. A failed import adds no rows.
@@ -197,17 +204,20 @@ class Stash(Source):
 
         Args:
             format: `parquet`, `jsonl`, `json`, `csv`, `mqtt-recorder`, `mosquitto-json`, `mosquitto-hex`,
-                `mosquitto-verbose` or `lines`. By default it is detected from the content.
+                `mosquitto-verbose`, `lines` or `line-protocol`. By default it is detected from the content.
             payload_encoding: `text`, `base64` or `hex`.
             tz: The zone of times that name none; `local` for the machine's.
             time_format: `s`, `ms`, `us`, `ns`, or a pattern such as `%d/%m/%Y %H:%M:%S`.
             columns: The file's names for our columns, as in `{"payload": "message"}`.
-            topic: That of all messages, for a file that names none.
+            topic: That of all messages, for a file that names none. A table with a time and a column for
+                each value then gives a JSON message for each row.
             topics: For a line log: filters for all its topics, and by name each that has spaces.
             payload_starts: For a line log: the text with which every payload starts.
             line_format: A line log's layout, in the notation of `mosquitto_sub -F`, such as `%I %t %p`.
             on_truncated: `error`, `skip` or `keep`, for a message that its source cut short.
             connection: For rows that name none. By default the file's name.
+            skip_existing: Leaves out a message if the stash has one of that time, topic and payload, so
+                that an import is safe to repeat.
         """
         file = values.path("path", path)
         options = importing.file_options(file, locals())

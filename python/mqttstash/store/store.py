@@ -16,6 +16,7 @@ from mqttstash.explorer.subject import Subject
 from mqttstash.publish.forward import Forward
 from mqttstash.publish.trigger import Trigger
 from mqttstash.read.decoders import Decode, decode_rules
+from mqttstash.read.field_rules import FieldRules, field_rules
 from mqttstash.read.messages import Messages
 from mqttstash.record.connection import Connection
 from mqttstash.store.gaps import Gap
@@ -86,6 +87,7 @@ class Store:
         *,
         keep_latest: bool | None = None,
         decode: Decode | None = None,
+        fields: FieldRules | None = None,
     ) -> Operation[Stash]:
         """Creates or returns a stash. What is left out stays as it was; `UNLIMITED` removes a limit.
 
@@ -94,15 +96,17 @@ class Store:
             max_messages: Deletes the oldest beyond this count.
             max_bytes: Deletes the oldest beyond this many bytes of topics and payloads, such as `"10GB"`.
             keep_latest: Retention spares each topic's newest accepted message, beyond these limits.
-            decode: Maps topic filters to a Protobuf, a Struct, or a name such as `json`, `text`, `cbor`,
-                `msgpack` or `sparkplug`. The first match wins. It replaces the earlier decoders, and
-                applies to stored messages too.
+            decode: Maps topic filters to a Protobuf, Struct, Delimited or Nested, or to a name such as
+                `cbor` or `xml`. The first match wins. It replaces the earlier decoders, and applies to
+                stored messages too.
+            fields: Maps topic filters to the names of fields and their Fields, in the same way.
         """
         name = values.text("a stash's name", name)
         settings = {
             "description": values.optional_text("description", description),
             "keep_latest": None if keep_latest is None else values.flag("keep_latest", keep_latest),
             "decode": None if decode is None else decode_rules(decode),
+            "fields": None if fields is None else field_rules(fields),
             "max_age": _limit(values.microseconds, "max_age", max_age),
             "max_messages": _limit(values.integer, "max_messages", max_messages),
             "max_bytes": _limit(values.size, "max_bytes", max_bytes),

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 from mqttstash._base import values
 from mqttstash._base.display import cell
+from mqttstash.errors import NoData
 from mqttstash.read.messages import optional_module
 from mqttstash.views.lines import Line
 
@@ -18,10 +19,15 @@ if TYPE_CHECKING:
 
 GapParts = tuple[int, int | None, bool]
 """The start, the end, and whether the broker kept messages."""
+_MOST_COLOURS = 20
 
 
-def moment(micros: int) -> Any:
-    return values.EPOCH + micros * values.MICROSECOND
+def micros(time: datetime) -> int:
+    return (time - values.EPOCH) // values.MICROSECOND
+
+
+def moment(time: int) -> Any:
+    return values.EPOCH + time * values.MICROSECOND
 
 
 def panels(count: int) -> list[Axes]:
@@ -80,6 +86,48 @@ def shade_gaps(ax: Axes, gaps: Iterable[GapParts], first: int, last: int) -> lis
     return list(shades.values())
 
 
+def _bars(ax: Axes, spans: Iterable[tuple[int, int]], heights: tuple[float, float], **style: Any) -> Any:
+    as_number = optional_module("matplotlib.dates").date2num
+    ax.xaxis.update_units(moment(0))
+    bars = [(as_number(moment(start)), (end - start) / 86_400e6) for start, end in spans]
+    return ax.broken_barh(bars, heights, **style)
+
+
+def draw_bands(ax: Axes, spans: Iterable[tuple[int, int]], colour: str, label: str) -> Any:
+    """An edge keeps a band in sight that is narrower than a pixel."""
+    limits = ax.get_ylim()
+    bands = _bars(
+        ax,
+        spans,
+        (0, 1),
+        transform=ax.get_xaxis_transform(),
+        color=colour,
+        alpha=0.2,
+        linewidth=0.8,
+        label=label,
+    )
+    ax.set_ylim(limits)
+    return bands
+
+
+def draw_strips(ax: Axes, strips: list[tuple[str, Line]]) -> list[Any]:
+    """Draws a bar for each label and line. Returns one part of each state, for a legend."""
+    runs = [line.runs() for _, line in strips]
+    states = sorted({state for own in runs for state, _, _ in own}, key=str.casefold)
+    if len(states) > _MOST_COLOURS:
+        raise NoData(f"a strip shows up to {_MOST_COLOURS} states, and there are more; use style='steps'")
+    palette, parts = optional_module("matplotlib").colormaps["tab20"].colors, []
+    for state, colour in zip(states, [*palette[::2], *palette[1::2]], strict=False):
+        for row, own in enumerate(runs):
+            spans = [(start, end) for name, start, end in own if name == state]
+            part = _bars(ax, spans, (row - 0.4, 0.8), color=colour, linewidth=0, label=cell(state, 24))
+        parts.append(part)
+    ax.set_yticks(range(len(strips)), [label for label, _ in strips], parse_math=False)
+    ax.set_ylim(len(strips) - 0.5, -0.5)
+    ax.set_axisbelow(True)
+    return parts
+
+
 def draw_legend(ax: Axes, artists: list[Any]) -> None:
     # matplotlib would leave out a label that begins with an underscore.
     legend = ax.legend(
@@ -96,7 +144,7 @@ def draw_legend(ax: Axes, artists: list[Any]) -> None:
 
 
 def draw_value_axis(ax: Axes, label: str, states: list[str]) -> None:
-    ax.set_ylabel(cell(label, 30), parse_math=False)
+    ax.set_ylabel(cell(label, 40), parse_math=False)
     if states:
         ax.set_yticks(range(len(states)), [cell(state, 24) for state in states], parse_math=False)
         ax.set_ylim(-0.3, len(states) - 0.7)

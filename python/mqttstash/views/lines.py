@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 
@@ -15,6 +17,17 @@ class Line(NamedTuple):
     """Microseconds since 1970, and a value. A NaN breaks the line."""
     is_stepped: bool
     readings: int
+    unit: str | None
+
+    def runs(self) -> list[tuple[str, int, int]]:
+        """Of a stepped line: each state with its start and its end. A number is a state too."""
+        runs: list[tuple[str, int, int]] = []
+        for (start, value), (end, _) in pairwise(self.points):
+            if not math.isnan(value):
+                state = self.states[int(value)] if self.states else f"{value:.15g}"
+                goes_on = runs and (runs[-1][0], runs[-1][2]) == (state, start)
+                runs.append((state, runs.pop()[1] if goes_on else start, end))
+        return runs
 
     def with_states(self, states: list[str]) -> Self:
         """The same line on an axis of these states, which include its own."""

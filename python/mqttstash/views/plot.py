@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mqttstash import _native
 from mqttstash._base import values
@@ -43,11 +43,25 @@ def _nothing_selected(reader: Reader) -> NoData:
     return NoData(f"there is nothing to plot: no message in {reader.stash._title} matches the selection")
 
 
-def plot_rate(reader: Reader, ax: Axes | None) -> Axes:
+def _draw_episodes(
+    ax: Axes, episodes: Messages | None, groups: list[str], first: int, last: int
+) -> list[Any]:
+    """Those of one of several lines have its colour. Returns one band, for a legend."""
+    by_colour: dict[str, list[tuple[int, int]]] = {}
+    for row in episodes or ():
+        group, start = next(iter(row.values())), drawing.micros(row["start"])
+        end = min(start + row["duration"] // values.MICROSECOND, last)
+        colour = f"C{groups.index(group) % 10}" if group in groups and len(groups) > 1 else "C3"
+        if max(start, first) <= end:
+            by_colour.setdefault(colour, []).append((max(start, first), end))
+    return [drawing.draw_bands(ax, spans, colour, "episodes") for colour, spans in by_colour.items()][:1]
+
+
+def plot_rate(reader: Reader, ax: Axes | None, episodes: Messages | None) -> Axes:
     if not (topics := _topics(reader)):
         raise _nothing_selected(reader)
     first, last = (
-        (end - values.EPOCH) // values.MICROSECOND
+        drawing.micros(end)
         for end in (min(topics["first_time"]), max(topics._last_messages["greatest_time"]))
     )
     width = max(1000, (last - first) // _RATE_BUCKETS + 1)
@@ -56,7 +70,7 @@ def plot_rate(reader: Reader, ax: Axes | None) -> Axes:
     )
     ax = ax or drawing.panels(1)[0]
     drawing.draw_rate(ax, counts, first, width)
-    if shades := drawing.shade_gaps(ax, gaps, first, last):
+    if shades := drawing.shade_gaps(ax, gaps, first, last) + _draw_episodes(ax, episodes, [], first, last):
         drawing.draw_legend(ax, shades)
     drawing.draw_time_axis([ax], reader._selection.get("tz"), first)
     return ax
@@ -92,12 +106,19 @@ def _keep_busiest(found: _Found, most: int, title: str) -> _Found:
     return _Found([line for line in found.lines if line.group in kept], found.gaps, found.skipped, title)
 
 
-def plot_values(reader: Reader, query: SeriesQuery, ax: Axes | None, most: int, style: str | None) -> Axes:
+def plot_values(
+    reader: Reader,
+    query: SeriesQuery,
+    ax: Axes | None,
+    most: int,
+    style: str | None,
+    episodes: Messages | None,
+) -> Axes:
     try:
         run(query.check_fields(reader))
     except NotFound as error:
         raise NoData(str(error)) from None
-    found = _find(reader, query, most, style)
+    found = _find(reader, query, most, "steps" if style == "strip" else style)
     if not (lines := found.lines):
         sample = Messages(wait(reader.stash._source.read(reader._for_core(limit=1))))
         if not sample:
@@ -124,21 +145,26 @@ def plot_values(reader: Reader, query: SeriesQuery, ax: Axes | None, most: int, 
         names = {
             line.entry: query.entries[line.entry].label or query.entries[line.entry].field for line in shown
         }
-        for number, line in enumerate(shown):
-            parts = [
-                labels[line.group],
-                cell(names[line.entry], 30) if len(names) > 1 or not line.group else "",
-            ]
-            drawing.draw_line(
-                panel,
-                line.with_states(states),
-                ":".join(filter(None, parts)),
-                number if ax else groups.index(line.group),
-            )
+        labelled = []
+        for line in shown:
+            name = cell(names[line.entry], 30) if len(names) > 1 or not line.group else ""
+            labelled.append((":".join(filter(None, [labels[line.group], name])), line))
+        if style == "strip":
+            artists = drawing.draw_strips(panel, labelled)
+        else:
+            for number, (label, line) in enumerate(labelled):
+                drawing.draw_line(
+                    panel, line.with_states(states), label, number if ax else groups.index(line.group)
+                )
+            artists = [*panel.lines[-len(shown) :]]
         shades = drawing.shade_gaps(panel, found.gaps, first, last)
-        drawing.draw_legend(panel, [*panel.lines[-len(shown) :], *(shades if panel is axes[0] else ())])
+        shades += _draw_episodes(panel, episodes, [] if ax else groups, first, last)
+        drawing.draw_legend(panel, [*artists, *(shades if panel is axes[0] else ())])
+        units = ", ".join(sorted({line.unit for line in shown if line.unit}))
+        has_states = all(line.states for line in shown) and style != "strip"
+        title = ", ".join(names.values())
         drawing.draw_value_axis(
-            panel, ", ".join(names.values()), states if all(line.states for line in shown) else []
+            panel, f"{cell(title, 24)} ({units})" if units else cell(title, 30), states if has_states else []
         )
     notes = [found.title, f"{plural(found.skipped, 'value')} skipped" if found.skipped else ""]
     axes[0].set_title("; ".join(filter(None, notes)), loc="left", fontsize="medium")

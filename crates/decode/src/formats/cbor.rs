@@ -6,6 +6,7 @@ use jiff::tz::TimeZone;
 use minicbor::Decoder;
 use minicbor::data::{IanaTag, Type};
 
+use super::packed::signed;
 use crate::Value;
 use crate::limits::{Decoded, Undecodable, ValueCount};
 
@@ -63,12 +64,34 @@ fn item<'a>(input: &mut Decoder<'a>, depth: usize, count: &mut ValueCount) -> De
             Value::map(entries(input, length, |input| Ok((key(inner(input)?)?, inner(input)?)))?)
         }
         Type::Tag => {
-            let tag = IanaTag::try_from(input.tag()?).ok();
-            let content = inner(input)?;
-            tagged(tag, &content).unwrap_or(content)
+            let (tag, content) = (input.tag()?, inner(input)?);
+            match (u64::from(tag), &content) {
+                (tag @ (64..=75 | 77..=82 | 84..=86), Value::Bytes(bytes)) => typed_array(tag, bytes, count)?,
+                _ => tagged(IanaTag::try_from(tag).ok(), &content).unwrap_or(content),
+            }
         }
         _ => Value::Integer(input.int()?.into()),
     })
+}
+
+/// RFC 8746. The tag's bits say: float, signed, little-endian, and in the last two the width.
+fn typed_array(tag: u64, bytes: &[u8], count: &mut ValueCount) -> Decoded<Value<'static>> {
+    let [is_float, is_signed, is_little] = [16, 8, 4].map(|bit| tag & bit != 0);
+    let width = 1 << ((tag & 3) + u64::from(is_float));
+    count.add(bytes.len() / width)?;
+    let element = |bytes: &[u8]| {
+        let append = |bits: u64, byte: &u8| bits << 8 | u64::from(*byte);
+        let bits = if is_little { bytes.iter().rev().fold(0, append) } else { bytes.iter().fold(0, append) };
+        match (is_float, width) {
+            (true, 2) => Value::float(half::f16::from_bits(bits as u16).into()),
+            (true, 4) => Value::single(f32::from_bits(bits as u32)),
+            (true, _) => Value::float(f64::from_bits(bits)),
+            _ if is_signed => Value::Integer(signed(bits, width).into()),
+            _ => Value::Integer(bits.into()),
+        }
+    };
+    let is_whole = bytes.len().is_multiple_of(width);
+    is_whole.then(|| Value::List(bytes.chunks(width).map(element).collect())).ok_or(NOT_CBOR)
 }
 
 /// As text, a key that nests others would double in size with each level.

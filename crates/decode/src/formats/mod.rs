@@ -1,9 +1,14 @@
 //! The formats of payloads: their names, their content types, and what decodes each.
 
-mod cbor;
-mod msgpack;
+pub mod cbor;
+pub mod line_protocol;
+pub mod msgpack;
+pub mod nested;
 pub mod packed;
+pub mod plain_text;
 pub mod protobuf;
+pub mod senml;
+pub mod xml;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,18 +20,27 @@ use prost_reflect::MessageDescriptor;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::{Decoded, Undecodable};
-use crate::{Value, json};
+use crate::sparkplug::Metric;
+use crate::{Encoded, Value, Wanted, json};
+
+/// So many decoders may be nested in each other.
+const MOST_NESTED: usize = 8;
 
 type Decode = for<'a> fn(&'a [u8]) -> Decoded<Value<'a>>;
+type DecodeWanted = for<'a> fn(&'a [u8], &'a Wanted) -> Decoded<Value<'a>>;
+type DecodeMetrics = for<'a> fn(&Encoded<'a>, &Wanted) -> Decoded<Vec<Metric<'a>>>;
 
 pub(crate) enum Decoder {
     JsonOrBare,
-    Json,
     /// A format whose payload shows its own value.
-    Text(Decode),
+    Text(DecodeWanted),
     /// One whose payload does not, with its name.
     Binary(&'static str, Decode),
     Sparkplug,
+    /// Another format whose readings have times of their own.
+    Metrics(DecodeMetrics),
+    Delimited(plain_text::Delimited),
+    Nested(Box<nested::Nested>),
     Protobuf(MessageDescriptor),
     Struct(packed::Layout),
     /// The content type names something that has no fields, or needs a schema.
@@ -41,13 +55,27 @@ pub struct DecodeRule {
 
 /// `decode=` as it is saved with a stash and in an archive, so these names are part of both formats.
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum DecoderSetting {
     Json,
     Text,
     Cbor,
     Msgpack,
     Sparkplug,
+    LineProtocol,
+    KeyValue,
+    Xml,
+    Senml,
+    Delimited {
+        separator: String,
+        names: Arc<[String]>,
+    },
+    Nested {
+        field: String,
+        decoder: Arc<Self>,
+        encoding: Option<nested::Encoding>,
+        outer: Arc<Self>,
+    },
     /// `schema` is a descriptor set in Base64.
     Protobuf {
         schema: Arc<str>,
@@ -61,12 +89,22 @@ pub enum DecoderSetting {
 
 impl DecoderSetting {
     pub fn named(name: &str) -> Result<Self> {
-        let all = [Self::Json, Self::Text, Self::Cbor, Self::Msgpack, Self::Sparkplug];
+        let all = [
+            Self::Json,
+            Self::Text,
+            Self::Cbor,
+            Self::Msgpack,
+            Self::Sparkplug,
+            Self::LineProtocol,
+            Self::KeyValue,
+            Self::Xml,
+            Self::Senml,
+        ];
         match all.iter().find(|setting| setting.name().eq_ignore_ascii_case(name)) {
             Some(setting) => Ok(setting.clone()),
             None => bail!(
                 InvalidInput,
-                "{} is not a decoder; use {}, a Protobuf or a Struct",
+                "{} is not a decoder; use {}, a Protobuf, a Struct, a Delimited or a Nested",
                 quoted(name),
                 all.each_ref().map(Self::name).join(", ")
             ),
@@ -90,18 +128,48 @@ impl DecoderSetting {
             Self::Cbor => "cbor",
             Self::Msgpack => "msgpack",
             Self::Sparkplug => "sparkplug",
+            Self::LineProtocol => "line-protocol",
+            Self::KeyValue => "key-value",
+            Self::Xml => "xml",
+            Self::Senml => "senml",
+            Self::Delimited { .. } => "delimited",
+            Self::Nested { .. } => "nested",
             Self::Protobuf { .. } => "protobuf",
             Self::Struct { .. } => "struct",
         }
     }
 
+    fn depth(&self) -> usize {
+        if let Self::Nested { decoder, outer, .. } = self {
+            1 + decoder.depth().max(outer.depth())
+        } else {
+            0
+        }
+    }
+
     pub(crate) fn decoder(&self) -> Result<Decoder> {
         Ok(match self {
-            Self::Json => Decoder::Json,
-            Self::Text => Decoder::Text(|payload| Ok(Value::Text(String::from_utf8_lossy(payload)))),
+            Self::Json => Decoder::Text(|payload, wanted| json::decode(payload, wanted)),
+            Self::Text => Decoder::Text(|payload, _| Ok(Value::Text(String::from_utf8_lossy(payload)))),
             Self::Cbor => Decoder::Binary(self.name(), cbor::decode),
             Self::Msgpack => Decoder::Binary(self.name(), msgpack::decode),
             Self::Sparkplug => Decoder::Sparkplug,
+            Self::LineProtocol => Decoder::Metrics(line_protocol::metrics),
+            Self::Senml => Decoder::Metrics(senml::metrics),
+            Self::KeyValue => Decoder::Text(|payload, wanted| plain_text::key_value(payload, wanted)),
+            Self::Xml => Decoder::Text(|payload, wanted| xml::decode(payload, wanted)),
+            Self::Delimited { separator, names } => {
+                Decoder::Delimited(plain_text::Delimited::new(separator, names)?)
+            }
+            Self::Nested { .. } if self.depth() > MOST_NESTED => {
+                bail!(InvalidInput, "decoders may be nested 8 deep")
+            }
+            Self::Nested { field, decoder, encoding, outer } => Decoder::Nested(Box::new(nested::Nested {
+                field: field.clone(),
+                encoding: *encoding,
+                inner: decoder.decoder()?,
+                outer: outer.decoder()?,
+            })),
             Self::Protobuf { schema, message } => {
                 let schema = BASE64_STANDARD
                     .decode(&**schema)
@@ -119,7 +187,13 @@ pub(crate) fn for_content_type(content_type: &str) -> &'static Decoder {
         Some("cbor") => const { &Decoder::Binary("cbor", cbor::decode) },
         Some("msgpack" | "messagepack") => const { &Decoder::Binary("msgpack", msgpack::decode) },
         Some("protobuf") => const { &Decoder::Unable(Undecodable("protobuf, and has no schema")) },
-        _ if media_type == "text/plain" => const { &Decoder::Text(json::bare) },
+        _ if media_type == "text/plain" => {
+            const {
+                &Decoder::Text(|payload, wanted| {
+                    json::decode_or_bare(payload, wanted).or_else(|_| json::bare(payload))
+                })
+            }
+        }
         _ if ["image/", "audio/", "video/"].iter().any(|kind| media_type.starts_with(kind)) => {
             const { &Decoder::Unable(Undecodable("an image, a sound or a video")) }
         }
@@ -127,18 +201,10 @@ pub(crate) fn for_content_type(content_type: &str) -> &'static Decoder {
     }
 }
 
-/// The first format that reads this payload as several fields.
-pub(crate) fn suggest(payload: &[u8], is_sparkplug: fn(&[u8]) -> bool) -> Option<&'static str> {
-    let has_fields =
-        |decode: Decode| matches!(decode(payload), Ok(Value::Map(members)) if !members.is_empty());
-    let is_list = |decode: Decode| matches!(decode(payload), Ok(Value::List(items)) if items.len() > 1);
-    [
-        ("cbor", has_fields(cbor::decode)),
-        ("msgpack", has_fields(msgpack::decode)),
-        ("sparkplug", is_sparkplug(payload)),
-        ("cbor", is_list(cbor::decode)),
-        ("msgpack", is_list(msgpack::decode)),
-    ]
-    .into_iter()
-    .find_map(|(name, fits)| fits.then_some(name))
+/// The character set that a content type names, unless it is UTF-8.
+pub(crate) fn other_charset(content_type: &str) -> Option<&'static encoding_rs::Encoding> {
+    let mut parameters = content_type.split(';').filter_map(|parameter| parameter.split_once('='));
+    let (_, label) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("charset"))?;
+    encoding_rs::Encoding::for_label(label.trim_matches([' ', '"']).as_bytes())
+        .filter(|found| *found != encoding_rs::UTF_8)
 }

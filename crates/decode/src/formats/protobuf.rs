@@ -82,8 +82,23 @@ fn message(decoded: &DynamicMessage, depth: usize, count: &mut ValueCount) -> De
         (Some("Timestamp"), [(_, Value::Integer(seconds)), (_, Value::Integer(nanos))]) => {
             Value::time(seconds * 1_000_000 + nanos / 1000)
         }
+        (Some("Duration"), [(_, Value::Integer(seconds)), (_, Value::Integer(nanos))]) => {
+            Value::float(*seconds as f64 + *nanos as f64 / 1e9)
+        }
+        (Some("Value"), []) => Value::Null,
+        (Some("Value"), [(kind, _)]) if kind == "null_value" => Value::Null,
         // The wrappers, such as DoubleValue.
-        (Some(name), [(_, value)]) if name.ends_with("Value") => value.clone(),
+        (Some(name), [_]) if name.ends_with("Value") || name == "Struct" => members.remove(0).1,
+        (Some("Any"), [(_, Value::Text(url)), (_, Value::Bytes(bytes))])
+            if let Some(kind) = url
+                .rsplit('/')
+                .next()
+                .and_then(|name| descriptor.parent_pool().get_message_by_name(name)) =>
+        {
+            // Each level copies all that is within it.
+            count.add(bytes.len() / 16)?;
+            message(&DynamicMessage::decode(kind, &**bytes).map_err(|_| NOT_THIS_MESSAGE)?, depth + 1, count)?
+        }
         _ => Value::Map(members),
     })
 }

@@ -37,6 +37,8 @@ pub struct Metric<'a> {
     /// The payload's timestamp.
     pub sent_at: Option<i64>,
     pub is_historical: bool,
+    /// Which line of the payload it is of, where the order of the metrics does not tell.
+    pub record: Option<usize>,
 }
 
 pub fn metrics<'a>(message: &Encoded, births: &'a Births, wanted: &Wanted) -> Decoded<Vec<Metric<'a>>> {
@@ -74,6 +76,11 @@ fn merged(members: Vec<Member<'_>>) -> Value<'_> {
 }
 
 impl<'a> Metric<'a> {
+    /// For the other formats whose readings have times of their own.
+    pub(crate) fn new(name: Cow<'a, str>, value: Value<'a>, time: Option<i64>) -> Self {
+        Self { name, value, time, sent_at: None, is_historical: false, record: None }
+    }
+
     /// A message's metrics by the moment that they were read at, each lot with the state of all metrics then.
     /// That is one lot, unless a metric has several values.
     pub fn by_moment(metrics: Vec<Self>) -> impl Iterator<Item = (Value<'a>, Vec<Self>)> {
@@ -81,13 +88,14 @@ impl<'a> Metric<'a> {
         let mut lots = Vec::new();
         for (place, metric) in metrics.iter().enumerate() {
             let used = uses.entry((metric.path(), metric.time)).or_default();
-            lots.push((metric.time, std::mem::replace(used, *used + 1)));
+            lots.push((metric.time, metric.record.unwrap_or(std::mem::replace(used, *used + 1))));
             let known = last.entry(metric.path()).or_insert(place);
             *known = if metric.is_historical && !metrics[*known].is_historical { *known } else { place };
         }
         let as_fallback = |place: &usize| Metric { is_historical: true, ..metrics[*place].clone() };
-        let has_repeats = last.len() < metrics.len();
-        let others: Vec<_> = last.values().filter(|_| has_repeats).map(as_fallback).collect();
+        let has_records = metrics.iter().any(|metric| metric.record.is_some());
+        let has_repeats = has_records || last.len() < metrics.len();
+        let others: Vec<_> = last.values().filter(|_| has_repeats && !has_records).map(as_fallback).collect();
         let mut by_lot = BTreeMap::<_, Vec<_>>::new();
         for (lot, metric) in lots.into_iter().zip(metrics) {
             by_lot.entry(has_repeats.then_some(lot)).or_default().push(metric);
@@ -185,7 +193,7 @@ fn convert_all<'a>(
             content => convert(content, datatype.unwrap_or(0), count)?,
         };
         let Outer { time, sent_at, is_historical, .. } = own;
-        converted.push(Metric { name, value, time, sent_at, is_historical });
+        converted.push(Metric { name, value, time, sent_at, is_historical, record: None });
     }
     Ok(converted)
 }

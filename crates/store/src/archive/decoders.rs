@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use columns::{Table, gather};
 use decode::sparkplug::Births;
-use decode::{DecodeRule, Decoders, DecodersByStash};
+use decode::{Decoders, DecodersByStash, Decoding};
 use model::cancel::Cancel;
 use model::error::Result;
 use values::Page;
@@ -27,11 +27,12 @@ pub(super) struct KnownBirths {
 
 impl Archive {
     /// Without births.
-    pub(crate) fn decoders(&self, stash: Option<&str>, overrides: &[DecodeRule]) -> Result<DecodersByStash> {
+    pub(crate) fn decoders(&self, stash: Option<&str>, overrides: &Decoding) -> Result<DecodersByStash> {
         let notes = self.notes(stash)?;
         let of_stash = |name: String| {
-            let saved = notes.iter().filter(|notes| notes.stash == name).flat_map(|notes| &notes.decode);
-            Decoders::new(overrides.iter().chain(saved)).map(|decoders| (name, decoders))
+            let saved = notes.iter().filter(|notes| notes.stash == name).map(|notes| &notes.decoding);
+            Decoders::new(&Vec::from_iter([overrides].into_iter().chain(saved)))
+                .map(|decoders| (name, decoders))
         };
         let names = self.stashes()?.into_keys().filter(|name| stash.is_none_or(|stash| stash == name));
         names.map(of_stash).collect::<Result<_>>().map(DecodersByStash)

@@ -52,7 +52,7 @@ impl Archive {
         ] {
             connection.execute(&sql, [])?;
         }
-        let mut decoders = self.decoders(stash, &[])?;
+        let mut decoders = self.decoders(stash, &Default::default())?;
         let mut sql = UserSql::parse(text, params, &user_sql::permissions(&connection)?)?;
         let add_births = |decoders: &mut DecodersByStash| -> Result<()> {
             for (name, of_stash) in &mut decoders.0 {
@@ -60,7 +60,7 @@ impl Archive {
             }
             Ok(())
         };
-        let are_set = self.notes(stash)?.iter().any(|notes| !notes.decode.is_empty());
+        let are_set = self.notes(stash)?.iter().any(|notes| !notes.decoding.is_empty());
         sql.lend(are_set, || add_births(&mut decoders).map(|()| decoders.clone()))?;
         let table = sparing_memory(cancel, |cancel| {
             let query = sql.query(&connection, cancel)?;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::Path;
 
-use decode::DecodeRule;
+use decode::Decoding;
 use model::error::{Error, Result, error};
 use process::files::Replacement;
 use process::privacy::Privacy;
@@ -18,7 +18,8 @@ use crate::clock_steps::EARLIEST_SET_CLOCK;
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct StashNotes {
     pub stash: String,
-    pub decode: Vec<DecodeRule>,
+    #[serde(flatten)]
+    pub decoding: Decoding,
     pub gaps: Vec<RecordingGap>,
     /// When each connection's last archived message came, of each recording that a restore took from the store.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -70,7 +71,7 @@ impl StashNotes {
         let saved = Self::read(&path).ok();
         self.recorded_until.extend(saved.iter().flat_map(|saved| saved.recorded_until.clone()));
         self.merge_gaps(saved.as_ref().map_or(&[], |saved| &saved.gaps));
-        if saved.map_or(self.decode.is_empty() && self.gaps.is_empty(), |saved| saved == self) {
+        if saved.map_or(self.decoding.is_empty() && self.gaps.is_empty(), |saved| saved == self) {
             return Ok(());
         }
         let file = Replacement::new(&path, "notes", privacy)?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use decode::{DecodeRule, Decoders, DecodersByStash};
+use decode::{Decoders, DecodersByStash, Decoding};
 use model::cancel::Cancel;
 use model::error::Result;
 use parking_lot::Mutex;
@@ -13,17 +13,17 @@ use crate::source::Source;
 
 pub struct SourceDecoders {
     source: Arc<dyn Source>,
-    overrides: Vec<DecodeRule>,
+    overrides: Decoding,
     without_births: Arc<DecodersByStash>,
     with_births: Mutex<Option<Arc<DecodersByStash>>>,
 }
 
 impl SourceDecoders {
-    pub fn new(source: Arc<dyn Source>, overrides: &[DecodeRule], cancel: &Cancel) -> Result<Self> {
+    pub fn new(source: Arc<dyn Source>, overrides: &Decoding, cancel: &Cancel) -> Result<Self> {
         let decoders = source.decoders(overrides, cancel)?;
         Ok(Self {
             source,
-            overrides: overrides.into(),
+            overrides: overrides.clone(),
             without_births: Arc::new(decoders),
             with_births: Mutex::default(),
         })
@@ -32,6 +32,15 @@ impl SourceDecoders {
     /// Topic filters that cover all Sparkplug messages.
     pub fn sparkplug_filters(&self) -> Vec<String> {
         self.without_births.0.values().flat_map(Decoders::sparkplug_filters).collect()
+    }
+
+    /// The same for all messages that have metrics.
+    pub fn metric_filters(&self) -> Vec<String> {
+        self.without_births.0.values().flat_map(Decoders::metric_filters).collect()
+    }
+
+    pub fn has_max_hold(&self) -> bool {
+        self.without_births.0.values().any(Decoders::has_max_hold)
     }
 
     /// For work that decodes nothing.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use columns::Table;
-use decode::DecodeRule;
+use decode::Decoding;
 use model::cancel::Cancel;
 use model::error::{Result, bail, quoted};
 use values::{ExtraColumns, Skipped, ValueFilter};
@@ -30,7 +30,7 @@ pub struct Follower {
     filter: ValueFilter,
     /// It keeps the fields of earlier pages.
     extra_columns: ExtraColumns,
-    decode: Vec<DecodeRule>,
+    decoding: Decoding,
     /// Since the last page.
     skipped: Skipped,
     cursor: Option<String>,
@@ -59,15 +59,15 @@ impl Follower {
         cursor: Option<String>,
     ) -> Result<Self> {
         let (criteria, filter) = (selection.accepted_by_default().criteria()?, selection.value_filter()?);
-        let (extra_columns, decode) =
-            (ExtraColumns::new(&selection.unpack, filter.clone()), selection.decode.clone());
+        let (extra_columns, decoding) =
+            (ExtraColumns::new(&selection.unpack, filter.clone()), selection.decoding());
         Ok(Self {
             store: store.bound_to(&stash, &Cancel::default())?,
             stash,
             criteria,
             filter,
             extra_columns,
-            decode,
+            decoding,
             skipped: Skipped::default(),
             cursor,
             position: None,
@@ -204,7 +204,8 @@ impl Follower {
         if table.is_empty() {
             return Ok(table.into());
         }
-        let decoders = SourceDecoders::new(StashSource::new(&self.store, &self.stash), &self.decode, cancel)?;
+        let decoders =
+            SourceDecoders::new(StashSource::new(&self.store, &self.stash), &self.decoding, cancel)?;
         let (page, _) = self.filter.apply(decoders.page(table.batches, cancel)?, &mut self.skipped)?;
         Ok(Found { decoders: page.decoders, ..Table { batches: page.batches, schema: table.schema }.into() })
     }

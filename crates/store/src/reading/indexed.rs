@@ -41,7 +41,7 @@ impl Pinned {
         let Some(mut files) = files.filter(|files| !(self.is_streamed && files.trimmed.is_some())) else {
             return Ok(None);
         };
-        let may_select_sparkplug = || self.sparkplug_filters_within(criteria.topics.as_deref()).is_some();
+        let may_select_sparkplug = || self.sparkplug_filters(criteria.topics.as_deref()).is_some();
         let needs_births =
             files.entries.iter().any(|entry| entry.sparkplug.is_some()) && may_select_sparkplug();
         let decoders = self.decoders.get(needs_births, cancel)?;

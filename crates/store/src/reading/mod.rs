@@ -1,6 +1,8 @@
 //! Reading messages: whole, as a stream, summed up, or as they come.
 
+mod counters;
 mod decoders;
+mod episodes;
 mod follow;
 mod indexed;
 mod message_set;
@@ -13,8 +15,10 @@ mod sql;
 mod topics;
 mod trigger;
 
+pub use episodes::EpisodeKind;
 pub use follow::Follower;
 pub use message_set::MessageSet;
 pub use pinned::{Found, Pinned};
 pub use priming::NeededBirth;
+pub use series::Bucketing;
 pub use trigger::Trigger;

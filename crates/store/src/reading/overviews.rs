@@ -34,7 +34,8 @@ impl Pinned {
         };
         let summary = self.indexed_fields(&columns, cancel)?.map_or_else(by_scan, Ok)?;
         let table = summary.table(&self.filter)?;
-        Ok((Found { skipped: summary.skipped, ..table.into() }, summary.undecoded.into_iter().collect()))
+        let (notes, undecoded) = (summary.advice(), summary.undecoded.into_iter().collect());
+        Ok((Found { skipped: summary.skipped, notes, ..table.into() }, undecoded))
     }
 
     fn indexed_fields(&self, columns: &[&str], cancel: &Cancel) -> Result<Option<FieldSummary>> {
@@ -111,7 +112,7 @@ impl Pinned {
         self.map_unfiltered(
             self.state_criteria(criteria, rules),
             cancel,
-            |page| Ok(States::of(&page, |row| origin.includes(row.is_sparkplug()), rules)),
+            |page| Ok(States::of(&page, |row| origin.includes(row.has_metrics()), rules)),
             |part| {
                 states.merge(part);
                 Ok(true)
@@ -140,9 +141,12 @@ impl Pinned {
 
     fn scanned_states(&self, all: Criteria, rules: &DiffRules, cancel: &Cancel) -> Result<States> {
         let (holds, [start, end]) = (rules.holds, rules.moments.map(|moment| moment + 1));
-        let plain = |criteria| self.states(criteria, Origin::NotSparkplug, rules, cancel);
-        // A gap also changes the fields that only older messages have.
-        let mut states = if holds.has_gap_within(start..end) || all.has_filters() {
+        let plain = |criteria| self.states(criteria, Origin::NotMetrics, rules, cancel);
+        // A gap or `max_hold` also changes the fields that only older messages have.
+        let mut states = if holds.has_gap_within(start..end)
+            || self.decoders.has_max_hold()
+            || all.has_filters()
+        {
             plain(all.clone())?
         } else {
             let mut states = plain(Criteria { latest: true, until: Some(start), ..all.clone() })?;
@@ -155,11 +159,11 @@ impl Pinned {
             }
             states
         };
-        if let within_topics @ Some(_) = self.sparkplug_filters() {
+        if let within_topics @ Some(_) = self.metric_filters() {
             let topics = all.topics.as_deref().map(Births::add_to_filters);
             states.merge(self.states(
                 Criteria { topics, within_topics, ..all },
-                Origin::Sparkplug,
+                Origin::Metrics,
                 rules,
                 cancel,
             )?);

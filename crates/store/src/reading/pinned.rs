@@ -27,6 +27,8 @@ const SAMPLE: usize = 500;
 pub struct Found {
     pub table: Table,
     pub skipped: Skipped,
+    /// What its reader should know, such as that a sum covers time that was partly unknown.
+    pub notes: Vec<String>,
     pub decoders: Arc<DecodersByStash>,
     /// That of its source, or the strictest if nobody has told it.
     pub privacy: Privacy,
@@ -34,7 +36,13 @@ pub struct Found {
 
 impl From<Table> for Found {
     fn from(table: Table) -> Self {
-        Self { table, skipped: Skipped::default(), decoders: Arc::default(), privacy: Privacy::USER_ONLY }
+        Self {
+            table,
+            skipped: Skipped::default(),
+            notes: Vec::new(),
+            decoders: Arc::default(),
+            privacy: Privacy::USER_ONLY,
+        }
     }
 }
 
@@ -104,7 +112,7 @@ impl Pinned {
     ) -> Result<Self> {
         let filter = selection.value_filter()?;
         let pinned = Self {
-            decoders: Arc::new(SourceDecoders::new(source.clone(), &selection.decode, cancel)?),
+            decoders: Arc::new(SourceDecoders::new(source.clone(), &selection.decoding(), cancel)?),
             extra_columns: ExtraColumns::new(&selection.unpack, filter.clone()),
             zone: clock::zone(selection.tz.as_deref())?,
             source,

@@ -1,10 +1,15 @@
 //! Which messages must be read to find a selection's readings, and for how long each holds.
 
+use std::ops::Range;
+
 use model::cancel::Cancel;
+use model::clock::{DAY, HOUR};
 use model::error::Result;
 use model::topic::{self, filter_for};
 use values::Page;
-use values::readings::{Columns, Origin, ReadingOptions, ReadingRules, Readings, Track, ValidityIntervals};
+use values::readings::{
+    BulkTrack, Columns, Origin, ReadingOptions, ReadingRules, Readings, Track, ValidityIntervals,
+};
 
 use super::Pinned;
 use super::indexed::{Narrow, arrivals_of};
@@ -12,6 +17,17 @@ use crate::selection::{Condition, Criteria};
 
 /// The topic of every Sparkplug death has this.
 const DEATH: &str = "DEATH/";
+
+/// Where how things stand depends on readings outside the range, a read looks this far beyond it, in turn.
+const REACHES: [i64; 3] = [HOUR, DAY, 32 * DAY];
+/// As the resolution of a read that has no rows.
+pub(super) const NO_ROWS: Option<i64> = Some(i64::MAX);
+
+/// Times ever further from `time`: before it if `sign` is -1, and after it if 1. The last is the end of all time.
+pub(super) fn ever_further(time: i64, sign: i64) -> impl Iterator<Item = i64> {
+    let times = REACHES.map(|reach| time.saturating_add(sign * reach));
+    times.into_iter().chain([if sign < 0 { i64::MIN } else { i64::MAX }])
+}
 
 pub(super) type Scan = (Criteria, Origin);
 
@@ -22,20 +38,24 @@ pub(super) struct ReadingPlan {
     pub scans: Vec<Scan>,
 }
 
+fn if_selected(filters: Vec<String>, topics: Option<&[String]>) -> Option<Vec<String>> {
+    let overlaps = |selected: &String| filters.iter().any(|filter| topic::overlap(filter, selected));
+    topics.is_none_or(|selected| selected.iter().any(overlaps)).then_some(filters)
+}
+
 impl Pinned {
     pub(super) fn reading_rules(&self, options: ReadingOptions) -> ReadingRules {
         ReadingRules::new(options, self.filter.clone(), self.zone.clone(), arrivals_of(&self.criteria))
     }
 
-    /// Topic filters for all Sparkplug messages, if any can be selected.
-    pub(super) fn sparkplug_filters(&self) -> Option<Vec<String>> {
-        self.sparkplug_filters_within(self.criteria.topics.as_deref())
+    /// Topic filters for all messages that have metrics, if any can be selected.
+    pub(super) fn metric_filters(&self) -> Option<Vec<String>> {
+        if_selected(self.decoders.metric_filters(), self.criteria.topics.as_deref())
     }
 
-    pub(super) fn sparkplug_filters_within(&self, topics: Option<&[String]>) -> Option<Vec<String>> {
-        let filters = self.decoders.sparkplug_filters();
-        let overlaps = |selected: &String| filters.iter().any(|filter| topic::overlap(filter, selected));
-        topics.is_none_or(|selected| selected.iter().any(overlaps)).then_some(filters)
+    /// The same for Sparkplug alone, within these topics.
+    pub(super) fn sparkplug_filters(&self, topics: Option<&[String]>) -> Option<Vec<String>> {
+        if_selected(self.decoders.sparkplug_filters(), topics)
     }
 
     /// With the deaths of Sparkplug nodes and devices, whether those are selected or not.
@@ -44,7 +64,7 @@ impl Pinned {
         let confirmed = gaps.iter().any(|gap| gap.end.is_some());
         let confirmed = confirmed.then(|| self.source.confirmations(self.criteria.topics.as_deref(), cancel));
         let mut holds = ValidityIntervals::new(gaps, confirmed.transpose()?.unwrap_or_default());
-        if let topics @ Some(_) = self.sparkplug_filters() {
+        if let topics @ Some(_) = self.sparkplug_filters(self.criteria.topics.as_deref()) {
             let Criteria { through, verdict, .. } = self.criteria;
             let include = vec![Condition::TopicContains(DEATH.into())];
             let deaths = Criteria { topics, through, verdict, include, ..Criteria::default() };
@@ -74,12 +94,12 @@ impl Pinned {
         // A reading that has its own time may have arrived at any later one.
         let since = selected.since.filter(|_| !looks_back).map(|since| since - ReadingRules::MOST_AHEAD);
         let by_own_time = Criteria { since, until: None, ..selected.clone() };
-        let scans = match self.sparkplug_filters() {
+        let scans = match self.metric_filters() {
             _ if rules.time_field.is_some() => vec![(by_own_time, Origin::Any)],
             within_topics @ Some(_) if selected.since.or(selected.until).is_some() => {
                 vec![
-                    (selected.clone(), Origin::NotSparkplug),
-                    (Criteria { within_topics, ..by_own_time }, Origin::Sparkplug),
+                    (selected.clone(), Origin::NotMetrics),
+                    (Criteria { within_topics, ..by_own_time }, Origin::Metrics),
                 ]
             }
             _ => vec![(selected.clone(), Origin::Any)],
@@ -105,7 +125,7 @@ impl Pinned {
             Criteria { since: None, until: criteria.since, within_topics: topics, ..criteria.clone() };
         let earlier = earlier.with_columns(&rules.columns());
         if !rules.has_one_column_per_topic() || earlier.has_filters() {
-            return Ok(vec![(earlier, Origin::NotSparkplug)]);
+            return Ok(vec![(earlier, Origin::NotMetrics)]);
         }
         let (mut scans, mut incomplete) = (Vec::new(), Vec::new());
         let mut next = Some(Criteria { latest: true, ..earlier.clone() });
@@ -134,7 +154,7 @@ impl Pinned {
         scans.extend(
             (!incomplete.is_empty()).then_some(Criteria { within_topics: Some(incomplete), ..earlier }),
         );
-        Ok(scans.into_iter().rev().map(|criteria| (criteria, Origin::NotSparkplug)).collect())
+        Ok(scans.into_iter().rev().map(|criteria| (criteria, Origin::NotMetrics)).collect())
     }
 
     fn scan_readings(
@@ -150,6 +170,27 @@ impl Pinned {
             |page| Ok(rules.read(&page, origin)),
             |page| consume(page).map(|()| true),
         )
+    }
+
+    /// The same selection, for another time. Its ends may be those of all time.
+    pub(super) fn during(&self, Range { start, end }: Range<i64>) -> Self {
+        let (since, until) = ((start > i64::MIN).then_some(start), (end < i64::MAX).then_some(end));
+        Self { criteria: Criteria { since, until, ..self.criteria.clone() }, ..self.clone() }
+    }
+
+    /// From the index where that helps. `resolution` is as for `indexed_readings`.
+    pub(super) fn readings<T: BulkTrack>(
+        &self,
+        plan: &ReadingPlan,
+        blank: T,
+        resolution: Option<i64>,
+        cancel: &Cancel,
+    ) -> Result<Columns<T>> {
+        if let Some(columns) = self.indexed_readings(plan, &blank, resolution, cancel)? {
+            return Ok(columns);
+        }
+        let mut columns = Columns::new(&plan.rules, blank);
+        self.collect_readings(plan, &mut columns, cancel, |_, _| Ok(())).map(|()| columns)
     }
 
     /// `inspect` sees each page once, with the number of columns so far.

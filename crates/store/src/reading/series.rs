@@ -1,11 +1,11 @@
-//! `series`, and what a plot draws.
+//! `series`, `states`, and what a plot draws.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use model::cancel::Cancel;
-use model::error::{Result, bail, quoted};
-use values::readings::{Columns, ReadingOptions};
-use values::series::{Aggregate, Cells, Fill, Frame, Line, Style, Trace};
+use model::error::{Result, bail, error, quoted};
+use values::readings::{BulkTrack, Columns, ReadingOptions, Subject};
+use values::series::{Aggregate, Axis, Fill, Frame, Line, StateTimes, Style, Trace};
 use values::{ArrivalCounts, RecordingGap, Skipped};
 
 use super::indexed::arrivals_of;
@@ -16,6 +16,20 @@ use crate::tables::Summary;
 
 /// So many of the newest messages are read first, to see how long a series will be.
 const NEWEST: usize = 200;
+
+#[derive(Clone)]
+pub struct Bucketing {
+    pub every: Option<String>,
+    pub offset: Option<String>,
+    /// Without `until`, the rows reach the present even if the readings do not.
+    pub ends_now: bool,
+}
+
+/// The name of the column that `by` makes, in a result that has these others.
+pub(super) fn group_column(options: &ReadingOptions, others: &[&str]) -> Option<String> {
+    let name = options.by.as_ref()?.replace('\0', "\u{fffd}");
+    Some(if others.contains(&&*name) { format!("by.{name}") } else { name })
+}
 
 impl Pinned {
     /// Fails if a field, also of `where`, does not exist on the topics that it is asked of.
@@ -40,7 +54,7 @@ impl Pinned {
         }
         let shared = self.reading_rules(ReadingOptions { entries: Vec::new(), ..options.clone() });
         let mut by_topics = BTreeMap::from([(&self.criteria.topics, Vec::from_iter(shared.field_names()))]);
-        for entry in &options.entries {
+        for entry in options.entries.iter().filter(|_| options.subject != Subject::Messages) {
             by_topics
                 .entry(if entry.topics.is_some() { &entry.topics } else { &self.criteria.topics })
                 .or_default()
@@ -55,46 +69,84 @@ impl Pinned {
         })
     }
 
-    /// With `every`, the rows reach `end` even if the readings do not.
+    fn axis(&self, bucketing: &Bucketing) -> Result<Axis> {
+        let Bucketing { every, offset, ends_now } = bucketing;
+        let mut axis =
+            Axis::new(every.as_deref(), offset.as_deref(), self.zone.clone(), arrivals_of(&self.criteria))?;
+        if *ends_now || (axis.is_one_bucket() && self.criteria.since.is_some()) {
+            axis.reach_now();
+        }
+        Ok(axis)
+    }
+
+    /// `aggregates` has one for each entry.
     pub fn series(
         &self,
         options: ReadingOptions,
-        every: Option<&str>,
-        aggregate: Option<Aggregate>,
+        bucketing: &Bucketing,
+        aggregates: Vec<Option<Aggregate>>,
         fill: Option<Fill>,
-        end: Option<i64>,
         cancel: &Cancel,
     ) -> Result<Found> {
         self.check_fields(&options, cancel)?;
-        let mut frame = Frame::new(every, aggregate, fill, self.zone.clone())?;
-        let plan = self.plan_readings(options, frame.needs_holds(), frame.needs_holds(), cancel)?;
-        let rules = &plan.rules;
-        let bounds = [self.criteria.since, self.criteria.until.map(|until| until - 1).or(end)];
-        bounds
-            .into_iter()
-            .flatten()
-            .filter(|time| rules.range.contains(time))
-            .for_each(|time| frame.cover(time));
-        let indexed =
-            self.indexed_readings(&plan, &frame.blank_column(), Some(frame.resolution()), cancel)?;
-        let columns = indexed.map_or_else(|| self.scan_series(&plan, &mut frame, cancel), Ok)?;
-        let (table, skipped) = frame.finish(columns, rules)?;
+        let frame = Frame::new(self.axis(bucketing)?, aggregates, fill)?;
+        let plan = self.plan_readings(options.clone(), frame.needs_holds(), frame.needs_holds(), cancel)?;
+        let read = |earlier| self.by_bucket(&plan, frame.blank_column(earlier), &frame.axis, cancel);
+        let columns = match frame.has_counters() {
+            true => self.with_counters(&options, &frame, read, cancel)?,
+            false => read(Default::default())?,
+        };
+        let (table, skipped, notes) = frame.finish(columns, &plan.rules)?;
+        Ok(Found { skipped, notes, ..table.into() })
+    }
+
+    /// For one entry. Without `every` there is one bucket, which reaches the present.
+    pub fn state_times(
+        &self,
+        options: ReadingOptions,
+        bucketing: &Bucketing,
+        cancel: &Cancel,
+    ) -> Result<Found> {
+        self.check_fields(&options, cancel)?;
+        let every = bucketing.every.clone().or_else(|| Some("all".into()));
+        let mut axis = self.axis(&Bucketing { every, ..bucketing.clone() })?;
+        if axis.is_one_bucket() {
+            axis.reach_now();
+        }
+        let (range, group) =
+            (arrivals_of(&self.criteria), group_column(&options, &["time", "state", "duration", "count"]));
+        let blank = StateTimes::new(&axis, range.start)
+            .ok_or_else(|| error!(InternalError, "states has no buckets"))?;
+        let wider = self.during(range.start.saturating_sub(1)..range.end);
+        let plan =
+            wider.plan_readings(ReadingOptions { subject: Subject::State, ..options }, true, true, cancel)?;
+        let columns = wider.by_bucket(&plan, blank, &axis, cancel)?;
+        let (table, skipped) = StateTimes::table(columns, axis, &plan.rules, group.as_deref())?;
         Ok(Found { skipped, ..table.into() })
     }
 
-    /// Fails as soon as it is clear that the series would be too large.
-    fn scan_series(&self, plan: &ReadingPlan, frame: &mut Frame, cancel: &Cancel) -> Result<Columns<Cells>> {
-        let rules = &plan.rules;
+    /// A scan fails as soon as it is clear that the result would be too large.
+    fn by_bucket<T: BulkTrack>(
+        &self,
+        plan: &ReadingPlan,
+        blank: T,
+        axis: &Axis,
+        cancel: &Cancel,
+    ) -> Result<Columns<T>> {
+        if let Some(columns) = self.indexed_readings(plan, &blank, Some(axis.resolution()), cancel)? {
+            return Ok(columns);
+        }
+        let (rules, mut axis) = (&plan.rules, axis.clone());
         for (criteria, origin) in &plan.scans {
             let newest =
                 Criteria { newest_first: true, by_arrival: true, limit: Some(NEWEST), ..criteria.clone() };
             let newest = self.source.read(newest, cancel)?;
-            frame.expect_span(&rules.read(&self.decoders.page(newest.batches, cancel)?, *origin));
+            axis.expect_span(&rules.read(&self.decoders.page(newest.batches, cancel)?, *origin));
         }
-        let mut columns = Columns::new(rules, frame.blank_column());
+        let mut columns = Columns::new(rules, blank);
         self.collect_readings(plan, &mut columns, cancel, |page, known_columns| {
-            frame.expect_rows(page);
-            if !frame.is_too_large(known_columns) {
+            axis.expect_rows(page);
+            if !axis.is_too_large(known_columns) {
                 return Ok(());
             }
             let topics = if rules.is_by_topic() {
@@ -102,7 +154,7 @@ impl Pinned {
             } else {
                 1
             };
-            Err(frame.refusal(known_columns.max(topics * rules.entries.len())))
+            Err(axis.refusal(known_columns.max(topics * rules.entries.len())))
         })?;
         Ok(columns)
     }
@@ -118,12 +170,7 @@ impl Pinned {
     ) -> Result<(Vec<Line>, Vec<RecordingGap>, Skipped)> {
         let plan = self.plan_readings(options, true, fills_range, cancel)?;
         let holds = plan.rules.holds.clone().unwrap_or_default();
-        let blank = Trace::new(holds.clone());
-        let scan = || {
-            let mut columns = Columns::new(&plan.rules, blank.clone());
-            self.collect_readings(&plan, &mut columns, cancel, |_, _| Ok(())).map(|()| columns)
-        };
-        let columns = self.indexed_readings(&plan, &blank, None, cancel)?.map_or_else(scan, Ok)?;
+        let columns = self.readings(&plan, Trace::new(holds.clone()), None, cancel)?;
         let end = columns.span().filter(|_| !fills_range).map_or(columns.present(), |(_, last)| last);
         let (columns, skipped) = columns.finish(&plan.rules, end)?;
         let connections: BTreeSet<_> =

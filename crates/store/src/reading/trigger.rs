@@ -103,7 +103,8 @@ impl Trigger {
                 Err(error) => return Err(error),
             }
         }
-        let decoders = SourceDecoders::new(StashSource::new(&self.store, &self.stash), &[], cancel)?;
+        let decoders =
+            SourceDecoders::new(StashSource::new(&self.store, &self.stash), &Default::default(), cancel)?;
         let decoders = decoders.needed_for(&self.fired, cancel)?;
         let batches = std::mem::take(&mut self.fired);
         Ok(Found { decoders, ..Table { schema: batches[0].schema(), batches }.into() })

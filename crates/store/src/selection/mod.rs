@@ -6,7 +6,7 @@ mod matching;
 use std::ops::Range;
 
 use arrow_schema::{Fields, Schema, SchemaRef};
-use decode::{DecodeRule, Decoders, Value};
+use decode::{DecodeRule, Decoders, Decoding, FieldRule, Value};
 use duck::Param;
 use model::clock;
 use model::error::{Result, bail};
@@ -48,6 +48,7 @@ pub struct Selection {
     pub each: Option<String>,
     /// These go before the stash's own.
     pub decode: Vec<DecodeRule>,
+    pub fields: Vec<FieldRule>,
     /// A field that no message has yet is then no mistake.
     pub expects_new_fields: bool,
 }
@@ -92,13 +93,17 @@ impl Selection {
         {
             bail!(InvalidInput, "since ({}) is later than until ({})", clock::iso(since), clock::iso(until));
         }
-        Decoders::new(&self.decode)?;
+        Decoders::new(&[&self.decoding()])?;
         self.value_filter().map(drop)
     }
 
     /// For whatever acts on messages, as following, replaying and plotting do: denied ones only if asked for.
     pub fn accepted_by_default(&self) -> Self {
         Self { verdict: self.verdict.or(Some(VerdictChoice::Accept)), ..self.clone() }
+    }
+
+    pub(crate) fn decoding(&self) -> Decoding {
+        Decoding { decode: self.decode.clone(), fields: self.fields.clone() }
     }
 
     pub(crate) fn value_filter(&self) -> Result<ValueFilter> {
@@ -119,7 +124,7 @@ impl Selection {
         let Self {
             topics, connection, verdict, include, exclude, since, until, after, through, latest, limit,
             newest_first, by_arrival,
-            tz: _, unpack: _, levels: _, condition: _, each: _, decode: _, expects_new_fields: _,
+            tz: _, unpack: _, levels: _, condition: _, each: _, decode: _, fields: _, expects_new_fields: _,
         } = self.clone();
         topics.iter().flatten().try_for_each(|filter| topic::check_filter(filter))?;
         Ok(Criteria {

@@ -20,7 +20,7 @@ use crate::owner::{ServiceCommand, StoreStatus};
 use crate::tables::Read;
 
 /// The package's version, and a number that rises with each change to the types here or within them.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/7");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/8");
 
 #[derive(Serialize, Deserialize)]
 pub struct Versioned<T> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use columns::{OnBatch, Table};
-use decode::{DecodeRule, Decoders, DecodersByStash};
+use decode::{Decoders, DecodersByStash, Decoding};
 use model::cancel::Cancel;
 use model::confirmation::Confirmation;
 use model::error::Result;
@@ -43,17 +43,11 @@ impl Source for ArchiveSource {
         self.archive.confirmations(self.stash.as_deref(), topics)
     }
 
-    fn decoders(&self, overrides: &[DecodeRule], _: &Cancel) -> Result<DecodersByStash> {
+    fn decoders(&self, overrides: &Decoding, _: &Cancel) -> Result<DecodersByStash> {
         self.archive.decoders(self.stash.as_deref(), overrides)
     }
 
-    fn add_births(
-        &self,
-        stash: &str,
-        decoders: &mut Decoders,
-        _: &[DecodeRule],
-        cancel: &Cancel,
-    ) -> Result<()> {
+    fn add_births(&self, stash: &str, decoders: &mut Decoders, _: &Decoding, cancel: &Cancel) -> Result<()> {
         decoders.births = self.archive.births(stash, decoders, cancel)?;
         Ok(())
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{BooleanArray, RecordBatch};
 use columns::{OnBatch, Table};
-use decode::{DecodeRule, Decoders, DecodersByStash};
+use decode::{Decoders, DecodersByStash, Decoding};
 use foldhash::HashMap;
 use model::cancel::Cancel;
 use model::confirmation::Confirmation;
@@ -300,7 +300,7 @@ impl Source for History {
         Ok(all.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }
 
-    fn decoders(&self, overrides: &[DecodeRule], cancel: &Cancel) -> Result<DecodersByStash> {
+    fn decoders(&self, overrides: &Decoding, cancel: &Cancel) -> Result<DecodersByStash> {
         self.stash.decoders(overrides, cancel)
     }
 
@@ -308,7 +308,7 @@ impl Source for History {
         &self,
         stash: &str,
         decoders: &mut Decoders,
-        overrides: &[DecodeRule],
+        overrides: &Decoding,
         cancel: &Cancel,
     ) -> Result<()> {
         self.stash.add_births(stash, decoders, overrides, cancel)

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use columns::{OnBatch, Table, gather};
-use decode::{DecodeRule, Decoders, DecodersByStash};
+use decode::{Decoders, DecodersByStash, Decoding};
 use model::cancel::Cancel;
 use model::confirmation::Confirmation;
 use model::error::Result;
@@ -76,14 +76,14 @@ pub trait Source: Send + Sync {
     fn confirmations(&self, topics: Option<&[String]>, cancel: &Cancel) -> Result<Vec<Confirmation>>;
 
     /// Without Sparkplug's births.
-    fn decoders(&self, overrides: &[DecodeRule], cancel: &Cancel) -> Result<DecodersByStash>;
+    fn decoders(&self, overrides: &Decoding, cancel: &Cancel) -> Result<DecodersByStash>;
 
     /// `decoders` are those of `stash` for these `overrides`.
     fn add_births(
         &self,
         stash: &str,
         decoders: &mut Decoders,
-        overrides: &[DecodeRule],
+        overrides: &Decoding,
         cancel: &Cancel,
     ) -> Result<()>;
 

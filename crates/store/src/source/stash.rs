@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::{RecordBatch, UInt32Array};
 use columns::{OnBatch, Table, gather};
-use decode::{DecodeRule, Decoders, DecodersByStash};
+use decode::{Decoders, DecodersByStash, Decoding};
 use model::cancel::Cancel;
 use model::confirmation::Confirmation;
 use model::error::Result;
@@ -100,9 +100,9 @@ impl Source for StashSource {
         Ok(logs.into_iter().flat_map(|log| log.confirmations(0)).collect())
     }
 
-    fn decoders(&self, overrides: &[DecodeRule], cancel: &Cancel) -> Result<DecodersByStash> {
+    fn decoders(&self, overrides: &Decoding, cancel: &Cancel) -> Result<DecodersByStash> {
         let catalog = self.store.catalog_without_sync(cancel)?;
-        let decoders = Decoders::new(overrides.iter().chain(&catalog.stash(&self.name)?.decode))?;
+        let decoders = Decoders::new(&[overrides, &catalog.stash(&self.name)?.decoding])?;
         Ok(DecodersByStash([(self.name.clone(), decoders)].into()))
     }
 
@@ -110,7 +110,7 @@ impl Source for StashSource {
         &self,
         stash: &str,
         decoders: &mut Decoders,
-        overrides: &[DecodeRule],
+        overrides: &Decoding,
         cancel: &Cancel,
     ) -> Result<()> {
         // A follower may have messages from the journal, whose births the tables must catch up with.

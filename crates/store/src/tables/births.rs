@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use columns::Table;
 use decode::sparkplug::Births;
-use decode::{DecodeRule, Decoders};
+use decode::{Decoders, Decoding};
 use duck::{Connection, Query};
 use foldhash::HashMap;
 use model::cancel::Cancel;
@@ -97,10 +97,10 @@ impl BirthCache {
         &self,
         name: &str,
         stash: &StashInfo,
-        overrides: &[DecodeRule],
+        overrides: &Decoding,
         read: &dyn Fn(Read) -> Result<Table>,
     ) -> Result<Decoders> {
-        let mut decoders = Decoders::new(overrides.iter().chain(&stash.decode))?;
+        let mut decoders = Decoders::new(&[overrides, &stash.decoding])?;
         let filters = decoders.sparkplug_filters();
         let known = self.0.lock().get(&stash.id).filter(|known| known.filters == filters).cloned();
         let mut known = known.unwrap_or(KnownBirths { filters, ..KnownBirths::default() });

@@ -90,9 +90,10 @@ impl<'a> UserSql<'a> {
         births: &BirthCache,
         read: &dyn Fn(Read) -> Result<Table>,
     ) -> Result<()> {
-        let of_stash =
-            |(name, stash): (&String, _)| Ok((name.clone(), births.decoders(name, stash, &[], read)?));
-        let are_set = stashes.values().any(|stash| !stash.decode.is_empty());
+        let of_stash = |(name, stash): (&String, _)| {
+            Ok((name.clone(), births.decoders(name, stash, &Default::default(), read)?))
+        };
+        let are_set = stashes.values().any(|stash| !stash.decoding.is_empty());
         self.lend(are_set, || stashes.iter().map(of_stash).collect::<Result<_>>().map(DecodersByStash))
     }
 

@@ -43,12 +43,19 @@ impl Condition {
         fields: Option<Fields<'v, 'v>>,
         skipped: &mut Skipped,
     ) -> Option<bool> {
-        let mut scope = Scope { row, fields, unusable: None };
+        let mut scope = Scope { row: Some(row), fields, unusable: None };
         let outcome = self.test.run(&mut scope, &self.zone);
         if let (None, Some(field)) = (outcome, scope.unusable) {
             skipped.value(field, "of no type that the condition can compare", row.topic());
         }
         outcome
+    }
+
+    /// For one that names no stored column. The error is a field that was there and could not be used.
+    pub fn test_values<'v>(&'v self, values: &'v Value<'v>) -> Result<Option<bool>, &'v str> {
+        let mut scope = Scope { row: None, fields: Some(Fields::of(values)), unusable: None };
+        let outcome = self.test.run(&mut scope, &self.zone);
+        scope.unusable.filter(|_| outcome.is_none()).map_or(Ok(outcome), Err)
     }
 }
 
@@ -60,7 +67,7 @@ impl Test {
             Self::Not(test) => test.run(scope, zone).map(|holds| !holds),
             Self::Compare(left, comparison, right) => {
                 let (one, other) = (left.value(scope)?, right.value(scope)?);
-                let order = comparison.order(&one, &other, zone, scope.row.time());
+                let order = comparison.order(&one, &other, zone, scope.row.map_or(0, Row::time));
                 order.map(|order| comparison.accepts(order)).or_else(|| scope.give_up([left, right]))
             }
             Self::In(operand, literals) => {

@@ -10,7 +10,8 @@ use crate::{Levels, Row};
 
 /// The message that is being tested.
 pub struct Scope<'v> {
-    pub row: Row<'v>,
+    /// `None` for values that hold, which have no message in common.
+    pub row: Option<Row<'v>>,
     pub fields: Option<Fields<'v, 'v>>,
     /// A field that was there and could not be used.
     pub unusable: Option<&'v str>,
@@ -71,8 +72,8 @@ impl Operand {
         let value = match self {
             Self::Literal(value) => Cow::Borrowed(value as &Value<'v>),
             Self::Field(name) => Cow::Borrowed(scope.fields?.get(name)?),
-            Self::Stored(column) => Cow::Owned(scope.row.stored(column)),
-            Self::Level(place) => Cow::Owned(Value::Text(scope.row.topic().split('/').nth(*place)?.into())),
+            Self::Stored(column) => Cow::Owned(scope.row?.stored(column)),
+            Self::Level(place) => Cow::Owned(Value::Text(scope.row?.topic().split('/').nth(*place)?.into())),
             Self::Arithmetic(left, operation, right) => {
                 let (one, other) = (left.number(scope), right.number(scope));
                 Cow::Owned(operation.apply(&one?, &other?)?)

@@ -67,6 +67,17 @@ impl Condition {
             |outcomes: Outcomes| (outcomes & TRUE != 0) | (outcomes & (NULL | UNUSABLE) == NULL | UNUSABLE);
         Ok(self.test.outcomes(rows, lookup, &self.zone)?.into_iter().map(matters).collect())
     }
+
+    /// For a condition on one field, its truth if that is surely the same for all numbers from `low` to `high`.
+    pub fn truth_between(&self, low: f64, high: f64) -> Option<bool> {
+        let lookup =
+            &mut |_: &str| Ok(KnownField { rows: vec![Known::Numbers(low, high)], values: Vec::new() });
+        match self.test.outcomes(1, lookup, &self.zone).ok()?[..] {
+            [TRUE] => Some(true),
+            [FALSE] => Some(false),
+            _ => None,
+        }
+    }
 }
 
 impl KnownField<'_> {

@@ -42,11 +42,11 @@ impl Votes {
 
 impl Census {
     #[inline]
-    fn note(&mut self, Reading { content, connection, .. }: &Reading) {
+    fn note(&mut self, Reading { content, connection, field, .. }: &Reading) {
         if !self.connections.contains(connection) {
             self.connections.push(*connection);
         }
-        if let Some(unit) = content.unit()
+        if let Some(unit) = content.unit().or_else(|| field.as_ref()?.unit.as_deref())
             && self.units.len() < 2
             && !self.units.iter().any(|known| known == unit)
         {
@@ -115,5 +115,10 @@ impl<T: Track> Track for (Census, T) {
         census.note(reading);
         census.has_hold = true;
         track.hold(during, reading);
+    }
+
+    #[inline]
+    fn newest(&mut self, reading: &Reading) {
+        self.1.newest(reading);
     }
 }

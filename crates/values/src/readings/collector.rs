@@ -4,32 +4,32 @@ use std::borrow::Cow;
 
 use decode::sparkplug::{MessageType, Metric, Topic};
 use decode::{Fields, Undecodable, Value, is_unknown};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use model::error::{Result, bail, quoted};
 use model::message::Delivery;
 use model::newest::Stamp;
 
 use super::rules::{metric_times, sender_of};
 use super::second_pass::PageExtent;
-use super::{Clock, ColumnKey, Content, Hold, Reading, ReadingRules, Role};
+use super::{Clock, ColumnKey, Content, Hold, Reading, ReadingRules, Role, Subject};
 use crate::condition::{Operand, Scope};
 use crate::{Extent, Page, Row, Skipped};
 
 /// States repeat, so the first so many texts of a page are parsed and allocated only once.
 const REMEMBERED_TEXTS: usize = 256;
 
-/// Which messages of a page to read. Sparkplug is scanned apart, as its readings may be far from their arrival.
+/// Which messages of a page to read. Metrics are scanned apart, as their times may be far from their arrival.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
     Any,
-    Sparkplug,
-    NotSparkplug,
+    Metrics,
+    NotMetrics,
 }
 
 impl Origin {
     #[inline]
-    pub fn includes(self, is_sparkplug: bool) -> bool {
-        self == Self::Any || is_sparkplug == (self == Self::Sparkplug)
+    pub fn includes(self, has_metrics: bool) -> bool {
+        self == Self::Any || has_metrics == (self == Self::Metrics)
     }
 }
 
@@ -96,7 +96,7 @@ impl Readings {
     /// The entries whose value one of them gives.
     pub fn holding_entries(&self) -> impl Iterator<Item = usize> {
         let holding = self.readings.iter().filter(|reading| reading.role != Role::SampleOnly);
-        holding.map(|reading| self.columns[reading.column as usize].key.entry)
+        holding.map(|reading| reading.entry as usize)
     }
 
     /// The topics that have a retained snapshot among them.
@@ -111,9 +111,9 @@ impl ReadingRules {
         collector.found.readings = self.spare.take();
         collector.found.readings.reserve_exact(page.batches.iter().map(|batch| batch.num_rows()).sum());
         page.for_each_row(|row| {
-            let is_sparkplug = row.is_sparkplug();
-            if origin.includes(is_sparkplug) {
-                collector.add_message(row, is_sparkplug);
+            let has_metrics = row.has_metrics();
+            if origin.includes(has_metrics) {
+                collector.add_message(row, has_metrics);
             }
         });
         let readings = &mut collector.found.readings;
@@ -129,12 +129,13 @@ impl ReadingRules {
     pub fn incomplete_topics(&self, page: &Page) -> Vec<String> {
         let mut incomplete = Vec::new();
         page.for_each_row(|row| {
-            if row.is_sparkplug() {
+            if row.has_metrics() {
                 return;
             }
             let mut collector = Collector::new(self);
             collector.add_message(row, false);
-            if collector.found.columns.len() < self.entries_for(row.topic(), row.topic()).count() {
+            let entries: HashSet<_> = collector.found.readings.iter().map(|reading| reading.entry).collect();
+            if entries.len() < self.entries_for(row.topic(), row.topic()).count() {
                 incomplete.push(row.topic().to_owned());
             }
         });
@@ -206,10 +207,10 @@ impl<'r> Collector<'r> {
         (holds.of(row, connection, sender), connection)
     }
 
-    fn add_message(&mut self, row: Row, is_sparkplug: bool) {
+    fn add_message(&mut self, row: Row, has_metrics: bool) {
         let rules = self.rules;
-        let certified = is_sparkplug.then(|| Topic::of_certificate(row.topic())).flatten();
-        let sender = certified.or_else(|| is_sparkplug.then(|| Topic::parse(row.topic()))?);
+        let certified = has_metrics.then(|| Topic::of_certificate(row.topic())).flatten();
+        let sender = certified.or_else(|| has_metrics.then(|| Topic::parse(row.topic()))?);
         if sender.is_some_and(|topic| matches!(topic.kind, MessageType::Command | MessageType::Death)) {
             return;
         }
@@ -223,7 +224,9 @@ impl<'r> Collector<'r> {
             hold,
             connection,
         };
-        if !is_sparkplug || rules.filter.each.is_some() || rules.time_field.is_some() {
+        if !rules.reads_payloads() {
+            return self.add_decoded(&message, &Ok(Value::Null), None);
+        } else if !has_metrics || rules.filter.each.is_some() || rules.time_field.is_some() {
             return self.add_decoded(&message, &row.decode(&rules.wanted), None);
         }
         let reads_other_fields = !rules.filter.keeps_all() || matches!(rules.by, Some(Operand::Field(_)));
@@ -265,7 +268,7 @@ impl<'r> Collector<'r> {
                 None => Some(Cow::Borrowed("")),
                 _ if self.is_by_topic => Some(Cow::Borrowed(&*message.data_topic)),
                 Some(by) => by
-                    .value(&mut Scope { row, fields: Some(fields), unusable: None })
+                    .value(&mut Scope { row: Some(row), fields: Some(fields), unusable: None })
                     .map(|value| value.text().into_owned().into()),
             };
             let element = Element { message, group, is_match: truth.is_some() };
@@ -304,8 +307,9 @@ impl<'r> Collector<'r> {
 
     fn add_metric(&mut self, element: &Element, metric: Metric, role: Role) {
         let (time, sent_at) = metric_times(metric.time, metric.sent_at, element.message.row.time());
+        let clock = if element.message.row.is_sparkplug() { Clock::Sparkplug } else { Clock::Field };
         let time = match time {
-            Err(reason) if metric.is_historical => Err(("timestamp", reason)),
+            Err(reason) if metric.is_historical || clock == Clock::Field => Err(("timestamp", reason)),
             // A current value is that of the moment at which it was sent, whatever the device's clock says.
             time => Ok(time.unwrap_or(sent_at)),
         };
@@ -313,9 +317,7 @@ impl<'r> Collector<'r> {
         let is_older_than_birth =
             element.message.is_birth && !metric.is_historical && time.is_ok_and(|time| time < sent_at);
         let alone = Value::Map(vec![(metric.name, metric.value)]);
-        let mut add = |time, role| {
-            self.add_fields(element, Fields::of(&alone), Timing { clock: Clock::Sparkplug, time, role })
-        };
+        let mut add = |time, role| self.add_fields(element, Fields::of(&alone), Timing { clock, time, role });
         if is_older_than_birth && role == Role::Both {
             add(time, Role::SampleOnly);
             add(Ok(sent_at), Role::HoldOnly);
@@ -352,8 +354,12 @@ impl<'r> Collector<'r> {
                 _ => continue,
             };
             let field = &rules.entries[entry].field;
-            let Some(value) = fields.reading(field).filter(|value| element.is_match || is_unknown(value))
-            else {
+            let value = if rules.subject == Subject::Messages {
+                Some(&Value::Bool(true))
+            } else {
+                fields.reading(field)
+            };
+            let Some(value) = value.filter(|value| element.is_match || is_unknown(value)) else {
                 continue;
             };
             let (content, fault) = match (self.content(value), timing.time, &element.group) {
@@ -364,17 +370,22 @@ impl<'r> Collector<'r> {
                 (Ok(content), ..) => (Some(content), None),
             };
             let is_counted = role != Role::HoldOnly && element.is_match && time >= rules.range.start;
-            if let Some((name, reason)) = fault.filter(|_| is_counted) {
+            if let Some((name, reason)) = fault.filter(|_| is_counted && rules.counts_faults(entry)) {
                 self.found.skipped.value(name, reason, row.topic());
             }
             if let (Some(content), Some(group)) = (content, &element.group) {
-                let (stamp, (column, sender)) = (row.stamp(), self.column(entry, group, message));
+                let (stamp, (column, sender)) =
+                    (row.stamp(), self.column(rules.column_entry(entry), group, message));
+                let field = row.decoders().field(row.topic(), field).cloned();
+                let is_undated = timing.clock == Clock::Message && row.delivery() == Delivery::Retained;
                 let reading = Reading {
                     stamp: Stamp { time, live: stamp.live && timing.clock == Clock::Message, ..stamp },
                     clock: timing.clock,
-                    content,
+                    content: content.typed_by(field.as_deref()),
                     role,
-                    hold: message.hold.clone(),
+                    hold: message.hold.clone().limited_by(field.as_deref(), time, is_undated),
+                    field,
+                    entry: entry as u32,
                     sender,
                     column,
                     delivery: row.delivery(),

@@ -14,7 +14,7 @@ use super::collector::TimeFaults;
 use super::second_pass::{self, PageExtent};
 use super::timeline::Timeline;
 use super::waiting::Waiting;
-use super::{BulkTrack, ColumnKey, Reading, ReadingRules, Readings, Track, Window};
+use super::{BulkTrack, ColumnKey, Reading, ReadingRules, Readings, Subject, Track, Window};
 use crate::Skipped;
 
 /// Some 10 MB of readings.
@@ -104,11 +104,13 @@ impl<T: Track + Clone> Columns<T> {
     }
 
     fn fresh(&self, key: ColumnKey, first_topic: String) -> Box<Growing<T>> {
+        let mut track = self.blank.clone();
+        track.begin(&key);
         Box::new(Growing {
             key,
             first_topic,
             timeline: Timeline::new(self.range.clone(), self.reports_holds),
-            tracks: (Census::default(), self.blank.clone()),
+            tracks: (Census::default(), track),
             needs_second_pass: false,
         })
     }
@@ -212,9 +214,18 @@ impl<T: Track + Clone> Columns<T> {
         spans.reduce(|one, other| (one.0.min(other.0), one.1.max(other.1)))
     }
 
+    /// That of the last reading, known or not.
+    pub fn last_time(&self) -> Option<i64> {
+        self.all.iter().map(|column| column.timeline.time()).max()
+    }
+
+    pub fn tracks(&mut self) -> impl Iterator<Item = (&ColumnKey, &mut T)> {
+        self.all.iter_mut().map(|column| (&column.key, &mut column.tracks.1))
+    }
+
     /// How far values are known to hold. Some sender's clock may be ahead of ours.
     pub fn present(&self) -> i64 {
-        self.span().map_or(i64::MIN, |(_, last)| last + 1).max(clock::now())
+        self.last_time().map_or(i64::MIN, |last| last + 1).max(clock::now())
     }
 
     /// The last values hold until `end`. The columns are in the order of their groups, and then of their fields.
@@ -228,12 +239,12 @@ impl<T: Track + Clone> Columns<T> {
             column.timeline.advance(end, &mut column.tracks);
             let (Growing { key, first_topic, tracks: (census, track), .. }, has_groups) =
                 (*column, rules.has_groups());
-            if census.is_numeric() {
+            if rules.subject == Subject::EachField && census.is_numeric() {
                 if let [one, other] = &census.units[..] {
                     bail!(
                         InvalidInput,
-                        "the column {} has readings in both {} and {}; select a time or topics with one unit, \
-                         or one unit with where=",
+                        "the column {} has readings in both {} and {}; convert them with a Field's unit, \
+                         or select a time or topics with one unit",
                         quoted(&rules.name(&key)),
                         quoted(one),
                         quoted(other)
@@ -242,11 +253,14 @@ impl<T: Track + Clone> Columns<T> {
                 self.skipped.add(
                     Some(&rules.entries[key.entry].field),
                     "not a number",
-                    census.texts(),
+                    if rules.counts_faults(key.entry) { census.texts() } else { 0 },
                     &first_topic,
                 );
             }
-            columns.extend((!census.is_empty() || !has_groups).then_some(Column { key, census, track }));
+            let is_kept = !census.is_empty()
+                || !has_groups
+                || matches!(rules.subject, Subject::AllFields | Subject::Messages);
+            columns.extend(is_kept.then_some(Column { key, census, track }));
         }
         Ok((columns, self.skipped))
     }

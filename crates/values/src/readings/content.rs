@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use decode::{LONGEST_EXACT, Value, is_placeholder, quantity, switch_state};
+use decode::{Field, LONGEST_EXACT, Value, is_unknown, quantity, switch_state};
 
 #[derive(Clone, Debug)]
 pub enum Content {
@@ -33,7 +33,7 @@ impl Content {
             Value::Integer(number) if number.unsigned_abs() <= LONGEST_EXACT => Self::Integer(*number as i64),
             Value::Null => Self::Unknown,
             Value::Bool(flag) => Self::Flag(*flag),
-            _ if is_placeholder(value) => return Err("a placeholder for no reading"),
+            _ if is_unknown(value) => return Err(Self::why_unknown(value)),
             Value::List(_) => return Err("a list, and no element or each= was named"),
             Value::Map(_) | Value::Bytes(_) => return Err("neither a number nor text"),
             _ => {
@@ -47,6 +47,40 @@ impl Content {
                 }))
             }
         })
+    }
+
+    /// For a value that says "unknown" in another way than by null.
+    pub fn why_unknown(value: &Value) -> &'static str {
+        match value {
+            Value::Invalid => "not valid by its Field or its decoder",
+            _ => "a placeholder for no reading",
+        }
+    }
+
+    /// A `Field` of type text spells no number, whatever it looks like.
+    #[inline]
+    pub fn typed_by(self, field: Option<&Field>) -> Self {
+        match self {
+            Self::Text(text) if text.number.is_some() && field.is_some_and(Field::is_text) => {
+                Self::Text(Arc::new(Text {
+                    text: text.text.clone(),
+                    number: None,
+                    unit: None,
+                    is_switch: false,
+                }))
+            }
+            other => other,
+        }
+    }
+
+    pub fn value(&self) -> Value<'_> {
+        match self {
+            Self::Unknown => Value::Null,
+            Self::Integer(number) => Value::Integer((*number).into()),
+            Self::Float(number) => Value::Float(*number),
+            Self::Flag(flag) => Value::Bool(*flag),
+            Self::Text(text) => Value::Text(Cow::Borrowed(&text.text)),
+        }
     }
 
     #[inline]

@@ -4,8 +4,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use decode::Position;
 use decode::sparkplug::{Births, MessageType, Topic};
+use decode::{Field, Position};
 use foldhash::HashMap;
 use model::confirmation::Confirmation;
 use model::newest::Stamp;
@@ -47,6 +47,22 @@ impl Hold {
             .take_while(move |part| part.start < during.end)
             .map(move |part| part.start.max(during.start)..part.end.min(during.end))
             .filter(|part| !part.is_empty())
+    }
+
+    /// With the `max_hold` of a reading that was taken at `time`. That `is_undated` if it is a retained snapshot's,
+    /// which may be of any age.
+    #[inline]
+    pub fn limited_by(self, field: Option<&Field>, time: i64, is_undated: bool) -> Self {
+        let Some(longest) = field.and_then(|field| field.max_hold) else { return self };
+        let end = if is_undated { time } else { time.saturating_add(longest) };
+        let resumed = self.resumed.as_ref().map(|_| Arc::new(self.within(self.until..end).collect()));
+        Self { until: self.until.min(end), resumed }
+    }
+
+    /// The first moment after `time` at which it ceases to hold, or holds again.
+    pub fn next_change(&self, time: i64) -> Option<i64> {
+        let part = self.within(time..i64::MAX).next()?;
+        Some(if part.start > time { part.start } else { part.end })
     }
 
     pub fn includes(&self, time: i64) -> bool {

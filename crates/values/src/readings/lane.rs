@@ -5,7 +5,9 @@
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
+use std::sync::Arc;
 
+use decode::Field;
 use decode::sparkplug::{Births, MessageType, Topic};
 use foldhash::HashMap;
 use model::message::Delivery;
@@ -30,35 +32,35 @@ pub struct Lanes<'r> {
 
 impl ReadingRules {
     /// That of a Sparkplug birth is the topic of its sender's data.
-    fn data_topic(topic: &str, is_sparkplug: bool) -> Option<String> {
+    fn data_topic(topic: &str, has_metrics: bool) -> Option<String> {
         let sender =
-            is_sparkplug.then(|| Topic::of_certificate(topic).or_else(|| Topic::parse(topic))).flatten();
+            has_metrics.then(|| Topic::of_certificate(topic).or_else(|| Topic::parse(topic))).flatten();
         sender.filter(|sender| sender.kind == MessageType::Birth).map(|birth| birth.of_data())
     }
 
-    pub fn entries_of(&self, topic: &str, is_sparkplug: bool) -> Vec<usize> {
-        let data_topic = Self::data_topic(topic, is_sparkplug);
+    pub fn entries_of(&self, topic: &str, has_metrics: bool) -> Vec<usize> {
+        let data_topic = Self::data_topic(topic, has_metrics);
         self.entries_for(topic, data_topic.as_deref().unwrap_or(topic)).map(|(entry, _)| entry).collect()
     }
 
     /// `None` unless the topic alone decides it.
-    pub fn group_of(&self, topic: &str, is_sparkplug: bool) -> Option<String> {
+    pub fn group_of(&self, topic: &str, has_metrics: bool) -> Option<String> {
         match self.by {
             None => Some(String::new()),
             Some(Operand::Level(place)) => topic.split('/').nth(place).map(Into::into),
-            _ if self.is_by_topic() => Self::data_topic(topic, is_sparkplug).or_else(|| Some(topic.into())),
+            _ if self.is_by_topic() => Self::data_topic(topic, has_metrics).or_else(|| Some(topic.into())),
             _ => None,
         }
     }
 }
 
 impl<'r> Lanes<'r> {
-    /// Each topic comes with whether it is Sparkplug's.
+    /// Each topic comes with whether it has metrics.
     pub fn new<'t>(rules: &'r ReadingRules, topics: impl Iterator<Item = (&'t str, bool)>) -> Self {
-        let mut leaders: Vec<_> = (0..rules.entries.len()).collect();
-        for (topic, is_sparkplug) in topics.take_while(|_| !rules.has_groups() && rules.entries.len() > 1) {
+        let mut leaders: Vec<_> = (0..rules.entries.len()).map(|entry| rules.column_entry(entry)).collect();
+        for (topic, has_metrics) in topics.take_while(|_| !rules.has_groups() && rules.entries.len() > 1) {
             let linked: Vec<_> =
-                rules.entries_of(topic, is_sparkplug).iter().map(|entry| leaders[*entry]).collect();
+                rules.entries_of(topic, has_metrics).iter().map(|entry| leaders[*entry]).collect();
             let first = linked.iter().min().copied().unwrap_or(0);
             leaders.iter_mut().filter(|leader| linked.contains(leader)).for_each(|leader| *leader = first);
         }
@@ -82,10 +84,10 @@ impl<'r> Lanes<'r> {
         }
     }
 
-    pub fn of_topic(&self, topic: &str, is_sparkplug: bool) -> LaneKey {
-        let entries = (!self.rules.has_groups()).then(|| self.rules.entries_of(topic, is_sparkplug));
-        let sender = sender_of(ReadingRules::data_topic(topic, is_sparkplug).as_deref().unwrap_or(topic));
-        let group = self.rules.group_of(topic, is_sparkplug).unwrap_or_default();
+    pub fn of_topic(&self, topic: &str, has_metrics: bool) -> LaneKey {
+        let entries = (!self.rules.has_groups()).then(|| self.rules.entries_of(topic, has_metrics));
+        let sender = sender_of(ReadingRules::data_topic(topic, has_metrics).as_deref().unwrap_or(topic));
+        let group = self.rules.group_of(topic, has_metrics).unwrap_or_default();
         self.key(group, entries.and_then(|all| all.first().copied()).unwrap_or(0), sender)
     }
 
@@ -210,13 +212,21 @@ impl<'r, T: BulkTrack> Lane<'r, T> {
     }
 
     /// For readings that no other comes between. `group` is that of the lane.
-    pub fn feed<'f>(&'f mut self, group: &str, entry: usize, messages: Alike<'f>) -> Feed<'f, 'r, T> {
+    pub fn feed<'f>(
+        &'f mut self,
+        group: &str,
+        entry: usize,
+        field: Option<Arc<Field>>,
+        messages: Alike<'f>,
+    ) -> Feed<'f, 'r, T> {
         let like = Reading {
             stamp: Stamp { live: messages.is_live && messages.clock == Clock::Message, ..Stamp::default() },
             clock: messages.clock,
             content: Content::Unknown,
             role: Role::Both,
             hold: Hold::OPEN,
+            field,
+            entry: entry as u32,
             sender: sender_of(messages.topic),
             delivery: messages.delivery,
             connection: self.rules.holds.as_ref().map_or(0, |holds| holds.connection(messages.connection)),
@@ -266,14 +276,27 @@ impl<T: BulkTrack> Feed<'_, '_, T> {
 
     #[inline]
     fn reading(&self, time: i64, seq: i64, content: Content, hold: Hold) -> Reading {
+        let field = self.like.field.as_deref();
+        let (content, hold) = (content.typed_by(field), hold.limited_by(field, time, false));
         Reading { stamp: Stamp { time, seq, ..self.like.stamp }, content, hold, ..self.like.clone() }
+    }
+
+    fn max_hold(&self) -> Option<i64> {
+        self.like.field.as_ref().filter(|_| self.lane.rules.holds.is_some())?.max_hold
+    }
+
+    /// How many of the readings at these times, one at least, each hold until the next as far as their `Field` says.
+    pub fn unbroken(&self, times: &[i64]) -> usize {
+        let is_break = |longest| times.windows(2).position(|pair| pair[1] - pair[0] > longest);
+        self.max_hold().and_then(is_break).map_or(times.len(), |last| last + 1)
     }
 
     /// `content` is as `Content::of` gives it.
     #[inline]
     pub fn one(&mut self, time: i64, seq: i64, content: Result<Content, &'static str>, hold: Hold) {
         let (rules, columns) = (self.lane.rules, &mut self.lane.columns);
-        if let (Err(reason), true) = (&content, time >= rules.range.start) {
+        if let (Err(reason), true) = (&content, time >= rules.range.start && rules.counts_faults(self.entry))
+        {
             columns.skipped.value(&rules.entries[self.entry].field, reason, self.messages.topic);
         }
         let reading = self.reading(time, seq, content.unwrap_or(Content::Unknown), hold);
@@ -301,14 +324,16 @@ impl<T: BulkTrack> Feed<'_, '_, T> {
     }
 
     pub fn takes(&mut self, stretch: &Stretch) -> bool {
-        self.lane.columns.all[self.place].tracks.1.takes(stretch)
+        let duration = stretch.samples.last.0 - stretch.samples.first.0;
+        self.max_hold().is_none_or(|longest| duration <= longest)
+            && self.lane.columns.all[self.place].tracks.1.takes(stretch)
     }
 
     /// As `points`, for a stretch that it `takes`.
     pub fn stretch(&mut self, stretch: &Stretch, seq: i64, hold: Hold) {
         let (time, value) = stretch.samples.last;
         let last = self.reading(time, seq, Content::Float(value), hold);
-        let pass = |track: &mut T, _: &Reading, holds| track.stretch(stretch, holds);
+        let pass = |track: &mut T, last: &Reading, holds| track.stretch(stretch, last, holds);
         self.in_bulk(stretch.samples.count, stretch.samples.first.0, last, pass);
     }
 }

@@ -16,14 +16,17 @@ mod summary;
 mod timeline;
 mod waiting;
 
+use std::sync::Arc;
+
 pub use collector::{Origin, Readings};
 pub use columns::{Column, Columns};
 pub use content::Content;
+use decode::Field;
 pub use holds::{Hold, RecordingGap, ValidityIntervals};
 pub use lane::{Alike, Feed, Lane, LaneKey, Lanes};
 use model::message::Delivery;
 use model::newest::Stamp;
-pub use rules::{ColumnKey, Entry, ReadingOptions, ReadingRules, metric_times};
+pub use rules::{ColumnKey, Entry, ReadingOptions, ReadingRules, Subject, metric_times};
 pub use second_pass::Window;
 pub use summary::{Held, Point, Points, Stretch, Sum, Summary};
 pub use timeline::{BulkTrack, Track};
@@ -37,6 +40,10 @@ pub struct Reading {
     pub content: Content,
     pub role: Role,
     pub hold: Hold,
+    /// What the user has said of its field.
+    pub field: Option<Arc<Field>>,
+    /// The place of its field among those that are asked for.
+    pub entry: u32,
     /// The hash of its topic. A column may join several.
     pub sender: u64,
     pub delivery: Delivery,
@@ -50,7 +57,7 @@ pub struct Reading {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Clock {
     Message,
-    /// The field that `time=` names.
+    /// The field that `time=` names, or a timestamp of line protocol or SenML.
     Field,
     Sparkplug,
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use decode::sparkplug::Births;
 use decode::{Value, Wanted};
+use foldhash::HashSet;
 use foldhash::quality::FixedState;
 use jiff::tz::TimeZone;
 use model::clock::{DAY, EARLIEST_PLAUSIBLE, TimeFormat};
@@ -26,8 +27,22 @@ pub struct Entry {
     pub field: String,
 }
 
+/// What a column has the readings of.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Subject {
+    #[default]
+    EachField,
+    /// One field, whose values are not measured: numbers and text may mix, and so may units.
+    State,
+    /// As a condition needs them.
+    AllFields,
+    /// Each message is a reading, whatever it holds. There is one entry, whose field does not count.
+    Messages,
+}
+
 #[derive(Clone)]
 pub struct ReadingOptions {
+    pub subject: Subject,
     pub entries: Vec<Entry>,
     /// What makes a column. `None` puts all of an entry's readings into one.
     pub by: Option<String>,
@@ -45,6 +60,9 @@ pub struct ColumnKey {
 }
 
 pub struct ReadingRules {
+    pub subject: Subject,
+    /// For each entry, whether it is the first of its field and topics.
+    is_first: Vec<bool>,
     pub entries: Vec<Entry>,
     /// Each entry's topics, unless it takes every message that is scanned.
     filters: Vec<Option<FilterSet>>,
@@ -71,7 +89,12 @@ impl ReadingRules {
     pub const MOST_AHEAD: i64 = DAY;
 
     pub fn new(options: ReadingOptions, filter: ValueFilter, zone: TimeZone, range: Range<i64>) -> Self {
+        let mut seen = HashSet::default();
+        let is_first =
+            options.entries.iter().map(|entry| seen.insert((&entry.topics, &entry.field))).collect();
         let mut rules = Self {
+            subject: options.subject,
+            is_first,
             filters: options.entries.iter().map(|entry| entry.topics.as_deref().map(filter_set)).collect(),
             entries: options.entries,
             by: options.by.map(|name| Operand::named(&name, &filter.levels)),
@@ -107,13 +130,37 @@ impl ReadingRules {
     }
 
     pub fn field_names(&self) -> impl Iterator<Item = &str> {
-        let fields = self.entries.iter().map(|entry| entry.field.as_str());
+        let fields = self
+            .entries
+            .iter()
+            .filter(|_| self.subject != Subject::Messages)
+            .map(|entry| entry.field.as_str());
         fields.chain(self.by.as_ref().and_then(Operand::first_field)).chain(self.time_field.as_deref())
     }
 
     /// Those that the condition reads too.
     pub fn all_field_names(&self) -> impl Iterator<Item = &str> {
         self.field_names().chain(self.filter.field_names())
+    }
+
+    pub(super) fn reads_payloads(&self) -> bool {
+        self.all_field_names().next().is_some()
+    }
+
+    /// A field that is asked for twice, as for two aggregates, has its faults counted once.
+    pub(super) fn counts_faults(&self, entry: usize) -> bool {
+        self.is_first[entry]
+    }
+
+    /// The entry in the key of the column that this entry's readings go into.
+    #[inline]
+    pub(super) fn column_entry(&self, entry: usize) -> usize {
+        if self.subject == Subject::EachField { entry } else { 0 }
+    }
+
+    /// Whether one column has the readings of several fields.
+    pub fn joins_fields(&self) -> bool {
+        self.subject == Subject::AllFields && self.entries.len() > 1
     }
 
     /// Whether `time=` is read as `Value::instant` does, from the message's own fields.
@@ -134,7 +181,8 @@ impl ReadingRules {
 
     pub fn columns(&self) -> Vec<&'static str> {
         let for_holds = self.holds.iter().flat_map(|holds| holds.columns()).copied();
-        let always = Page::COLUMNS.into_iter().chain(Page::STAMP_COLUMNS).chain(["delivery"]);
+        let decoded = Page::COLUMNS.into_iter().filter(|name| *name != "payload" || self.reads_payloads());
+        let always = decoded.chain(Page::STAMP_COLUMNS).chain(["delivery"]);
         always.chain(self.named_columns()).chain(for_holds).collect()
     }
 
@@ -147,7 +195,7 @@ impl ReadingRules {
         matches!(self.by, Some(Operand::Stored("topic")))
     }
 
-    pub(super) fn has_groups(&self) -> bool {
+    pub fn has_groups(&self) -> bool {
         self.by.is_some()
     }
 
@@ -158,7 +206,7 @@ impl ReadingRules {
 
     /// The columns that exist even without a reading.
     pub(super) fn fixed_columns(&self) -> impl Iterator<Item = ColumnKey> + use<> {
-        (0..if self.has_groups() { 0 } else { self.entries.len() })
+        (0..if self.has_groups() { 0 } else { self.column_entry(self.entries.len().saturating_sub(1)) + 1 })
             .map(|entry| ColumnKey { group: String::new(), entry })
     }
 

@@ -1,5 +1,7 @@
 //! Numbers summed up so that two neighbouring stretches of time merge into one.
 
+use model::clock::HOUR;
+
 /// A time and a value.
 pub type Point = (i64, f64);
 
@@ -12,14 +14,14 @@ pub struct Sum {
 
 impl Sum {
     #[inline]
-    fn of(number: f64) -> Self {
+    pub fn of(number: f64) -> Self {
         // Adding minus zero changes nothing, so the compiler leaves it out.
         Self { rounded: number, error: -0.0 }
     }
 
     /// Knuth's two-sum.
     #[inline]
-    fn plus(self, other: Self) -> Self {
+    pub fn plus(self, other: Self) -> Self {
         let rounded = self.rounded + other.rounded;
         let taken = rounded - self.rounded;
         let lost = (self.rounded - (rounded - taken)) + (other.rounded - taken);
@@ -133,6 +135,11 @@ impl Held {
         }
     }
 
+    /// Value times hours.
+    pub fn integral(self) -> f64 {
+        self.weighted.total() / (HOUR as f64 * WEIGHT_OF_MICROSECOND)
+    }
+
     /// That of a value that never changes is exactly that value.
     pub fn mean(self) -> f64 {
         (self.weighted.total() / (self.duration as f64 * WEIGHT_OF_MICROSECOND)).max(self.low).min(self.high)
@@ -157,6 +164,11 @@ impl<'a> Points<'a> {
         self.at(self.times.len() - 1)
     }
 
+    #[inline]
+    pub fn iter(self) -> impl Iterator<Item = Point> + use<'a> {
+        self.times.iter().copied().zip(self.values.iter().copied())
+    }
+
     /// The first and those that follow it before `end`, and then the others if there are any.
     #[inline]
     pub fn split_before(self, end: i64) -> (Self, Option<Self>) {
@@ -176,9 +188,7 @@ impl<'a> Points<'a> {
 
     #[inline]
     pub fn summary<E: Extreme>(self) -> Summary<E> {
-        let later = self.times.iter().zip(self.values).skip(1);
-        later
-            .fold(Summary::of(self.at(0)), |all, (time, value)| all.followed_by(Summary::of((*time, *value))))
+        self.iter().skip(1).fold(Summary::of(self.at(0)), |all, point| all.followed_by(Summary::of(point)))
     }
 
     #[inline]
@@ -188,7 +198,16 @@ impl<'a> Points<'a> {
         Stretch {
             samples: self.summary(),
             weighted: if holds { parts.fold(Sum::default(), Sum::plus) } else { Sum::default() },
+            second_if_rising: None,
         }
+    }
+
+    /// As `Stretch` has it.
+    pub fn second_if_rising(self) -> Option<f64> {
+        let first = self.values[0];
+        self.values
+            .is_sorted()
+            .then(|| self.values.iter().copied().find(|value| *value != first).unwrap_or(first))
     }
 }
 
@@ -198,6 +217,8 @@ pub struct Stretch {
     pub samples: Summary,
     /// Of each value but the last, by the time until the next.
     pub weighted: Sum,
+    /// If no value is below the one before, the first that differs from the first, or else that. A counter needs no others.
+    pub second_if_rising: Option<f64>,
 }
 
 impl Stretch {

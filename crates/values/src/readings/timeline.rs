@@ -6,13 +6,20 @@ use foldhash::HashMap;
 use model::message::Delivery;
 use model::newest::Stamp;
 
-use super::{Clock, Content, Points, Reading, Role, Stretch};
+use super::{Clock, ColumnKey, Content, Points, Reading, Role, Stretch};
 
 /// Sums up one column. It hears only of known values within the range, and never of an earlier time than before.
 pub trait Track {
-    fn sample(&mut self, reading: &Reading);
+    /// Before all else.
+    fn begin(&mut self, _key: &ColumnKey) {}
+
+    fn sample(&mut self, _reading: &Reading) {}
+
     /// One reading's hold may come in several parts.
-    fn hold(&mut self, during: Range<i64>, reading: &Reading);
+    fn hold(&mut self, _during: Range<i64>, _reading: &Reading) {}
+
+    /// For a track that follows several fields at once. It alone hears of unknown values, and of those before the range.
+    fn newest(&mut self, _reading: &Reading) {}
 }
 
 /// A track that also takes many numbers at once, as the index has them. It need not keep them as text too.
@@ -26,7 +33,7 @@ pub trait BulkTrack: Track + Clone + Send + Sync {
     }
 
     /// As `points`, for a stretch that it `takes`.
-    fn stretch(&mut self, _stretch: &Stretch, _holds: bool) {}
+    fn stretch(&mut self, _stretch: &Stretch, _last: &Reading, _holds: bool) {}
 
     /// If the order of numbers does not matter to it, a blank track that can `merge`. That makes nothing of text.
     fn unordered(&self) -> Option<Self> {
@@ -49,8 +56,8 @@ pub struct Timeline {
     position: Stamp,
     /// The newest reading so far.
     held: Option<Reading>,
-    /// The `seq` of each recorder's last live reading so far.
-    last_live: Vec<MessageId>,
+    /// For each recorder and entry, the `seq` of the last live reading so far.
+    last_live: Vec<((u32, u32), i64)>,
     /// The newest value of each sender but that of `held`.
     other_senders: HashMap<u64, Content>,
     /// The message that first gave each value for the present instant. Mostly there is only one.
@@ -79,6 +86,11 @@ impl Timeline {
         reading.stamp < self.position
     }
 
+    /// That of the last reading, known or not.
+    pub fn time(&self) -> i64 {
+        self.position.time
+    }
+
     /// Reports what has held up to this time.
     #[inline]
     pub fn advance(&mut self, time: i64, track: &mut impl Track) {
@@ -103,7 +115,10 @@ impl Timeline {
         if may_be_sample && self.range.contains(&reading.time()) && !self.is_repeat(&reading) {
             track.sample(&reading);
         }
-        self.take_as_last(reading);
+        if self.becomes_newest(&reading) {
+            track.newest(&reading);
+            self.hold(reading);
+        }
     }
 
     /// Whether a live reading that was stored after `seq` has come already, so that those before it do not hold.
@@ -114,10 +129,13 @@ impl Timeline {
     /// Goes on from a reading that the track has been told of.
     #[inline]
     pub fn take_as_last(&mut self, reading: Reading) {
-        self.position = reading.stamp;
-        if reading.role == Role::SampleOnly || !self.becomes_newest(reading.stamp) {
-            return;
+        if self.becomes_newest(&reading) {
+            self.hold(reading);
         }
+    }
+
+    #[inline]
+    fn hold(&mut self, reading: Reading) {
         let sender = reading.sender;
         if let Some(before) = self.held.replace(reading).filter(|before| before.sender != sender) {
             self.other_senders.insert(before.sender, before.content);
@@ -126,11 +144,15 @@ impl Timeline {
 
     /// False if a live reading with an earlier time was stored after it, as when our clock has been set back.
     #[inline]
-    fn becomes_newest(&mut self, stamp: Stamp) -> bool {
-        match self.last_live.iter_mut().find(|(recorder, _)| *recorder == stamp.recorder) {
+    fn becomes_newest(&mut self, &Reading { stamp, role, entry, .. }: &Reading) -> bool {
+        self.position = stamp;
+        if role == Role::SampleOnly {
+            return false;
+        }
+        match self.last_live.iter_mut().find(|(source, _)| *source == (stamp.recorder, entry)) {
             Some((_, seq)) if *seq > stamp.seq => return false,
             Some((_, seq)) if stamp.live => *seq = stamp.seq,
-            None if stamp.live => self.last_live.push((stamp.recorder, stamp.seq)),
+            None if stamp.live => self.last_live.push(((stamp.recorder, entry), stamp.seq)),
             _ => {}
         }
         true
@@ -194,6 +216,8 @@ pub mod tests {
             content: Content::Integer(value),
             role: Role::Both,
             hold: Hold::OPEN,
+            field: None,
+            entry: 0,
             sender: 0,
             delivery: Delivery::Live,
             connection: 0,

@@ -232,6 +232,7 @@ pub struct Line {
     pub points: Vec<Point>,
     pub is_stepped: bool,
     pub samples: u64,
+    pub unit: Option<String>,
 }
 
 impl Line {
@@ -251,6 +252,7 @@ impl Line {
             points,
             is_stepped,
             samples: track.samples,
+            unit: census.units.first().filter(|_| !has_states).cloned(),
         })
     }
 }

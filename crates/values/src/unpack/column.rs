@@ -99,7 +99,7 @@ impl Column {
             }
             _ => {
                 self.pad(self.len() + 1);
-                return Ok(value.is_null());
+                return Ok(matches!(value, Value::Null));
             }
         }
         Ok(true)

@@ -16,6 +16,7 @@ use process::parallel;
 
 use crate::names::column_names;
 use crate::page::Rows;
+use crate::readings::Content;
 use crate::{Page, Skipped, ValueFilter};
 use column::Column;
 pub use column::check_size;
@@ -223,7 +224,7 @@ impl ExtraColumns {
                         .get_or_insert_with(|| Column::new(types[place].data_type(), batch.num_rows()));
                     column.pad(origins.len());
                     match (column.len() == origins.len()).then(|| column.push(value)) {
-                        Some(Ok(false)) => skipped.value(name, "a placeholder for no reading", row.topic()),
+                        Some(Ok(false)) => skipped.value(name, Content::why_unknown(value), row.topic()),
                         Some(Err(error)) => failure = Some(error),
                         _ => {}
                     }

@@ -42,7 +42,7 @@ fn number_kind(value: &Value) -> u16 {
 impl FieldType {
     pub fn include(&mut self, value: &Value) {
         self.kinds |= match value {
-            Value::Null => 0,
+            Value::Null | Value::Invalid => 0,
             Value::Bool(_) => FLAG,
             Value::Integer(_) | Value::Float(_) => number_kind(value) | UNQUOTED,
             Value::Text(_) if self.kinds & TEXT != 0 => TEXT,
