@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from mqttstash._base import values
 from mqttstash._base.display import safe
-from mqttstash.cli.commands import decoding, client_options, passed_options, stash_name
+from mqttstash.cli.commands import client_options, decoding, passed_options, stash_name
 from mqttstash.cli.output import print_status
 from mqttstash.errors import InvalidInput, MissingFile
 from mqttstash.explorer import access, bundle

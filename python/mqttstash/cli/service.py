@@ -13,7 +13,7 @@ from collections.abc import Mapping
 
 from mqttstash import config
 from mqttstash._base.runtime import log
-from mqttstash.cli.commands import decoding, client_options, passed_keys, passed_options
+from mqttstash.cli.commands import client_options, decoding, passed_keys, passed_options
 from mqttstash.cli.output import CLEAR_LINE
 from mqttstash.config import keys
 from mqttstash.errors import InvalidInput, NotFound

@@ -15,7 +15,7 @@ from pathlib import Path
 from mqttstash import _native
 from mqttstash._base import display
 from mqttstash._base.calls import wait
-from mqttstash.cli.commands import decoding, client_options, open_store, passed_options, selection, stash_name
+from mqttstash.cli.commands import client_options, decoding, open_store, passed_options, selection, stash_name
 from mqttstash.cli.output import print_status
 from mqttstash.errors import InvalidInput
 from mqttstash.publish.forward import Forward

@@ -87,7 +87,8 @@ def field_rules(fields: object) -> list[dict[str, object]]:
         for by_name in fields.values()
     ):
         raise InvalidInput(
-            "fields maps topic filters to names and Fields, as in {'plant/#': {'celsius': Field(unit='°C')}}, "
+            "fields maps topic filters to names and Fields, "
+            "as in {'plant/#': {'celsius': Field(unit='°C')}}, "
             f"not {values.short_repr(fields)}"
         )
     return [

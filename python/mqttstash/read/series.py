@@ -151,7 +151,8 @@ def _named_entries(name: object, source: object, field: Names, agg: Names) -> li
         source = (source, field or None)
     if not isinstance(source, tuple | list) or len(source) not in (2, 3):
         raise InvalidInput(
-            f"the column {label!r} takes (topic, field) or (topic, field, agg), not {values.short_repr(source)}"
+            f"the column {label!r} takes (topic, field) or (topic, field, agg), "
+            f"not {values.short_repr(source)}"
         )
     topics = None if source[0] is None else values.texts("topic", source[0])
     entry = Entry(label, topics, values.text("field", "value" if source[1] is None else source[1]))

@@ -88,7 +88,7 @@ def shade_gaps(ax: Axes, gaps: Iterable[GapParts], first: int, last: int) -> lis
 
 def _bars(ax: Axes, spans: Iterable[tuple[int, int]], heights: tuple[float, float], **style: Any) -> Any:
     as_number = optional_module("matplotlib.dates").date2num
-    ax.xaxis.update_units(moment(0))
+    ax.xaxis.update_units(moment(0))  # type: ignore[no-untyped-call]
     bars = [(as_number(moment(start)), (end - start) / 86_400e6) for start, end in spans]
     return ax.broken_barh(bars, heights, **style)
 

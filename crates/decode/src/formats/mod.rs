@@ -149,15 +149,15 @@ impl DecoderSetting {
 
     pub(crate) fn decoder(&self) -> Result<Decoder> {
         Ok(match self {
-            Self::Json => Decoder::Text(|payload, wanted| json::decode(payload, wanted)),
+            Self::Json => Decoder::Text(json::decode),
             Self::Text => Decoder::Text(|payload, _| Ok(Value::Text(String::from_utf8_lossy(payload)))),
             Self::Cbor => Decoder::Binary(self.name(), cbor::decode),
             Self::Msgpack => Decoder::Binary(self.name(), msgpack::decode),
             Self::Sparkplug => Decoder::Sparkplug,
             Self::LineProtocol => Decoder::Metrics(line_protocol::metrics),
             Self::Senml => Decoder::Metrics(senml::metrics),
-            Self::KeyValue => Decoder::Text(|payload, wanted| plain_text::key_value(payload, wanted)),
-            Self::Xml => Decoder::Text(|payload, wanted| xml::decode(payload, wanted)),
+            Self::KeyValue => Decoder::Text(plain_text::key_value),
+            Self::Xml => Decoder::Text(xml::decode),
             Self::Delimited { separator, names } => {
                 Decoder::Delimited(plain_text::Delimited::new(separator, names)?)
             }

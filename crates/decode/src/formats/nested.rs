@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use base64::Engine;
-use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
+use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
 use model::words;
 
 use super::Decoder;
@@ -24,6 +24,7 @@ impl Encoding {
         let without =
             |signs: &[u8]| Vec::from_iter(text.iter().copied().filter(|byte| !signs.contains(byte)));
         match self {
+            Self::Base64 if let Ok(bytes) = BASE64_STANDARD.decode(text) => Some(bytes),
             Self::Base64 => {
                 let digits = without(b"= \r\n");
                 BASE64_STANDARD_NO_PAD

@@ -47,8 +47,7 @@ pub fn metrics<'a>(message: &Encoded<'a>, wanted: &Wanted) -> Decoded<Vec<Metric
         json::decode(message.payload, &Wanted::All)
     };
     let Value::List(records) = pack? else { return Err(NOT_SENML) };
-    let (mut base, mut count, mut found) =
-        (Base::default(), ValueCount::default(), Vec::with_capacity(records.len()));
+    let (mut base, mut count, mut found) = (Base::default(), ValueCount::default(), Vec::new());
     for record in records {
         let Value::Map(members) = record else { return Err(NOT_SENML) };
         let (mut name, mut unit, mut time, mut value, mut sum) = (Cow::Borrowed(""), None, 0.0, None, None);
@@ -89,6 +88,10 @@ pub fn metrics<'a>(message: &Encoded<'a>, wanted: &Wanted) -> Decoded<Vec<Metric
         let origin = if seconds < LEAST_ABSOLUTE { message.position.0 } else { 0 };
         let time = (seconds != 0.0)
             .then(|| origin.saturating_add((seconds.clamp(-1e11, 1e11) * 1e6).round() as i64));
+        // With a unit or a sum, its name may yet grow.
+        if unit.is_none() && sum.is_none() && !wanted.has(&name) && base.value.is_none() {
+            continue;
+        }
         if let Some(sum) = sum {
             found.push((Metric::new(format!("{name}:sum").into(), plus(base.sum, sum)?, time), unit.clone()));
         }
@@ -96,7 +99,9 @@ pub fn metrics<'a>(message: &Encoded<'a>, wanted: &Wanted) -> Decoded<Vec<Metric
             found.push((Metric::new(name, plus(base.value.filter(|_| is_number), value)?, time), unit));
         }
     }
-    name_by_unit(&mut found);
+    if found.iter().any(|(_, unit)| *unit != found[0].1) {
+        name_by_unit(&mut found);
+    }
     Ok(found.into_iter().map(|(metric, _)| metric).filter(|metric| wanted.has(&metric.name)).collect())
 }
 

@@ -202,6 +202,13 @@ impl<'a> Points<'a> {
         }
     }
 
+    /// As `stretch`, with only the count and the ends, for one who takes each value besides.
+    pub fn counted(self) -> Stretch {
+        let samples =
+            Summary { count: self.times.len() as u64, last: self.last(), ..Summary::of(self.at(0)) };
+        Stretch { samples, weighted: Sum::default(), second_if_rising: None }
+    }
+
     /// As `Stretch` has it.
     pub fn second_if_rising(self) -> Option<f64> {
         let first = self.values[0];

@@ -1,5 +1,6 @@
 //! `agg`: what a bucket's readings come to.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use model::error::{Result, bail, quoted};
@@ -114,9 +115,8 @@ impl Aggregate {
         fill: Option<Fill>,
     ) -> Option<f64> {
         let filled = held.filter(|_| fill == Some(Fill::Previous) && !self.weighs_by_time());
-        let mean = |all: Summary| all.sum.total() / all.count as f64;
         let number = match self {
-            Self::Mean => samples.map(mean),
+            Self::Mean => samples.map(|all| all.sum.total() / all.count as f64),
             Self::Min => {
                 samples.map(|all| all.low).into_iter().chain(filled.map(|held| held.low)).reduce(f64::min)
             }
@@ -133,7 +133,8 @@ impl Aggregate {
             Self::Coverage => None,
             Self::Median => percentile(each, 50.0),
             Self::Percentile(percent) => percentile(each, percent),
-            Self::Std => samples.filter(|all| all.count > 1).map(mean).map(|mean| {
+            Self::Std => (each.len() > 1).then(|| {
+                let mean = each.iter().sum::<f64>() / each.len() as f64;
                 let squares: f64 = each.iter().map(|value| (value - mean).powi(2)).sum();
                 (squares / (each.len() - 1) as f64).sqrt()
             }),
@@ -147,7 +148,16 @@ impl Aggregate {
 /// Between the two nearest samples it is interpolated, as numpy and SQL's `percentile_cont` do.
 fn percentile(values: &mut [f64], percent: f64) -> Option<f64> {
     let place = values.len().checked_sub(1)? as f64 * percent / 100.0;
-    let (_, &mut below, later) = values.select_nth_unstable_by(place as usize, f64::total_cmp);
+    // They are finite, and this is quicker than `total_cmp`.
+    let (_, &mut below, later) = values.select_nth_unstable_by(place as usize, |one, other| {
+        if one < other {
+            Ordering::Less
+        } else if one > other {
+            Ordering::Greater
+        } else {
+            Ordering::Equal
+        }
+    });
     let above = later.iter().copied().reduce(f64::min).filter(|_| place.fract() > 0.0);
     Some(above.map_or(below, |above| below + (above - below) * place.fract()))
 }

@@ -113,7 +113,12 @@ impl BulkTrack for Cells {
         while let Some(points) = rest {
             self.enter(points.times[0]);
             let (in_bucket, later) = points.split_before(self.current.end);
-            self.stretch(&in_bucket.stretch(holds), last, holds);
+            let stretch = if self.aggregate.needs_each_sample() && !holds {
+                in_bucket.counted()
+            } else {
+                in_bucket.stretch(holds)
+            };
+            self.stretch(&stretch, last, holds);
             self.tally_each(in_bucket.iter(), last);
             if let Some(later) = later.filter(|_| holds) {
                 let (time, value) = in_bucket.last();
