@@ -3,6 +3,7 @@
 // The keyword arguments of a Python call are the arguments of a Rust function.
 #![allow(clippy::too_many_arguments)]
 
+mod alarms;
 mod broker;
 mod call;
 mod client;
@@ -23,11 +24,14 @@ mod store;
 mod table;
 mod trigger;
 mod value;
+mod wire;
 
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
     use super::{
+        alarms::PyAlarmRule,
+        alarms::PyAlarms,
         broker::PyBroker,
         call::{Call, Counter},
         client::{PyClient, PyTls},

@@ -7,7 +7,8 @@ use values::RecordingGap;
 use values::readings::{Entry, Point, ReadingOptions, Subject};
 use values::series::Line;
 
-use crate::selection::PySelection;
+use crate::error::Result;
+use crate::selection::{PySelection, from_json, to_json};
 
 #[pyclass(frozen, name = "SeriesOptions", module = "mqttstash._native")]
 pub struct PySeriesOptions(pub ReadingOptions);
@@ -27,6 +28,15 @@ impl PySeriesOptions {
         let entries =
             entries.into_iter().map(|(label, topics, field)| Entry { label, topics, field }).collect();
         Self(ReadingOptions { subject: Subject::EachField, entries, by, time, time_format, across_gaps })
+    }
+
+    fn to_json(&self) -> Result<String> {
+        to_json(&self.0)
+    }
+
+    #[staticmethod]
+    fn from_json(text: &str) -> Result<Self> {
+        from_json(text).map(Self)
     }
 }
 

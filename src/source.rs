@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ::store::{EpisodeKind, Follower, Found, MessageSet, Pinned, Source};
+use ::store::{EpisodeKind, Follower, Found, MessageSet, Pinned, Selection, Source};
 use columns::Table;
 use formats::Format;
 use model::cancel::{Cancel, CancelOnDrop};
@@ -33,9 +33,16 @@ fn size(batch: &arrow_array::RecordBatch) -> usize {
 }
 
 #[pyclass(frozen, name = "Source", module = "mqttstash._native")]
-pub struct PySource(pub Handle<Arc<dyn Source>>);
+pub struct PySource {
+    source: Handle<Arc<dyn Source>>,
+    million_cells: Option<i64>,
+}
 
 impl PySource {
+    pub fn new(source: Arc<dyn Source>) -> Self {
+        Self { source: Handle::new(source), million_cells: None }
+    }
+
     fn call<T>(
         &self,
         selection: &PySelection,
@@ -57,9 +64,22 @@ impl PySource {
     where
         T: for<'py> IntoPyObject<'py> + Send + 'static,
     {
-        let (source, selection) = (Arc::clone(&*self.0.get()?), selection.0.clone());
+        let source = Arc::clone(&*self.source.get()?);
+        let selection = Selection { million_cells: self.million_cells, ..selection.0.clone() };
         Ok(Call::blocking(move |cancel| work(Pinned::new(source, &selection, moment, cancel)?, cancel))
             .after_own_publishes())
+    }
+
+    fn find_episodes(
+        &self,
+        selection: &PySelection,
+        options: &PySeriesOptions,
+        kind: EpisodeKind,
+    ) -> Result<Call> {
+        let (selected, options) = (selection.0.clone(), options.0.clone());
+        self.call_for_table(selection, None, move |pinned, cancel| {
+            pinned.episodes(&selected, options, &kind, cancel)
+        })
     }
 
     fn call_for_table(
@@ -77,6 +97,11 @@ impl PySource {
 
 #[pymethods]
 impl PySource {
+    /// The same messages, with a lower limit on the size of a series.
+    fn limited(&self, million_cells: i64) -> Result<Self> {
+        Ok(Self { million_cells: Some(million_cells), ..Self::new(Arc::clone(&*self.source.get()?)) })
+    }
+
     fn read(&self, selection: &PySelection) -> Result<Call> {
         self.call_for_table(selection, None, |pinned, cancel| pinned.read(cancel))
     }
@@ -163,9 +188,7 @@ impl PySource {
         clear: &PySelection,
         hold: i64,
     ) -> Result<Call> {
-        let (options, kind) =
-            (options.0.clone(), EpisodeKind::Condition { clear: clear.0.clone().into(), hold });
-        self.call_for_table(selection, None, move |pinned, cancel| pinned.episodes(options, &kind, cancel))
+        self.find_episodes(selection, options, EpisodeKind::Condition { clear: clear.0.clone().into(), hold })
     }
 
     fn silences(
@@ -174,8 +197,7 @@ impl PySource {
         options: &PySeriesOptions,
         longer_than: Option<i64>,
     ) -> Result<Call> {
-        let (options, kind) = (options.0.clone(), EpisodeKind::Silence(longer_than));
-        self.call_for_table(selection, None, move |pinned, cancel| pinned.episodes(options, &kind, cancel))
+        self.find_episodes(selection, options, EpisodeKind::Silence(longer_than))
     }
 
     /// With the gaps, and how many values were skipped.
@@ -255,7 +277,7 @@ impl PyMessageSet {
                 bytes = 0;
                 Ok(sender.blocking_send(Ok(std::mem::replace(&mut gathered, Table::empty().into()))).is_ok())
             });
-            if scanned.is_err() || !gathered.table.is_empty() {
+            if scanned.is_err() || !gathered.table.is_empty() || gathered.skipped.count > 0 {
                 sender.blocking_send(scanned.map(|()| gathered)).ok();
             }
         })?;

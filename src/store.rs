@@ -145,7 +145,7 @@ impl PyStore {
     }
 
     fn source(&self, stash: String) -> Result<PySource> {
-        Ok(PySource(Handle::new(StashSource::new(&self.get()?, &stash))))
+        Ok(PySource::new(StashSource::new(&self.get()?, &stash)))
     }
 
     fn stash_names(&self) -> Result<Call> {
@@ -273,17 +273,12 @@ impl PyStore {
         self.call(move |store, cancel| store.status(catches_up, cancel).map(Status::from))
     }
 
-    /// Returns what was noted before under this key.
-    fn note(&self, key: String, value: Option<String>) -> Result<Call> {
-        self.call(move |store, cancel| {
-            let owner = store.own(cancel)?;
-            let before = owner.notes(cancel)?.remove(&key);
-            value
-                .filter(|value| before.as_ref() != Some(value))
-                .map(|value| owner.save_note(key, value, cancel))
-                .transpose()?;
-            Ok(before)
-        })
+    fn notes(&self, prefix: String) -> Result<Call> {
+        self.call(move |store, cancel| store.notes(prefix, cancel))
+    }
+
+    fn save_notes(&self, notes: BTreeMap<String, String>) -> Result<Call> {
+        self.call(move |store, cancel| store.save_notes(notes, cancel))
     }
 
     fn close(&self) -> Result<Call> {
@@ -306,7 +301,7 @@ impl PyArchive {
     }
 
     fn source(&self, stash: Option<String>) -> Result<PySource> {
-        Ok(PySource(Handle::new(Arc::new(ArchiveSource { archive: self.0.get()?, stash }))))
+        Ok(PySource::new(Arc::new(ArchiveSource { archive: self.0.get()?, stash })))
     }
 
     fn sql(&self, stash: Option<String>, sql: String, params: &Bound<PyAny>) -> Result<Call> {

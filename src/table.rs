@@ -1,14 +1,21 @@
 //! Query results: to other libraries through the Arrow capsule protocol, and to Python as values.
 
-use arrow_array::RecordBatchIterator;
+use std::sync::Arc;
+
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
+use arrow_array::{
+    ArrayRef, BooleanArray, DurationMicrosecondArray, Int64Array, RecordBatch, RecordBatchIterator,
+    StringArray, TimestampMicrosecondArray,
+};
 use arrow_select::interleave::interleave_record_batch;
 use pyo3::prelude::*;
-use pyo3::types::{PyCapsule, PyTuple};
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{PyBytes, PyCapsule, PyTuple};
 
 use crate::decoders::PyDecoders;
 use crate::error::Result;
 use crate::value::Converter;
+use crate::wire;
 use ::store::Found;
 use columns::Cell;
 use model::error::Error;
@@ -45,6 +52,24 @@ impl PyTable {
 
 #[pymethods]
 impl PyTable {
+    /// Each column is a name, a type and its values. Times and durations are in microseconds.
+    #[staticmethod]
+    fn of_columns(columns: Vec<(String, String, Bound<PyAny>)>) -> Result<Self> {
+        let array = |(name, kind, values): (String, String, Bound<PyAny>)| {
+            let integers = || values.extract::<Vec<Option<i64>>>();
+            let array: ArrayRef = match &*kind {
+                "integer" => Arc::new(Int64Array::from(integers()?)),
+                "time" => Arc::new(TimestampMicrosecondArray::from(integers()?).with_timezone("UTC")),
+                "duration" => Arc::new(DurationMicrosecondArray::from(integers()?)),
+                "flag" => Arc::new(BooleanArray::from(values.extract::<Vec<Option<bool>>>()?)),
+                _ => Arc::new(StringArray::from(values.extract::<Vec<Option<String>>>()?)),
+            };
+            Ok((name, array, true))
+        };
+        let arrays = columns.into_iter().map(array).collect::<PyResult<Vec<_>>>()?;
+        Ok(columns::Table::of(RecordBatch::try_from_iter_with_nullable(arrays)?).into())
+    }
+
     fn __len__(&self) -> usize {
         self.ends.last().copied().unwrap_or(0)
     }
@@ -132,6 +157,22 @@ impl PyTable {
                 .try_for_each(|batch| formats::write_text(format, batch, false, &mut text))?;
             Ok::<_, Error>(text)
         })?)
+    }
+
+    /// The rows as part of an Arrow IPC stream, which begins with a `header`.
+    fn ipc<'py>(&self, py: Python<'py>, header: bool) -> Result<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &py.detach(|| wire::ipc(&self.found.table, header, Vec::new()))?))
+    }
+
+    /// All of it, for another machine.
+    fn to_bytes<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &py.detach(|| wire::to_bytes(&self.found))?))
+    }
+
+    /// Joins what `to_bytes` has made of a result's parts.
+    #[staticmethod]
+    fn from_bytes(py: Python, parts: Vec<PyBackedBytes>) -> Result<Self> {
+        Ok(py.detach(|| wire::from_bytes(&parts))?.into())
     }
 
     fn arrow_stream<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {

@@ -1,6 +1,6 @@
 //! The messages that fire a trigger.
 
-use ::store::Trigger;
+use ::store::{Trigger, TriggerOptions};
 use model::cancel::Cancel;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -26,12 +26,15 @@ impl PyTrigger {
         store: &PyStore,
         stash: String,
         selection: &PySelection,
+        clear: &PySelection,
+        by: Option<String>,
         hold: i64,
         cooldown: i64,
     ) -> Result<Call> {
         let (store, selection) = (store.get()?, selection.0.clone());
+        let options = TriggerOptions { clear: clear.0.clone(), by, hold, cooldown };
         Ok(Call::blocking(move |cancel| {
-            let trigger = Trigger::new(store, stash, &selection, hold, cooldown, cancel)?;
+            let trigger = Trigger::new(store, stash, &selection, options, cancel)?;
             Ok(Self { trigger: Handle::new(trigger.into()), stop: Cancel::default() })
         })
         .after_own_publishes())

@@ -4,6 +4,8 @@ Start with `Store`, `Client` and `Rule`. `Broker` runs a broker in this process.
 """
 
 from mqttstash._base.runtime import VERSION as __version__
+from mqttstash.alarms.alarm import Alarm, AlarmStats
+from mqttstash.alarms.event import AlarmEvent
 from mqttstash.errors import (
     ActionError,
     Closed,
@@ -23,6 +25,7 @@ from mqttstash.errors import (
     StoreLocked,
     Timeout,
 )
+from mqttstash.http.remote import connect
 from mqttstash.publish.action import Action, Inputs, Outcome
 from mqttstash.publish.forward import Forward, ForwardStats
 from mqttstash.publish.playback import Playback
@@ -56,6 +59,9 @@ __all__ = [
     "UNLIMITED",
     "Action",
     "ActionError",
+    "Alarm",
+    "AlarmEvent",
+    "AlarmStats",
     "Archive",
     "Broker",
     "Client",
@@ -114,4 +120,5 @@ __all__ = [
     "Watch",
     "Will",
     "__version__",
+    "connect",
 ]

@@ -43,15 +43,36 @@ impl Decoding {
 }
 
 /// The decoders of one stash.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(into = "(Decoding, Arc<Births>)", try_from = "(Decoding, Arc<Births>)")]
 pub struct Decoders {
     rules: Arc<[(DecodeRule, Decoder)]>,
     fields: Arc<[FieldRule]>,
     pub births: Arc<Births>,
 }
 
+impl From<Decoders> for (Decoding, Arc<Births>) {
+    fn from(Decoders { rules, fields, births }: Decoders) -> Self {
+        (
+            Decoding {
+                decode: rules.iter().map(|(rule, _)| rule.clone()).collect(),
+                fields: fields.to_vec(),
+            },
+            births,
+        )
+    }
+}
+
+impl TryFrom<(Decoding, Arc<Births>)> for Decoders {
+    type Error = model::error::Error;
+
+    fn try_from((decoding, births): (Decoding, Arc<Births>)) -> Result<Self> {
+        Ok(Self { births, ..Self::new(&[&decoding])? })
+    }
+}
+
 /// A query or an archive may cover several stashes.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct DecodersByStash(pub BTreeMap<String, Decoders>);
 
 impl DecodersByStash {

@@ -35,6 +35,8 @@ pub struct Catalog {
     pub clock: RetentionClock,
     /// Since `events` was last compacted.
     pub new_events: i64,
+    /// It rises with whatever changes the gaps, or what holds after one.
+    pub gap_changes: i64,
     pub compacted: Option<Compacted>,
     pub home: Option<Home>,
     /// When it was last restored. The lost store may have had stashes that this one has yet to create.

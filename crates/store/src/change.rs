@@ -14,7 +14,7 @@ use crate::locks::claim::live_folder;
 use crate::owner::Owner;
 use crate::restoring;
 use crate::selection::Criteria;
-use crate::tables::{Chosen, IndexStep, MOST_DELETED, Transaction, totals};
+use crate::tables::{Chosen, IndexStep, MOST_DELETED, Notes, Transaction, totals};
 
 #[derive(Serialize, Deserialize)]
 pub enum Change {
@@ -54,6 +54,7 @@ pub enum Change {
         since: i64,
     },
     Compact,
+    SaveNotes(Notes),
     Index {
         stash: String,
         step: IndexStep,
@@ -69,6 +70,7 @@ impl Change {
                 | Self::DeleteSeqs { .. }
                 | Self::SaveArchive { .. }
                 | Self::Compact
+                | Self::SaveNotes(_)
                 | Self::Index { .. }
         )
     }
@@ -109,6 +111,10 @@ impl Change {
                 })
                 .map(|()| 0),
             Self::Compact => owner.compact(cancel),
+            Self::SaveNotes(notes) => owner.transact(cancel, |transaction| {
+                notes.iter().for_each(|(key, value)| transaction.note(key.clone(), value.clone()));
+                Ok(0)
+            }),
             Self::Index { stash, step } => {
                 owner.transact(cancel, |transaction| transaction.step_index(stash, step).map(|()| 0))
             }

@@ -25,3 +25,10 @@ pub struct Event {
     pub detail: String,
     pub count: Option<i64>,
 }
+
+impl Event {
+    pub fn bears_on_gaps(&self) -> bool {
+        use EventKind::{Backup, Downgraded, Dropped, Malformed, Refused, Retention};
+        !matches!(self.kind, Backup | Downgraded | Dropped | Malformed | Refused | Retention)
+    }
+}

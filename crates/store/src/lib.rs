@@ -65,7 +65,10 @@ pub use gaps::Gap;
 pub use journal::Snapshot;
 pub use locks::identity::FileIdentity;
 pub use owner::{Commit, Owner, OwnerState, Queue, ServiceCommand, ServiceRequest, StoreStatus};
-pub use reading::{Bucketing, EpisodeKind, Follower, Found, MessageSet, NeededBirth, Pinned, Trigger};
+pub use reading::{
+    Alarm, AlarmPosition, AlarmReport, AlarmRequests, Alarms, Bucketing, EpisodeKind, Follower, Found,
+    MessageSet, NeededBirth, Pinned, Trigger, TriggerOptions,
+};
 pub use selection::{Filter, FilterValue, Selection, VerdictChoice};
 pub use sharing::Tenure;
 pub use skipped_seqs::SkippedSeqs;

@@ -15,8 +15,8 @@ use crate::catalog::{Catalog, StashInfo, StashSettings};
 use crate::change::Change;
 use crate::owner::{Owner, ServiceCommand, StoreStatus};
 use crate::sharing::{Access, Answer, Reply, Request, Tenure, Writing};
-use crate::tables::Read;
 use crate::tables::births::BirthCache;
+use crate::tables::{Notes, Read};
 
 /// One user's handle. Handles on one file share an `Access`, which lets go of the file with the last of them.
 pub struct Store {
@@ -168,6 +168,17 @@ impl Store {
         let catalog = self.catalog(cancel)?;
         let stashes = catalog.stashes.iter().map(|(name, stash)| (name.clone(), stash.description.clone()));
         self.read(Read::Overview(stashes.collect()), cancel)
+    }
+
+    /// What the service and alarms keep in the store, under keys that begin with `prefix`.
+    pub fn notes(&self, prefix: String, cancel: &Cancel) -> Result<Notes> {
+        let table = self.read(Read::Notes(prefix), cancel)?;
+        Ok(table.rows().filter_map(|row| Some((row.text(0)?.into(), row.text(1)?.into()))).collect())
+    }
+
+    /// All or none. An empty value deletes a note.
+    pub fn save_notes(&self, notes: Notes, cancel: &Cancel) -> Result<()> {
+        self.change(Change::SaveNotes(notes), cancel).map(drop)
     }
 
     /// Moves a named cursor, or with `None` forgets it. Readers may.

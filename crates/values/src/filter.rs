@@ -9,7 +9,8 @@ use decode::{Fields, Undecodable, Value, Wanted};
 use jiff::tz::TimeZone;
 use model::error::Result;
 
-use crate::condition::Condition;
+use crate::condition::{Condition, Operand, Scope};
+use crate::episodes::Truths;
 use crate::page::Rows;
 use crate::{KnownField, Levels, Page, Row, Skipped};
 
@@ -35,6 +36,10 @@ impl ValueFilter {
 
     pub fn without_condition(&self) -> Self {
         Self { condition: None, ..self.clone() }
+    }
+
+    pub fn has_condition(&self) -> bool {
+        self.condition.is_some()
     }
 
     pub fn keeps_all(&self) -> bool {
@@ -144,16 +149,41 @@ impl ValueFilter {
         });
     }
 
-    /// Whether the condition holds for each message. `None` is unknown, as when a field is missing.
-    pub fn truths(&self, page: &Page, skipped: &mut Skipped) -> Vec<Option<bool>> {
-        let (wanted, mut truths) = (self.wanted([]), Vec::new());
+    /// For triggers. It tests each message, or with `each` each element, and tells `visit` the message's place in the
+    /// page and what `by` names. Without a condition in `clear`, that is the opposite of this one.
+    pub fn judge(
+        &self,
+        clear: &Self,
+        by: Option<&str>,
+        page: &Page,
+        mut visit: impl FnMut(usize, &str, Truths),
+    ) {
+        let by = by.map(|name| Operand::named(name, &self.levels));
+        let others = || clear.field_names().chain(by.as_ref().and_then(Operand::first_field));
+        let (wanted, reads_fields) =
+            (self.wanted(others()), self.field_names().chain(others()).next().is_some());
+        let (mut place, mut skipped) = (0, Skipped::default());
         page.for_each_row(|row| {
-            truths.push(match self.condition.as_ref().map(|_| row.decode(&wanted)) {
-                Some(Ok(root)) => self.test_message(row, &root, skipped),
-                _ => self.test(row, None, skipped),
-            });
+            let root = reads_fields.then(|| row.decode(&wanted).ok()).flatten();
+            let elements = root.iter().flat_map(|root| Fields::rows(root, self.each.as_deref()).map(Some));
+            for fields in elements.chain((root.is_none() && self.each.is_none()).then_some(None)) {
+                let mut test = |filter: &Self| match &root {
+                    Some(root) if self.each.is_none() => filter.test_message(row, root, &mut skipped),
+                    _ => filter.test(row, fields, &mut skipped),
+                };
+                let condition = test(self);
+                let clear =
+                    if clear.condition.is_some() { test(clear) } else { condition.map(|holds| !holds) };
+                let group =
+                    by.as_ref().map(|by| by.value(&mut Scope { row: Some(row), fields, unusable: None }));
+                match group {
+                    None => visit(place, "", Truths { condition, clear }),
+                    Some(Some(value)) => visit(place, &value.text(), Truths { condition, clear }),
+                    Some(None) => {}
+                }
+            }
+            place += 1;
         });
-        truths
     }
 
     /// The matching messages, and how many rows they come to with `each`.

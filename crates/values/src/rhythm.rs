@@ -59,14 +59,20 @@ impl Rhythm {
     pub fn is_overdue(&self, silence: i64) -> bool {
         // A plot asks at every reading, and mostly the last few intervals show that it is not.
         let mut as_long = self.0.iter().filter(|interval| **interval * PATIENCE >= silence);
-        if silence <= SECOND || self.0.len() < FEWEST_REGULAR || as_long.nth(Self::REMEMBERED / 20).is_some()
-        {
-            return false;
+        as_long.nth(Self::REMEMBERED / 20).is_none()
+            && silence > SECOND
+            && self.allowed().is_some_and(|allowed| silence > allowed)
+    }
+
+    /// The longest silence that is not overdue. `None` if there is no rhythm.
+    pub fn allowed(&self) -> Option<i64> {
+        if self.0.len() < FEWEST_REGULAR {
+            return None;
         }
         let allowed = percentile(self.0.clone().make_contiguous(), 95) * PATIENCE;
         let in_rhythm: i64 = self.0.iter().filter(|interval| **interval <= allowed).sum();
         let is_burst = in_rhythm < BURST.0 && self.0.len() < BURST.1;
-        silence > allowed && !is_burst && (self.0.len() >= FEWEST_IRREGULAR || self.is_regular())
+        (!is_burst && (self.0.len() >= FEWEST_IRREGULAR || self.is_regular())).then_some(allowed.max(SECOND))
     }
 }
 

@@ -1,23 +1,26 @@
 //! What was present and could not be used.
 
+use std::borrow::Cow;
+
 use decode::Undecodable;
 use model::error::quoted;
+use serde::{Deserialize, Serialize};
 
 /// Further causes are only counted.
 const MOST_CAUSES: usize = 8;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Skipped {
     pub count: u64,
     causes: Vec<Cause>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Cause {
     /// `None` for the whole payload.
     field: Option<String>,
     /// Completes "… is".
-    reason: &'static str,
+    reason: Cow<'static, str>,
     count: u64,
     first_topic: String,
 }
@@ -31,7 +34,14 @@ impl Skipped {
         self.add(Some(field), reason, 1, topic);
     }
 
-    pub(crate) fn add(&mut self, field: Option<&str>, reason: &'static str, count: u64, topic: &str) {
+    pub(crate) fn add(
+        &mut self,
+        field: Option<&str>,
+        reason: impl Into<Cow<'static, str>>,
+        count: u64,
+        topic: &str,
+    ) {
+        let reason = reason.into();
         self.count += count;
         let has_room = self.causes.len() < MOST_CAUSES && count > 0;
         match self.causes.iter_mut().find(|cause| cause.reason == reason && cause.field.as_deref() == field) {
@@ -49,7 +59,7 @@ impl Skipped {
     pub fn merge(&mut self, other: Self) {
         let total = self.count + other.count;
         other.causes.iter().for_each(|cause| {
-            self.add(cause.field.as_deref(), cause.reason, cause.count, &cause.first_topic)
+            self.add(cause.field.as_deref(), cause.reason.clone(), cause.count, &cause.first_topic)
         });
         self.count = total;
     }

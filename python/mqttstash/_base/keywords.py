@@ -29,14 +29,18 @@ def _keywords(function: Callable[..., Any]) -> list[str] | None:
     return [*(parameter.name for parameter in named[1:]), *options.__annotations__]
 
 
+def unexpected_keyword(name: str, keyword: str, known: list[str]) -> UnexpectedKeyword:
+    import difflib
+
+    near = difflib.get_close_matches(keyword, known, 1)
+    hint = f"did you mean {near[0]!r}?" if near else f"it takes {', '.join(known)}"
+    return UnexpectedKeyword(f"{name}() does not take {keyword!r}; {hint}")
+
+
 def check_keywords(function: Callable[..., Any], name: str, given: Iterable[str]) -> None:
     for keyword in given:
         if (known := _keywords(function)) is not None and keyword not in known:
-            import difflib
-
-            near = difflib.get_close_matches(keyword, known, 1)
-            hint = f"did you mean {near[0]!r}?" if near else f"it takes {', '.join(known)}"
-            raise UnexpectedKeyword(f"{name}() does not take {keyword!r}; {hint}")
+            raise unexpected_keyword(name, keyword, known)
 
 
 def checks_keywords(function: Callable[P, T]) -> Callable[P, T]:

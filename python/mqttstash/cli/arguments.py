@@ -119,6 +119,8 @@ def _page(parser: argparse.ArgumentParser) -> None:
     add("--host", default="127.0.0.1", help="where it listens; by default only this machine can reach it")
     add("-p", "--port", type=int, help="by default the first free one from 8318")
     add("--allow-publish", action="store_true", help="let it publish and replay")
+    add("--http-token-env", **keys.TOKEN_OPTION.settings)
+    add("--http-tls", nargs=2, metavar=("CERT", "KEY"), help="serve HTTPS with these PEM files")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -176,6 +178,11 @@ def parser() -> argparse.ArgumentParser:
     )
     add("-f", "--format", choices=["table", "json"], default="table")
     add("--json", dest="format", action="store_const", const="json", help="the same as --format json")
+    add = command("alarms", service_commands.alarms, "list what alarms have announced", _format)
+    add("file", help="the store's file, or the configuration FILE.toml")
+    add("--name", help="only this alarm")
+    add("--active", action="store_true", help="only what has not ended")
+    add("--test", metavar="NAME", help="send a trial of this alarm; needs the configuration file")
     command(
         "reload", service_commands.reload, "have the recorder apply its changed configuration", store_only
     )

@@ -14,10 +14,12 @@ from mqttstash._base.display import safe
 from mqttstash.cli.commands import client_options, decoding, passed_options, stash_name
 from mqttstash.cli.output import print_status
 from mqttstash.errors import InvalidInput, MissingFile
-from mqttstash.explorer import access, bundle
+from mqttstash.explorer import bundle
 from mqttstash.explorer.subject import Subject
+from mqttstash.http import access
 from mqttstash.record.client import Client
 from mqttstash.record.rule import Rule
+from mqttstash.service import status
 from mqttstash.store.archive import Archive
 from mqttstash.store.stash import Stash
 from mqttstash.store.store import Store
@@ -49,11 +51,18 @@ def check_installation() -> None:
 
 
 def serve(subject: Subject, arguments: Namespace, meanwhile: Work | None = None) -> None:
-    from mqttstash.explorer.server import serving
+    from mqttstash.http.server import serving
+
+    token, tls = access.checked_token(arguments.http_token_env), arguments.http_tls
+    listening = access.Listening(arguments.host, arguments.port, token, tls and (tls[0], tls[1]))
+    listening.check()
+    path = subject.origin.path if isinstance(subject.origin, Store) else None
+    health = (lambda: status.ask(path)) if path else lambda: {"healthy": True, "problems": []}
 
     async def until_stopped() -> None:
-        async with serving(subject, arguments.host, arguments.port, arguments.allow_publish) as address:
-            if not access.is_loopback(arguments.host):
+        async with serving(subject, listening, health, arguments.allow_publish) as (address, used):
+            address += f"/?token={used if token is None else '$' + arguments.http_token_env}"
+            if not access.is_loopback(arguments.host) and not tls:
                 print_status("Other machines can reach this page, and its traffic is not encrypted.")
             print(f"Exploring {safe(subject.title)} until Ctrl-C. Open\n{address}", flush=True)
             await asyncio.gather(asyncio.Event().wait(), *([meanwhile()] if meanwhile else []))

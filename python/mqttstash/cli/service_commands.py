@@ -12,15 +12,18 @@ from argparse import Namespace
 from datetime import timedelta
 from pathlib import Path
 
-from mqttstash import _native
+from mqttstash import _native, config
 from mqttstash._base import display
 from mqttstash._base.calls import wait
+from mqttstash.alarms.alarm import Alarm
 from mqttstash.cli.commands import client_options, decoding, open_store, passed_options, selection, stash_name
-from mqttstash.cli.output import print_status
-from mqttstash.errors import InvalidInput
+from mqttstash.cli.output import Printer, print_status
+from mqttstash.config import keys
+from mqttstash.errors import InvalidInput, NotFound
 from mqttstash.publish.forward import Forward
 from mqttstash.record.client import Client
 from mqttstash.service import status as statuses
+from mqttstash.service.plan import alarm_settings
 from mqttstash.store.store import UNLIMITED, Store
 
 _TABLES = {
@@ -44,6 +47,7 @@ _TABLES = {
         ["stash", "state", "behind", "forwarded", "refused", "expired", "skipped", "resent", "last_refusal"]
     ],
     "triggers": [["stash", "state", "fired", "failed", "suppressed", "last_fired", "last_failure"]],
+    "alarms": [["stash", "active", "started", "ended", "sent", "waiting", "failed"]],
 }
 _HEADINGS = {"broker_dropped": "dropped broker-wide"}
 _POLL_SECONDS = 0.2
@@ -83,11 +87,33 @@ def status(arguments: Namespace) -> int:
     ]
     print("\n".join(map(display.safe, lines)))
     for kind, tables in _TABLES.items():
-        for keys in tables:
-            if used := [key for key in keys if any(part.get(key) is not None for part in found[kind])]:
+        for columns in tables:
+            if used := [key for key in columns if any(part.get(key) is not None for part in found[kind])]:
                 rows = [[part["name"], *(_shown(key, part.get(key)) for key in used)] for part in found[kind]]
                 print("\n" + display.text_table([kind, *(_HEADINGS.get(key, key) for key in used)], rows))
     return 0 if found["healthy"] else 1
+
+
+def alarms(arguments: Namespace) -> None:
+    """Its file is a store, or the configuration that names one."""
+    setup = config.load(arguments.file) if arguments.file.lower().endswith(".toml") else None
+    if arguments.test is not None:
+        return _test_alarm(setup, arguments.test)
+    if setup is not None and "store" not in setup:
+        raise InvalidInput(f"{arguments.file} names no store; pass the store's file")
+    with Store(arguments.file if setup is None else setup["store"], read_only=True) as store:
+        Printer(arguments.format).print_whole(store.alarms(arguments.name, active=arguments.active))
+
+
+def _test_alarm(setup: keys.Config | None, name: str) -> None:
+    if setup is None:
+        raise InvalidInput("--test needs the configuration file, as the store keeps no URLs; pass FILE.toml")
+    tables = {table["name"]: table for table in setup.get("alarms", [])}
+    if name not in tables:
+        raise NotFound(f"no alarm named {name!r}; there are {', '.join(map(repr, tables)) or 'none'}")
+    with Store() as store:
+        Alarm(store.stash("trial"), **alarm_settings(tables[name])).test()
+    print_status(f"sent a trial of {name}")
 
 
 def reload(arguments: Namespace) -> None:

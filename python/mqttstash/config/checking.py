@@ -17,6 +17,7 @@ _EXPECTED: dict[object, str] = {
     bool: "true or false",
     str | int: "text or a whole number",
     str | float: "text or a number",
+    str | float | bool: "a duration, or true",
     str | list[str]: "text or a list of texts",
 }
 

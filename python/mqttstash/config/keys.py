@@ -18,6 +18,8 @@ from mqttstash.read.field_rules import FIELDS_OPTION, Field
 from mqttstash.record.client_settings import Tls, Will
 from mqttstash.record.rule import Rule
 
+TOKEN_OPTION = Option(metavar="VARIABLE", help="holds the token that each request must have")
+
 
 class WhenRemoved(NamedTuple):
     """What a stash's setting becomes once the file no longer has its key."""
@@ -25,13 +27,16 @@ class WhenRemoved(NamedTuple):
     value: object
 
 
+def from_environment(variable: str, what: str) -> str:
+    if variable not in os.environ:
+        raise InvalidInput(f"the environment variable {variable}, which should hold {what}, is not set")
+    return os.environ[variable]
+
+
 def password(table: Mapping[str, Any], key: str = "password") -> str | None:
     """From the variable that `password_env` names, or else as it is written."""
-    if (variable := table.get(f"{key}_env")) is None:
-        return table.get(key)
-    if variable not in os.environ:
-        raise InvalidInput(f"the environment variable {variable}, which should hold a password, is not set")
-    return os.environ[variable]
+    variable = table.get(f"{key}_env")
+    return table.get(key) if variable is None else from_environment(variable, "a password")
 
 
 class FieldKeys(TypedDict, total=False):
@@ -176,6 +181,9 @@ class ForwardKeys(ForwardSettings, ClientKeys, total=False):
 class TriggerSettings(TypedDict, total=False):
     topic: Required[str | list[str]]
     where: str
+    clear: str
+    by: str
+    each: str
     hold: str | float
     cooldown: str | float
 
@@ -188,6 +196,40 @@ class TriggerKeys(TriggerSettings, total=False):
     name: str
     stash: str
     publish: Required[PublishKeys]
+
+
+class AlarmSettings(TypedDict, total=False):
+    name: Required[str]
+    topic: Required[str | list[str]]
+    where: str
+    clear: str
+    hold: str | float
+    silent: str | float | bool
+    by: str
+    each: str
+    levels: str
+    time: str
+    time_format: str
+    repeat: str | float
+    message: str
+    notify: str | list[str]
+
+
+class AlarmPublishKeys(TypedDict, total=False):
+    topic: Required[str]
+    qos: int
+    connection: str
+
+
+class AlarmKeys(AlarmSettings, total=False):
+    stash: str
+    notify_env: str
+    publish: AlarmPublishKeys
+
+
+class HttpTlsKeys(TypedDict):
+    cert: Path
+    key: Path
 
 
 class TaskKeys(TypedDict, total=False):
@@ -204,6 +246,10 @@ class Config(TypedDict, total=False):
     connections: list[ConnectionKeys]
     broker: BrokerKeys
     metrics: Annotated[str, Option(metavar="HOST:PORT", help="serve /metrics and /health there")]
+    http: Annotated[str, Option(metavar="HOST:PORT", help="serve the explorer and the API there")]
+    http_token_env: Annotated[str, TOKEN_OPTION]
+    http_tls: HttpTlsKeys
+    alarms: list[AlarmKeys]
     forward: list[ForwardKeys]
     triggers: list[TriggerKeys]
     mqttbroker: TaskKeys

@@ -29,6 +29,8 @@ class Subject:
     """Asked again and again, as a recorder may add some."""
     opening: Callable[[str], str]
     """The Python statements that set `stash` to the one of this name."""
+    origin: object
+    """The Store or the Archive."""
     first_stash: str | None = None
     recorder: Client | None = None
     credentials: Mapping[str, Any] = field(default_factory=dict)

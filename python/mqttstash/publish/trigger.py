@@ -21,7 +21,7 @@ from mqttstash.publish.task import Task
 from mqttstash.read.message import Message
 from mqttstash.read.messages import Messages
 from mqttstash.read.reader import Reader
-from mqttstash.read.selection import Topic, Where
+from mqttstash.read.selection import Topic, Where, condition
 
 _RETRY_SECONDS = 1
 _LOG_SECONDS = 10
@@ -50,6 +50,10 @@ class Trigger:
 
     Args:
         where: A message that lacks the fields changes nothing. With no condition, each message fires.
+        clear: Once it has entered, the topic stays in the condition until this is true.
+        by: Watches each value of this field on its own, for devices that share a topic. The Message has it
+            as a column.
+        each: Tests each element of this array.
         hold: How long the topic must stay in the condition. It passes by the clock.
         cooldown: The least time between two firings on one topic. A topic that has entered the
             condition again, and is still in it, fires when the cooldown ends.
@@ -63,6 +67,9 @@ class Trigger:
         topic: Topic,
         *,
         where: Where = None,
+        clear: Where = None,
+        by: str | None = "topic",
+        each: str | None = None,
         hold: values.Duration | None = None,
         cooldown: values.Duration | None = None,
         do: Action | Task | Callable[[Message], object],
@@ -71,10 +78,15 @@ class Trigger:
             raise InvalidInput(f"a Trigger watches a Stash, not {values.short_repr(stash)}")
         if not isinstance(do, Action | Task) and not callable(do):
             raise InvalidInput(f"do must be an Action, a Task or a function, not {values.short_repr(do)}")
-        if hold is not None and where is None:
-            raise InvalidInput("hold needs a condition to stay in; pass where")
+        if where is None and (hold is not None or clear is not None):
+            raise InvalidInput(
+                f"{'clear' if hold is None else 'hold'} needs a condition to stay in; pass where"
+            )
         self.stash, self.store, self.topic, self._do = stash, stash.store, topic, do
-        self._selection = Reader(stash, topic, where=where)._for_core()
+        reader, self._by = Reader(stash, topic, where=where, each=each), values.optional_text("by", by)
+        self._selection = reader._for_core()
+        self._clear = reader._for_core(where=None if clear is None else condition("clear", clear))
+        self._clear.check()
         self._hold = 0 if hold is None else values.microseconds("hold", hold)
         self._cooldown = 0 if cooldown is None else values.microseconds("cooldown", cooldown)
         self._stats, self._logged_at = TriggerStats(), -math.inf
@@ -83,7 +95,13 @@ class Trigger:
     def _start(self) -> Operation[Self]:
         yield from self._close()
         core = yield _native.Trigger.start(
-            self.store._core, self.stash.name, self._selection, self._hold, self._cooldown
+            self.store._core,
+            self.stash.name,
+            self._selection,
+            self._clear,
+            self._by,
+            self._hold,
+            self._cooldown,
         )
         stopped = threading.Event()
         thread = threading.Thread(

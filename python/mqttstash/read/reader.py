@@ -70,7 +70,7 @@ class Reader:
 
         def next_batch() -> Operation[Messages | None]:
             nonlocal found
-            if (table := (yield stream.next())) is None:
+            if not (table := (yield stream.next())):
                 self._status(found, topic)
                 return None
             found += len(table)

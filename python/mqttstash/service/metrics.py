@@ -39,6 +39,12 @@ _COUNTERS = {
         "resent": "Messages sent again after a cut or a refusal",
     },
     "trigger": {"fired": "Firings", "failed": "Failures", "suppressed": "Firings left out to end a loop"},
+    "alarm": {
+        "started": "Episodes that began",
+        "ended": "Episodes that ended",
+        "sent": "Events delivered, counted for each receiver",
+        "failed": "Attempts to deliver that failed",
+    },
 }
 _GAUGES = {
     "connection": {
@@ -53,6 +59,11 @@ _GAUGES = {
     },
     "forward": {"up": "Whether it can send", "behind": "Messages after its position"},
     "trigger": {"up": "Whether it is watching"},
+    "alarm": {
+        "up": "Whether it can watch, save and deliver",
+        "active": "Episodes that are open",
+        "waiting": "Events that the slowest receiver lacks",
+    },
 }
 
 

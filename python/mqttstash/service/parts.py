@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import socket
+import threading
 from collections import Counter
 
+from mqttstash.alarms.alarm import Alarm
 from mqttstash.config.keys import PublishKeys
 from mqttstash.errors import InvalidInput
 from mqttstash.publish.forward import Forward
@@ -16,7 +18,7 @@ from mqttstash.record.client import Client
 from mqttstash.record.connection import Connection
 from mqttstash.service import status
 from mqttstash.service.archiving import Archiving
-from mqttstash.service.plan import BrokerPlan, ConnectionPlan, ForwardPlan, Plan, TriggerPlan
+from mqttstash.service.plan import AlarmPlan, BrokerPlan, ConnectionPlan, ForwardPlan, Plan, TriggerPlan
 from mqttstash.store.store import Store
 
 
@@ -32,9 +34,11 @@ class Parts:
         self.connections: dict[str, tuple[ConnectionPlan, Connection]] = {}
         self.forwards: dict[str, tuple[ForwardPlan, Forward]] = {}
         self.triggers: dict[str, tuple[TriggerPlan, Trigger]] = {}
+        self.alarms: dict[str, tuple[AlarmPlan, Alarm]] = {}
         self.archives: dict[str, Archiving] = {}
         self.closed_counts = Counter[str]()
         self._broker_client: Client | None = None
+        self._making_client = threading.Lock()
 
     def check_port(self, plan: Plan) -> None:
         """A Broker that moves to another port stops first, so that port must be known to be free."""
@@ -55,6 +59,8 @@ class Parts:
 
     def change_to(self, plan: Plan) -> None:
         """What is the same in both goes on undisturbed. Triggers start first and stop first."""
+        for name in [name for name, (made, _) in self.alarms.items() if plan.alarms.get(name) != made]:
+            self.alarms.pop(name)[1].stop()
         for name in [name for name, (made, _) in self.triggers.items() if plan.triggers.get(name) != made]:
             self.triggers.pop(name)[1].stop()
         if self._store is not None:
@@ -65,6 +71,9 @@ class Parts:
                     self.triggers[name] = (wanted, trigger.start())
         self._change_connections(plan)
         if self._store is not None:
+            for name, alarm in plan.alarms.items():
+                if name not in self.alarms:
+                    self.alarms[name] = (alarm, alarm.alarm(self._store, self._client).start())
             self._change_forwards(plan, self._store)
             kept = {
                 name: each for name, each in self.archives.items() if plan.archives.get(name) == each.plan
@@ -117,21 +126,29 @@ class Parts:
                     client.close()
                     raise
 
-    def _publish(self, publish: PublishKeys, message: Message) -> None:
-        """Through the named connection, or the one that the message came from, or the first."""
+    def _client(self, name: str | None, arrived_on: str | None = None) -> Client:
+        """For the named connection, or the one that a message came from, or the first."""
         connections = self.connections.copy()
-        arrived_on = [each for each in connections.values() if each[1].name == message.connection]
-        named = [connections[publish["connection"]]] if "connection" in publish else []
-        made, connection = [*named, *arrived_on, *connections.values()][0]
-        if not isinstance(connection, Client):
-            users = made.users if isinstance(made, BrokerPlan) else None
-            username, password = next(iter((users or {}).items()), (None, None))
+        sources = [each for each in connections.values() if each[1].name == arrived_on]
+        made, connection = [*([] if name is None else [connections[name]]), *sources, *connections.values()][
+            0
+        ]
+        if isinstance(connection, Client):
+            return connection
+        users = made.users if isinstance(made, BrokerPlan) else None
+        username, password = next(iter((users or {}).items()), (None, None))
+        with self._making_client:
             self._broker_client = self._broker_client or Client(
                 connection.url, username=username, password=password
             )
-            connection = self._broker_client
-        payload = publish.get("payload", message.payload)
-        connection.publish(publish["topic"], payload, publish["qos"], publish["retain"])
+            return self._broker_client
+
+    def _publish(self, publish: PublishKeys, message: Message) -> None:
+        client, payload = (
+            self._client(publish.get("connection"), message.connection),
+            publish.get("payload", message.payload),
+        )
+        client.publish(publish["topic"], payload, publish["qos"], publish["retain"])
 
     def counts(self) -> Counter[str]:
         """Of all connections, also those that a reload has closed."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -11,9 +11,11 @@ from typing import TypeAlias
 from mqttstash import _native
 from mqttstash._base import values
 from mqttstash._base.calls import run
+from mqttstash.alarms.alarm import Alarm, Publish
 from mqttstash.config import keys, part
 from mqttstash.config.checking import at
 from mqttstash.errors import InvalidInput
+from mqttstash.http.access import Listening, checked_token
 from mqttstash.publish.forward import Forward
 from mqttstash.publish.trigger import Trigger
 from mqttstash.record.broker import Broker
@@ -57,6 +59,24 @@ class TriggerPlan:
 
 
 @dataclass(frozen=True)
+class AlarmPlan:
+    stash: str
+    options: keys.AlarmSettings = field(repr=False)
+    publish: keys.AlarmPublishKeys | None
+
+    def alarm(self, store: Store, client: Callable[[str | None], Client]) -> Alarm:
+        """`client` gives that of the connection which is named, if one is."""
+        publish: Publish | None = None
+        if (wanted := self.publish) is not None:
+            publish = {
+                "topic": wanted["topic"],
+                "qos": wanted.get("qos", 1),
+                "client": lambda: client(wanted.get("connection")),
+            }
+        return Alarm(store[self.stash], **self.options, publish=publish)
+
+
+@dataclass(frozen=True)
 class ArchivePlan:
     folder: Path
     every: float
@@ -67,6 +87,7 @@ class Plan:
     """Each part by its name; an archive by its stash's."""
 
     metrics: tuple[str, int] | None = None
+    http: Listening | None = None
     stashes: dict[str, keys.StashSettings] = field(default_factory=dict)
     declared: list[str] | None = None
     """The stashes for which the file is the truth. None without a file."""
@@ -74,11 +95,16 @@ class Plan:
     connections: dict[str, ConnectionPlan] = field(default_factory=dict)
     forwards: dict[str, ForwardPlan] = field(default_factory=dict)
     triggers: dict[str, TriggerPlan] = field(default_factory=dict)
+    alarms: dict[str, AlarmPlan] = field(default_factory=dict)
 
 
 def make_plan(setup: keys.Config, declared: list[str] | None, existing_stashes: Iterable[str]) -> Plan:
     """Tries each part on a store in memory, and raises for the first that is wrong."""
-    plan = Plan(_address(setup["metrics"]) if "metrics" in setup else None, declared=declared)
+    plan = Plan(
+        _address("metrics", setup["metrics"]) if "metrics" in setup else None,
+        _listening(setup),
+        declared=declared,
+    )
     with Store() as trial:
         for name, stash in setup.get("stashes", {}).items():
             with at(f"stashes.{name}"):
@@ -93,16 +119,45 @@ def make_plan(setup: keys.Config, declared: list[str] | None, existing_stashes: 
         for number, trigger in enumerate(setup.get("triggers", []), 1):
             with at(f"triggers[{number}]"):
                 _add_trigger(plan, trigger, trial, own)
+        for number, alarm in enumerate(setup.get("alarms", []), 1):
+            with at(f"alarms[{number}]"):
+                _add_alarm(plan, alarm, trial, own)
     if "store" not in setup and plan.stashes:
         raise InvalidInput(f"the stash {own[0]!r} needs a store; name its file")
     return plan
 
 
-def _address(text: str) -> tuple[str, int]:
+def _address(key: str, text: str) -> tuple[str, int]:
     host, _, port = text.rpartition(":")
     if not (host and port.isdecimal() and int(port) < 65_536):
-        raise InvalidInput(f"metrics must be HOST:PORT, like 127.0.0.1:9100, not {values.short_repr(text)}")
+        example = 9100 if key == "metrics" else 8318
+        raise InvalidInput(
+            f"{key} must be HOST:PORT, like 127.0.0.1:{example}, not {values.short_repr(text)}"
+        )
     return host.strip("[]"), int(port)
+
+
+def _listening(setup: keys.Config) -> Listening | None:
+    if "http" not in setup:
+        if stray := [key for key in setup if key.startswith("http_")]:
+            raise InvalidInput(f"{stray[0]} needs http, the address to listen on")
+        return None
+    if "store" not in setup:
+        raise InvalidInput("http serves a store; name its file")
+    tls = setup.get("http_tls")
+    files = (tls["cert"], tls["key"]) if tls else None
+    listening = Listening(
+        *_address("http", setup["http"]),
+        checked_token(setup.get("http_token_env")),
+        files,
+        _written(files or ()),
+    )
+    listening.check()
+    return listening
+
+
+def _written(files: Iterable[values.PathLike]) -> tuple[int, ...]:
+    return tuple(os.stat(file).st_mtime_ns for file in files)
 
 
 def _add_stash(plan: Plan, name: str, table: keys.StashKeys, trial: Store) -> None:
@@ -120,7 +175,7 @@ def _client_plan(
     name = run(Client._check(**options, rules=rules, store=trial))
     tls = options.get("tls")
     files = [file for file in (tls.ca, tls.cert, tls.key) if file] if tls else []
-    return name, ClientPlan(options, tuple(os.stat(file).st_mtime_ns for file in files), rules)
+    return name, ClientPlan(options, _written(files), rules)
 
 
 def _unused(name: str, taken: Iterable[str]) -> str:
@@ -183,8 +238,31 @@ def _add_trigger(plan: Plan, table: keys.TriggerKeys, trial: Store, own: list[st
     Trigger(trial[stash], **options, do=print)
     _native.check_topic(publish["topic"])
     outgoing(publish["topic"], publish.get("payload", ""), publish["qos"], publish["retain"])
-    if "connection" in publish and publish["connection"] not in plan.connections:
-        raise InvalidInput(
-            f"there is no connection named {publish['connection']!r}; there are {', '.join(plan.connections)}"
-        )
+    _check_connection(plan, publish.get("connection"))
     plan.triggers[_unused(name, plan.triggers)] = TriggerPlan(stash, options, publish)
+
+
+def _check_connection(plan: Plan, name: str | None) -> None:
+    if name is not None and name not in plan.connections:
+        raise InvalidInput(f"there is no connection named {name!r}; there are {', '.join(plan.connections)}")
+
+
+def alarm_settings(table: keys.AlarmKeys) -> keys.AlarmSettings:
+    options = part(keys.AlarmSettings, table)
+    if "notify_env" in table:
+        if not (urls := keys.from_environment(table["notify_env"], "Apprise URLs").split()):
+            raise InvalidInput(f"the environment variable {table['notify_env']} holds no URL")
+        options["notify"] = [
+            *values.texts("notify", options.get("notify", [])),
+            *(url.rstrip(",") for url in urls),
+        ]
+    return options
+
+
+def _add_alarm(plan: Plan, table: keys.AlarmKeys, trial: Store, own: list[str]) -> None:
+    if table["name"] in plan.alarms:
+        raise InvalidInput(f"an earlier alarm is named {table['name']!r} too")
+    wanted = AlarmPlan(_stash_of(table.get("stash"), trial, own), alarm_settings(table), table.get("publish"))
+    wanted.alarm(trial, lambda _: Client("never called"))
+    _check_connection(plan, wanted.publish.get("connection") if wanted.publish else None)
+    plan.alarms[table["name"]] = wanted

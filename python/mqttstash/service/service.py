@@ -12,6 +12,7 @@ from mqttstash import _native
 from mqttstash._base.calls import wait
 from mqttstash._base.runtime import log
 from mqttstash.errors import Error
+from mqttstash.http.access import Listening
 from mqttstash.record.client import Client
 from mqttstash.service import status
 from mqttstash.service.parts import Parts
@@ -20,6 +21,7 @@ from mqttstash.service.stashes import StashSettings
 from mqttstash.store.store import Store
 
 if TYPE_CHECKING:
+    from mqttstash.http.background import BackgroundServer
     from mqttstash.service.metrics import MetricsServer
 
 _FIRST_ATTEMPT_SECONDS = 3
@@ -31,6 +33,7 @@ class Service:
     def __init__(self, store: Store | None, load: Callable[[], Plan]) -> None:
         self.store, self._load, self.parts, self._plan = store, load, Parts(store), Plan()
         self._metrics: MetricsServer | None = None
+        self._http: BackgroundServer | None = None
         self._refused_reload: str | None = None
         self._changing, self._stopped = threading.Lock(), threading.Event()
         self._requests = None if store is None else wait(_native.ServiceRequests.open(store._core))
@@ -49,6 +52,7 @@ class Service:
         if self._settings:
             self._settings.prepare(plan)
         self._serve_metrics(plan.metrics)
+        self._serve_http(plan.http)
         self.parts.change_to(plan)
         if self._settings:
             self._settings.finish(plan)
@@ -66,6 +70,17 @@ class Service:
             from mqttstash.service.metrics import MetricsServer
 
             self._metrics = MetricsServer(address, lambda: self.status(catches_up=False))
+
+    def _serve_http(self, listening: Listening | None) -> None:
+        if self._http is not None and self._http.listening != listening:
+            self._http.close()
+            self._http = None
+        if self._http is None and listening is not None and self.store is not None:
+            from mqttstash.http.background import BackgroundServer
+
+            self._http = BackgroundServer(
+                self.store._subject(None), listening, lambda: self.status(catches_up=False)
+            )
 
     def reload(self) -> str | None:
         """Returns why the configuration was refused, if it was. The old one then goes on."""
@@ -113,6 +128,7 @@ class Service:
         found["triggers"] = [
             status.of_trigger(name, each) for name, (_, each) in parts.triggers.copy().items()
         ]
+        found["alarms"] = [status.of_alarm(name, each) for name, (_, each) in parts.alarms.copy().items()]
         for stored in found["forwards"]:
             if (running := forwards.get(stored["name"])) and running[0].stash == stored["stash"]:
                 stored |= status.of_forward(running[1])
@@ -136,6 +152,7 @@ class Service:
         self._stopped.set()
         with self._changing:
             self._serve_metrics(None)
+            self._serve_http(None)
             archives = list(self.parts.archives.values())
             self.parts.change_to(Plan())
         for archiving in archives:

@@ -26,10 +26,11 @@ class StashSettings:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        noted = json.loads(wait(store._core.note(_NOTE, None)) or "{}")
+        noted = json.loads(wait(store._core.notes(_NOTE)).get(_NOTE, "{}"))
         self._stashes: list[str] = noted.get("stashes", [])
         self._archives: list[list[str]] = noted.get("archives", [])
         self._forwards: list[list[str]] = noted.get("forwards", [])
+        self._alarms: list[str] = noted.get("alarms", [])
         # So that a forward that is put back does not send everything again.
         self._removed_forwards: dict[str, int] = noted.get("removed_forwards", {})
 
@@ -81,6 +82,10 @@ class StashSettings:
                 self._removed_forwards[json.dumps([stash, name])] = self._store[stash].forwards[name]
                 self._store[stash].forget_forward(name)
                 log.info("retention in %r no longer waits for the forward %r", stash, name)
+        for name in (each for each in self._alarms if each not in plan.alarms):
+            with contextlib.suppress(NotFound):
+                self._store.forget_alarm(name)
+        self._alarms = list(plan.alarms)
         for stash in (self._infos().keys() & self._stashes) - {*(plan.declared or ())}:
             # Decoders stay, as the messages that are left still need them.
             self._store.stash(stash, keep_latest=False)
@@ -89,6 +94,7 @@ class StashSettings:
             "stashes": self._stashes,
             "archives": archives,
             "forwards": forwards,
+            "alarms": self._alarms,
             "removed_forwards": self._removed_forwards,
         }
-        wait(self._store._core.note(_NOTE, json.dumps(noted)))
+        wait(self._store._core.save_notes({_NOTE: json.dumps(noted)}))

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from mqttstash import _native
 from mqttstash._base import values
 from mqttstash._base.calls import wait
+from mqttstash.alarms.alarm import Alarm
 from mqttstash.errors import StoreError
 from mqttstash.publish.forward import Forward
 from mqttstash.publish.trigger import Trigger
@@ -72,6 +73,10 @@ def of_trigger(name: str, trigger: Trigger) -> Status:
     }
 
 
+def of_alarm(name: str, alarm: Alarm) -> Status:
+    return {"name": name, "stash": alarm.stash.name, **asdict(alarm.stats()), "trouble": alarm.trouble}
+
+
 def of_store(path: Path, core: Status) -> Status:
     """All that the store knows, whatever program records into it."""
     free = shutil.disk_usage(path.parent).free
@@ -111,6 +116,7 @@ def of_store(path: Path, core: Status) -> Status:
             for name, counts in stash.forwards.items()
         ],
         "triggers": [],
+        "alarms": [],
     }
 
 
@@ -118,7 +124,7 @@ def judged(status: Status, stashes: dict[str, _native.StashInfo]) -> Status:
     """Adds how far each forward is behind, and whether all is well."""
     for forward in status["forwards"]:
         forward["behind"] = stashes[forward["stash"]].count_after(forward["position"])
-    for kind in ("connection", "forward", "trigger"):
+    for kind in ("connection", "forward", "trigger", "alarm"):
         parts = status[f"{kind}s"]
         status["problems"] += [
             f"{kind} {part['name']}: {part['trouble']}" for part in parts if part.get("trouble")

@@ -59,6 +59,7 @@ class Archive(Source):
             folder,
             lambda: {name: self[name] for name in self.stashes()},
             lambda name: f"stash = ms.Archive({folder!r})[{name!r}]",
+            self,
             self._stash,
         )
 

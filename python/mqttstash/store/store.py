@@ -11,6 +11,8 @@ from typing import Final, Self
 from mqttstash import _native
 from mqttstash._base import display, runtime, values
 from mqttstash._base.calls import Operation, async_variant, blocking, run, run_async, wait
+from mqttstash.alarms import ledger
+from mqttstash.alarms.alarm import Alarm
 from mqttstash.errors import Closed, InvalidInput
 from mqttstash.explorer.subject import Subject
 from mqttstash.publish.forward import Forward
@@ -172,6 +174,33 @@ class Store:
     gaps_async = async_variant(gaps)
 
     @blocking
+    def alarms(self, name: str | None = None, *, active: bool = False) -> Operation[Messages]:
+        """What alarms have announced: the active episodes first, and then each alarm's last 1,000.
+
+        It has `name`, `state`, `source`, `start`, `end`, `duration`, `ended_by`, `message`, `late` and `id`.
+
+        Args:
+            name: Only those of this alarm.
+            active: Only those that have not ended.
+        """
+        return (
+            yield from ledger.episodes(
+                self, values.optional_text("name", name), values.flag("active", active)
+            )
+        )
+
+    alarms_async = async_variant(alarms)
+
+    @blocking
+    def forget_alarm(self, name: str) -> Operation[None]:
+        """Deletes what is kept of an alarm that no longer runs. Under that name, one would start anew."""
+        if any(isinstance(one, Alarm) and one.name == name and one.store is self for one in runtime.running):
+            raise InvalidInput(f"the alarm {name!r} is running; stop it first")
+        yield from ledger.forget(self, values.text("name", name))
+
+    forget_alarm_async = async_variant(forget_alarm)
+
+    @blocking
     def backup(self, path: values.PathLike) -> Operation[int]:
         """Copies the store into one consistent file while recording goes on, and returns its size.
 
@@ -197,7 +226,7 @@ class Store:
         """Stops all that runs on it, and closes the file unless another Store in this process has it."""
         try:
             for other in reversed(list(runtime.running)):
-                if isinstance(other, Connection | Forward | Trigger) and other.store is self:
+                if isinstance(other, Connection | Forward | Trigger | Alarm) and other.store is self:
                     yield from other._close()
         finally:
             yield self._core.close()
@@ -224,7 +253,9 @@ class Store:
                 return f"stash = store[{name!r}]  # of the store in memory that you explore"
             return f"stash = ms.Store({path!r}, read_only=True)[{name!r}]"
 
-        return Subject(path or "a store in memory", lambda: {one.name: one for one in self}, opening, stash)
+        return Subject(
+            path or "a store in memory", lambda: {one.name: one for one in self}, opening, self, stash
+        )
 
     def _overview(self) -> Messages:
         return Messages(wait(self._core.overview()))

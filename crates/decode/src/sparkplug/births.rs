@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use model::clock::EARLIEST_PLAUSIBLE;
+use serde::{Deserialize, Serialize};
 
 use super::metrics::micros;
 use super::wire::{self, Content, Payload};
 use super::{MessageType, Topic};
 use crate::{Encoded, Position};
 
-#[derive(PartialEq)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub(super) struct Declaration {
     pub name: String,
     pub datatype: u32,
@@ -18,7 +19,7 @@ pub(super) struct Declaration {
     pub members: Option<Box<Declarations>>,
 }
 
-#[derive(Default, PartialEq)]
+#[derive(Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Declarations {
     by_alias: HashMap<u64, Arc<Declaration>>,
     by_name: HashMap<Vec<u8>, Arc<Declaration>>,
@@ -50,7 +51,7 @@ impl Declarations {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Birth {
     pub position: Position,
     /// By the sender's clock, if that was set.
@@ -75,7 +76,7 @@ impl Birth {
 }
 
 /// Those of one node or device. Each list is in order.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct SenderBirths {
     recorded: Vec<Birth>,
     certificates: Vec<Birth>,
@@ -90,14 +91,14 @@ impl SenderBirths {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct NodeBirths {
     own: SenderBirths,
     devices: HashMap<String, SenderBirths>,
 }
 
 /// By group, and then by edge node.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Births(HashMap<String, HashMap<String, Arc<NodeBirths>>>);
 
 impl<'a> Topic<'a> {

@@ -26,6 +26,8 @@ pub struct Backlog {
     stash_ends: HashMap<Arc<str>, u64>,
     /// The commit and the end of each frame with snapshot rows. Only the tables can tell which of those are repeats.
     snapshots: VecDeque<(Commit, u64)>,
+    /// The end of the last frame that begins or ends a gap. Alarms must learn of that before they see later rows.
+    gap_change: u64,
 }
 
 impl Backlog {
@@ -48,7 +50,16 @@ impl Backlog {
     pub fn is_worth_moving(&self) -> bool {
         self.end.rows.saturating_sub(self.start.rows) >= BATCH_ROWS as u64
             || self.bytes() >= BATCH_BYTES as u64
-            || !self.snapshots.is_empty()
+            || self.needs_tables()
+    }
+
+    fn needs_tables(&self) -> bool {
+        !self.snapshots.is_empty() || self.gap_change > self.start.offset
+    }
+
+    /// For the frame that was pushed last.
+    pub fn note_gap_change(&mut self) {
+        self.gap_change = self.end.offset;
     }
 
     pub fn push(&mut self, frame: Frame, routes: Vec<Route>, snapshot_commit: Option<Commit>) {
@@ -82,7 +93,7 @@ impl Backlog {
         if self.stash_ends.get(stash).is_none_or(|end| *end <= self.start.offset) {
             return Some((Vec::new(), 0));
         }
-        if self.recent.front()?.0.start != self.start || !self.snapshots.is_empty() {
+        if self.recent.front()?.0.start != self.start || self.needs_tables() {
             return None;
         }
         let (mut frames, mut before) = (Vec::new(), 0);

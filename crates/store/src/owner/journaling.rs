@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use model::error::{Result, bail};
 
 use super::Owner;
+use crate::event::Event;
 use crate::journal::{Appender, JournalPosition};
 
 /// How long rows that nobody waits for may gather.
@@ -94,11 +95,15 @@ impl Owner {
             self.state.send_modify(|_| {});
         }
         let (snapshot_commit, started) = (entry.has_snapshots.then_some(commit), Instant::now());
+        let changes_gaps = entry.facts.events.iter().any(Event::bears_on_gaps);
         let (frame, routes) = entry.seal(self.journal_id, committer.end)?;
         committer.appender.as_mut().map_or(Ok(()), |appender| appender.append(&frame))?;
         *slot = Some(Committer { end: frame.end(), last_sync: started.elapsed(), ..committer });
         self.announce(|progress| {
             progress.backlog.push(frame, routes, snapshot_commit);
+            if changes_gaps {
+                progress.backlog.note_gap_change();
+            }
             progress.state.durable = commit;
         });
         Ok(())

@@ -1,5 +1,7 @@
 //! Reading messages: whole, as a stream, summed up, or as they come.
 
+mod alarm;
+mod alarms;
 mod counters;
 mod decoders;
 mod episodes;
@@ -15,10 +17,12 @@ mod sql;
 mod topics;
 mod trigger;
 
+pub use alarm::{Alarm, AlarmPosition, AlarmReport};
+pub use alarms::{AlarmRequests, Alarms};
 pub use episodes::EpisodeKind;
 pub use follow::Follower;
 pub use message_set::MessageSet;
 pub use pinned::{Found, Pinned};
 pub use priming::NeededBirth;
 pub use series::Bucketing;
-pub use trigger::Trigger;
+pub use trigger::{Trigger, TriggerOptions};

@@ -11,6 +11,7 @@ use model::clock;
 use model::error::Result;
 use process::parallel::map_in_order;
 use process::privacy::Privacy;
+use values::series::MOST_CELLS;
 use values::{ExtraColumns, FieldNames, Page, Skipped, ValueFilter};
 
 use super::decoders::SourceDecoders;
@@ -69,6 +70,7 @@ pub struct Pinned {
     pub(super) zone: TimeZone,
     /// Its reader may take its time between two batches.
     pub(super) is_streamed: bool,
+    pub(super) most_cells: i64,
 }
 
 impl Pinned {
@@ -119,6 +121,7 @@ impl Pinned {
             criteria,
             filter,
             is_streamed: false,
+            most_cells: selection.million_cells.map_or(MOST_CELLS, |millions| millions * 1_000_000),
         };
         if !selection.expects_new_fields {
             let unpacked = pinned.extra_columns.field_names().iter().map(String::as_str);
@@ -324,7 +327,11 @@ impl Pinned {
                 }
                 Ok(true)
             },
-        )
+        )?;
+        if skipped.count > 0 {
+            on_rows(Found { skipped, ..Table { schema, batches: Vec::new() }.into() })?;
+        }
+        Ok(())
     }
 }
 

@@ -73,6 +73,7 @@ impl Pinned {
         let Bucketing { every, offset, ends_now } = bucketing;
         let mut axis =
             Axis::new(every.as_deref(), offset.as_deref(), self.zone.clone(), arrivals_of(&self.criteria))?;
+        axis.most_cells = self.most_cells;
         if *ends_now || (axis.is_one_bucket() && self.criteria.since.is_some()) {
             axis.reach_now();
         }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::TimestampMicrosecondType;
-use arrow_array::{RecordBatch, UInt32Array};
+use arrow_array::{RecordBatch, StringArray, UInt32Array};
+use arrow_schema::{DataType, Field, Schema};
 use columns::Table;
 use foldhash::HashMap;
 use model::cancel::Cancel;
@@ -14,7 +15,8 @@ use model::clock::{self, SECOND};
 use model::error::{Kind, Result};
 use model::message::Delivery;
 use process::uptime;
-use values::{Page, Skipped, ValueFilter};
+use values::episodes::{Machine, Phase, Truths};
+use values::{Page, ValueFilter};
 
 use super::decoders::SourceDecoders;
 use super::{Follower, Found};
@@ -26,9 +28,19 @@ const LONGEST_WAIT: i64 = 5 * SECOND;
 const SMALLEST_STEP: i64 = SECOND / 10;
 const FEW_TOPICS: usize = 1024;
 
-#[derive(Default)]
+pub struct TriggerOptions {
+    /// Its `where` ends the stay in the condition.
+    pub clear: Selection,
+    /// What is watched on its own: `topic`, a field or a level.
+    pub by: Option<String>,
+    /// In microseconds.
+    pub hold: i64,
+    pub cooldown: i64,
+}
+
+/// Of one topic, or of what `by` names.
 struct TopicState {
-    is_inside: bool,
+    machine: Machine,
     /// When it fires, and the message with which it entered.
     pending: Option<(i64, RecordBatch)>,
     cool_at: i64,
@@ -41,7 +53,8 @@ pub struct Trigger {
     selection: Selection,
     follower: Follower,
     filter: ValueFilter,
-    /// In microseconds.
+    clear: ValueFilter,
+    by: Option<String>,
     hold: i64,
     cooldown: i64,
     started_at: i64,
@@ -60,19 +73,20 @@ impl Trigger {
         store: Arc<Store>,
         stash: String,
         selection: &Selection,
-        hold: i64,
-        cooldown: i64,
+        TriggerOptions { clear, by, hold, cooldown }: TriggerOptions,
         cancel: &Cancel,
     ) -> Result<Self> {
         let store = store.bound_to(&stash, cancel)?;
         let (filter, after) = (selection.value_filter()?, store.catalog(cancel)?.stash(&stash)?.last_seq);
-        let selection = Selection { condition: None, after: Some(after), ..selection.clone() };
+        let selection = Selection { condition: None, each: None, after: Some(after), ..selection.clone() };
         Ok(Self {
             follower: Follower::new(store.clone(), stash.clone(), &selection, None)?,
             store,
             stash,
             selection,
             filter,
+            clear: clear.value_filter()?,
+            by,
             hold,
             cooldown,
             started_at: clock::now() - SECOND,
@@ -127,61 +141,81 @@ impl Trigger {
     }
 
     fn take(&mut self, page: Page) -> Result<()> {
-        let (now, mut truths) = (self.now(), self.filter.truths(&page, &mut Skipped::default()).into_iter());
+        let now = self.now();
         // Live messages must fire also after the clock was set back.
         self.started_at = self.started_at.min(now - SECOND);
+        let (filter, clear, by) = (self.filter.clone(), self.clear.clone(), self.by.clone());
         for batch in &page.batches {
-            let [topics, deliveries] = ["topic", "delivery"].map(|name| batch[name].as_string::<i32>());
-            let times = batch["time"].as_primitive::<TimestampMicrosecondType>().values();
-            for (row, (&time, truth)) in times.iter().zip(&mut truths).enumerate() {
+            let deliveries = batch["delivery"].as_string::<i32>();
+            let (times, mut outcome) =
+                (batch["time"].as_primitive::<TimestampMicrosecondType>().values(), Ok(()));
+            let alone = Page::new(vec![batch.clone()], page.decoders.clone());
+            filter.judge(&clear, by.as_deref(), &alone, |row, group, truths| {
                 // An import's rows are new, but what they tell is not.
-                if time < self.started_at {
-                    continue;
-                }
-                self.fire_due(time.min(now));
-                match truth {
-                    Some(false) => self.leave(topics.value(row)),
-                    Some(true) if deliveries.value(row) == Delivery::Live.as_str() => {
-                        self.enter(topics.value(row), time.min(now), batch, row)?;
+                if times[row] >= self.started_at && outcome.is_ok() {
+                    let (time, is_live) =
+                        (times[row].min(now), deliveries.value(row) == Delivery::Live.as_str());
+                    self.fire_due(time);
+                    if let Some(due) = self.step(group, time, truths, is_live) {
+                        outcome = self
+                            .message(batch, row, group)
+                            .map(|message| self.schedule(group, due, time, message));
                     }
-                    // A message without the field says nothing of the condition.
-                    _ => {}
                 }
-            }
+            });
+            outcome?;
             self.handled = columns::last_seq(batch).or(self.handled);
         }
         if self.topics.len() >= self.sweep_at {
-            self.topics.retain(|_, state| state.is_inside || state.cool_at > now);
+            self.topics.retain(|_, state| state.machine.phase != Phase::Idle || state.cool_at > now);
             self.sweep_at = FEW_TOPICS.max(2 * self.topics.len());
         }
         Ok(())
     }
 
-    fn enter(&mut self, topic: &str, time: i64, batch: &RecordBatch, row: usize) -> Result<()> {
-        let (state, has_condition) =
-            (self.topics.entry(topic.to_owned()).or_default(), !self.filter.keeps_all());
-        if state.is_inside || (!has_condition && self.cooldown > 0 && time < state.cool_at) {
-            return Ok(());
+    /// If the group enters the condition with this message, returns when it fires.
+    fn step(&mut self, group: &str, time: i64, truths: Truths, is_live: bool) -> Option<i64> {
+        let is_inside = self.topics.get(group).is_some_and(|state| state.machine.phase != Phase::Idle);
+        let may_enter = is_live && truths.condition == Some(true);
+        // A message without the field says nothing of the condition.
+        if if is_inside { truths.condition.or(truths.clear).is_none() } else { !may_enter } {
+            return None;
         }
-        state.is_inside = has_condition;
-        let due = time.saturating_add(self.hold).max(if self.cooldown > 0 { state.cool_at } else { time });
-        if due <= time {
-            state.cool_at = time.saturating_add(self.cooldown);
-            self.fired.push(batch.slice(row, 1));
-        } else {
-            // A slice would keep the whole page in memory.
-            let message = arrow_select::take::take_record_batch(batch, &UInt32Array::from(vec![row as u32]))?;
-            state.pending = Some((due, message));
-            self.due.insert((due, topic.to_owned()));
+        let blank = TopicState { machine: Machine::new(self.hold), pending: None, cool_at: 0 };
+        let state = self.topics.entry(group.to_owned()).or_insert(blank);
+        let cool_at = if self.cooldown > 0 { state.cool_at } else { time };
+        if !self.filter.has_condition() {
+            return (time >= cool_at).then_some(time);
         }
-        Ok(())
+        let clear = truths.clear.or(Some(false));
+        state.machine.step(time, Truths { condition: truths.condition.or(Some(true)), clear });
+        if state.machine.phase == Phase::Idle {
+            state.pending.take().map(|(due, _)| self.due.remove(&(due, group.to_owned())));
+            return None;
+        }
+        (!is_inside).then(|| time.saturating_add(self.hold).max(cool_at))
     }
 
-    fn leave(&mut self, topic: &str) {
-        if let Some(state) = self.topics.get_mut(topic) {
-            state.is_inside = false;
-            state.pending.take().map(|(due, _)| self.due.remove(&(due, topic.to_owned())));
-        }
+    /// A copy, as a slice would keep the whole page in memory. What `by` names becomes a column.
+    fn message(&self, batch: &RecordBatch, row: usize, group: &str) -> Result<RecordBatch> {
+        let message = arrow_select::take::take_record_batch(batch, &UInt32Array::from(vec![row as u32]))?;
+        let Some(name) = self.by.as_ref().filter(|name| batch.column_by_name(name).is_none()) else {
+            return Ok(message);
+        };
+        let (schema, mut columns, _) = message.into_parts();
+        columns.push(Arc::new(StringArray::from(vec![group])));
+        let fields = schema.fields().iter().cloned().chain([Field::new(name, DataType::Utf8, false).into()]);
+        Ok(RecordBatch::try_new(Schema::new(Vec::from_iter(fields)).into(), columns)?)
+    }
+
+    fn schedule(&mut self, group: &str, due: i64, now: i64, message: RecordBatch) {
+        self.topics
+            .get_mut(group)
+            .into_iter()
+            .zip([message])
+            .for_each(|(state, message)| state.pending = Some((due, message)));
+        self.due.insert((due, group.to_owned()));
+        self.fire_due(now);
     }
 
     fn fire_due(&mut self, now: i64) {
@@ -190,6 +224,7 @@ impl Trigger {
             && let Some(state) = self.topics.get_mut(&topic)
         {
             state.cool_at = due.saturating_add(self.cooldown);
+            state.machine.advance(i64::MAX);
             self.fired.extend(state.pending.take().map(|(_, message)| message));
         }
     }

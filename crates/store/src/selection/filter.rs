@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 words!(FilterField, "filter's field": Topic = "topic", Payload = "payload", Qos = "qos", Direction = "direction", Timestamp = "timestamp");
 words!(FilterType, "filter's type": Contains = "contains", Matches = "matches", Regex = "regex");
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FilterValue {
     Text(String),
     Bytes(Vec<u8>),
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Filter {
     field: FilterField,
     #[serde(rename = "type")]

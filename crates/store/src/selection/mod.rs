@@ -20,7 +20,7 @@ pub use filter::{BytesField, BytesTest, Condition, Filter, FilterValue};
 words!(VerdictChoice, "verdict": Any = "any", Accept = "accept", Deny = "deny");
 
 /// Python's `read/selection.py` gives it under these names. What is left out selects everything.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Selection {
     pub topics: Option<Vec<String>>,
@@ -51,6 +51,9 @@ pub struct Selection {
     pub fields: Vec<FieldRule>,
     /// A field that no message has yet is then no mistake.
     pub expects_new_fields: bool,
+    /// A lower limit than the usual one on the size of a series, in millions of cells.
+    #[serde(skip)]
+    pub million_cells: Option<i64>,
 }
 
 /// What DuckDB tests of a selection. It means the same at any later time, and in any process.
@@ -125,6 +128,7 @@ impl Selection {
             topics, connection, verdict, include, exclude, since, until, after, through, latest, limit,
             newest_first, by_arrival,
             tz: _, unpack: _, levels: _, condition: _, each: _, decode: _, fields: _, expects_new_fields: _,
+            million_cells: _,
         } = self.clone();
         topics.iter().flatten().try_for_each(|filter| topic::check_filter(filter))?;
         Ok(Criteria {

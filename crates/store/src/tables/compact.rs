@@ -125,9 +125,12 @@ impl CompactCopy {
                 );
             }
         }
+        let deleted =
+            Vec::from_iter(self.writer.notes.keys().filter(|key| !old.notes.contains_key(*key)).cloned());
         let stands_for = old.catalog.original_of(old_engine.file_identity());
         let compacted = Some(Compacted { file: FileIdentity::of(&self.new)?, stands_for });
         self.writer.transact(&self.engine, |transaction| {
+            deleted.iter().for_each(|key| transaction.note(key.clone(), String::new()));
             old.notes.iter().for_each(|(key, value)| transaction.note(key.clone(), value.clone()));
             let catalog = transaction.edit();
             *catalog = Catalog {

@@ -62,6 +62,7 @@ impl Transaction<'_> {
                 _ => None,
             };
         }
+        catalog.gap_changes += i64::from(events.iter().any(Event::bears_on_gaps));
         catalog.new_events += events.len() as i64;
         self.connection.append("events", &to_rows(events)?)
     }

@@ -54,6 +54,8 @@ pub enum Read {
     Events {
         connection: Option<String>,
     },
+    /// The `key` and the `value` of each note whose key begins so.
+    Notes(String),
     /// `stash`, `messages`, `first_time`, `last_time` and `description`, for these names and descriptions.
     Overview(Vec<(String, Option<String>)>),
 }
@@ -68,6 +70,8 @@ pub enum Extent {
     },
 }
 
+const NOTES: &str = "SELECT key, arg_max(value, serial) AS text FROM notes WHERE starts_with(key, $1)
+    GROUP BY key HAVING text <> ''";
 const OVERVIEW: &str = r#"
     SELECT known[1] AS stash, coalesce(messages, 0) AS messages, first_time, last_time, known[2] AS description
     FROM (SELECT unnest(from_json($1, '[["VARCHAR"]]')) AS known) LEFT JOIN (
@@ -81,6 +85,7 @@ impl Read {
             Self::Messages { extent: Extent::Page { memory, .. }, .. } => *memory,
             Self::Summary { summary: Summary::Count | Summary::Runs | Summary::StampRuns, .. }
             | Self::Events { .. }
+            | Self::Notes(_)
             | Self::LargePayloads { .. } => Memory::Keep,
             _ => Memory::Raise,
         }
@@ -109,6 +114,7 @@ impl Read {
             Self::Confirmations { stash, topics } => confirmations::select(stash, topics.clone(), &mut query),
             Self::Deleted { stash } => return Ok(deleted::query(stash)),
             Self::Events { connection } => return Ok(events::query(connection.as_deref())),
+            Self::Notes(prefix) => return Ok(Query::new(NOTES, [prefix.as_str().into()])),
             Self::Overview(stashes) => {
                 return Ok(Query::new(OVERVIEW, [serde_json::to_string(stashes)?.as_str().into()]));
             }

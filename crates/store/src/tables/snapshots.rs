@@ -80,6 +80,9 @@ pub fn append_changed<'n>(
     });
     let keep: Vec<bool> = keep.collect();
     confirmations::record(transaction.connection, &confirmed)?;
+    if !confirmed.is_empty() {
+        transaction.edit().gap_changes += 1;
+    }
     let runs = stashes.iter().zip(&keep).filter(|(_, keep)| **keep).map(|(stash, _)| (*stash, 1));
     let rows = arrow_select::filter::filter_record_batch(rows, &BooleanArray::from(keep.clone()))
         .map_err(Error::from)?;

@@ -25,7 +25,12 @@ const CATALOG: &str = "catalog";
 /// Bytes of superseded notes that are always put up with.
 const COMPACT_AFTER: usize = 128 << 10;
 
+/// An empty value deletes a note.
 pub type Notes = BTreeMap<String, String>;
+
+fn size_of_notes(notes: &Notes) -> usize {
+    notes.values().map(|value| value.len() + 64).sum()
+}
 
 pub struct Writer {
     connection: Connection,
@@ -35,6 +40,8 @@ pub struct Writer {
     pub is_format_1: bool,
     serial: i64,
     note_bytes: usize,
+    /// Without the superseded ones, when the table was last read or compacted.
+    current_note_bytes: usize,
     cache: Cache,
     /// The uptime at which the catalog's clock last saw the wall clock.
     observed_at: Option<i64>,
@@ -79,6 +86,7 @@ impl Writer {
             serial = serial.max(row.integer(2).unwrap_or(0));
             note_bytes += row.integer(3).unwrap_or(0) as usize;
         }
+        notes.retain(|_, value: &mut String| !value.is_empty());
         let saved = notes.get(CATALOG).map(|json| serde_json::from_str(json)).transpose();
         let saved = saved.map_err(|cause| error!(StoreError, "the store's catalog is damaged: {cause}"))?;
         let mut catalog = Catalog { store_id, ..saved.unwrap_or_default() };
@@ -92,6 +100,7 @@ impl Writer {
         let mut writer = Self {
             connection,
             catalog: Arc::new(catalog),
+            current_note_bytes: size_of_notes(&notes),
             notes,
             is_format_1: format < schema::FORMAT && engine.mode != OpenMode::Write,
             serial,
@@ -201,20 +210,21 @@ impl Writer {
         }
         self.connection.repeat("COMMIT")?;
         (self.catalog, self.observed_at) = (Arc::new(catalog), Some(now));
-        self.notes.extend(notes);
+        for (key, value) in notes {
+            drop(if value.is_empty() { self.notes.remove(&key) } else { self.notes.insert(key, value) });
+        }
         Ok(value)
     }
 
     fn append_notes(&mut self, notes: &mut Notes) -> Result<()> {
-        let current: usize = self.notes.values().map(String::len).sum();
-        if self.note_bytes > COMPACT_AFTER + 2 * current {
+        if self.note_bytes > COMPACT_AFTER + 2 * self.current_note_bytes {
             // Deleted rows would keep their space.
             self.connection.execute("CREATE OR REPLACE TABLE notes AS FROM notes LIMIT 0", [])?;
             *notes = self.notes.clone().into_iter().chain(std::mem::take(notes)).collect();
-            self.note_bytes = 0;
+            (self.note_bytes, self.current_note_bytes) = (0, size_of_notes(notes));
         }
         self.serial += 1;
-        self.note_bytes += notes.values().map(|value| value.len() + 64).sum::<usize>();
+        self.note_bytes += size_of_notes(notes);
         let columns: [(_, ArrayRef); 3] = [
             ("serial", Arc::new(Int64Array::from_value(self.serial, notes.len()))),
             ("key", Arc::new(StringArray::from_iter_values(notes.keys()))),

@@ -34,6 +34,11 @@ impl Machine {
         Self { hold, phase: Phase::Idle }
     }
 
+    /// When a pending episode will count.
+    pub fn due(&self) -> Option<i64> {
+        if let Phase::Pending(start) = self.phase { Some(start.saturating_add(self.hold)) } else { None }
+    }
+
     /// Lets time pass while the truths stay as they were.
     pub fn advance(&mut self, time: i64) {
         if let Phase::Pending(start) = self.phase

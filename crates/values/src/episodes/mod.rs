@@ -1,7 +1,9 @@
 //! `episodes`: the times in which a condition held, or a topic was silent.
 //!
 //! `machine` says when one begins and ends. `watch` feeds it the values that hold, and `silence` watches arrivals.
+//! For alarms, `live` goes on from where a read has left either.
 
+mod live;
 mod machine;
 mod silence;
 mod watch;
@@ -13,13 +15,15 @@ use arrow_array::{
 };
 use columns::Table;
 use jiff::tz::TimeZone;
+pub use live::{Announced, Change, Live, LiveEpisodes};
+pub use machine::{Machine, Phase, Truths};
 use model::clock;
 use model::error::{Result, bail};
 pub use silence::Silences;
 pub use watch::{Conditions, Watch};
 
 use crate::Skipped;
-use crate::readings::{BulkTrack, Column};
+use crate::readings::{BulkTrack, Column, Content};
 use crate::series::MOST_CELLS;
 use crate::unpack::check_size;
 
@@ -33,6 +37,16 @@ pub struct Episode {
     end: Option<(i64, &'static str)>,
     /// For each field.
     extremes: Vec<Extremes>,
+    /// How things stood at its start, and at its end or now. Only alarms keep them.
+    moments: Option<Box<[Moment; 2]>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Moment {
+    /// For each field.
+    pub values: Vec<Content>,
+    /// It came of a backlog, a retained snapshot or an import.
+    pub is_late: bool,
 }
 
 /// The episodes of one topic, or of what `by` names.
@@ -44,11 +58,23 @@ pub struct Outcome {
     /// For each field, by how many its numbers outnumber its other values.
     votes: Vec<i64>,
     pub skipped: Skipped,
+    /// When this may next change without a reading.
+    due: Option<i64>,
+    /// The start of a gap that still lasts, and keeps its readings away.
+    cut_off_at: Option<i64>,
 }
 
-pub trait EpisodeTrack: BulkTrack {
+pub trait EpisodeTrack: BulkTrack + 'static {
     /// Its readings have come up to `end`.
     fn finish(self, end: i64) -> Outcome;
+
+    /// That of its last reading.
+    fn time(&self) -> i64;
+
+    /// If it has no episode to tell of, a time before which it will have none without a reading.
+    fn quiet_until(&mut self) -> Option<i64>;
+
+    fn forget_ended(&mut self);
 }
 
 /// `group` names the column that `by` makes, and `fields` those of the extremes. Open episodes have lasted until `end`.

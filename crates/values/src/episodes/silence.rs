@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use model::message::Delivery;
 
-use super::{Episode, EpisodeTrack, Outcome};
+use super::{Episode, EpisodeTrack, Moment, Outcome};
 use crate::readings::{BulkTrack, Clock, Points, Reading, Track, ValidityIntervals};
 use crate::rhythm::Rhythm;
 
@@ -52,6 +52,11 @@ impl Silences {
             .then_some(last)
     }
 
+    /// The longest silence that is not too long, if there is one.
+    fn allowed(&self) -> Option<i64> {
+        self.longer_than.or_else(|| self.rhythm.allowed())
+    }
+
     fn arrive(&mut self, time: i64, like: &Reading) {
         self.has_earlier |= time < self.lead_in.start;
         // A retained snapshot says nothing of its sender, and counts only if there is no other message.
@@ -60,7 +65,14 @@ impl Silences {
             return;
         }
         if let Some(start) = self.overdue_since(time).filter(|_| time > self.lead_in.end) {
-            self.outcome.episodes.push(Episode { start, end: Some((time, "message")), extremes: Vec::new() });
+            let ending = Moment { is_late: true, ..Moment::default() };
+            let moments = (like.delivery != Delivery::Live).then(|| Box::new([Moment::default(), ending]));
+            self.outcome.episodes.push(Episode {
+                start,
+                end: Some((time, "message")),
+                extremes: Vec::new(),
+                moments,
+            });
         }
         self.last = Some((time, like.connection));
         let is_on_time = like.delivery == Delivery::Live || like.clock != Clock::Message;
@@ -86,8 +98,27 @@ impl BulkTrack for Silences {
 
 impl EpisodeTrack for Silences {
     fn finish(mut self, end: i64) -> Outcome {
-        let open = self.overdue_since(end).map(|start| Episode { start, end: None, extremes: Vec::new() });
+        let since = self.overdue_since(end);
+        let open = since.map(|start| Episode { start, end: None, extremes: Vec::new(), moments: None });
         self.outcome.episodes.extend(open);
-        Outcome { needs_earlier: self.has_earlier && self.wanted > 0, ..self.outcome }
+        let awaited =
+            self.last.filter(|(_, connection)| since.is_none() && self.holds.open_gap(*connection).is_none());
+        let due = awaited.zip(self.allowed()).map(|((last, connection), allowed)| {
+            end.saturating_add(allowed - self.holds.recorded(connection, last..end)).saturating_add(1)
+        });
+        Outcome { needs_earlier: self.has_earlier && self.wanted > 0, due, ..self.outcome }
+    }
+
+    fn time(&self) -> i64 {
+        self.last.map_or(i64::MIN, |(time, _)| time)
+    }
+
+    fn quiet_until(&mut self) -> Option<i64> {
+        let until = || self.allowed().map_or(i64::MAX, |allowed| self.time().saturating_add(allowed));
+        self.outcome.episodes.is_empty().then(until)
+    }
+
+    fn forget_ended(&mut self) {
+        self.outcome.episodes.clear();
     }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use decode::Value;
 use model::error::{Result, bail, quoted};
+use model::message::Delivery;
 
 use super::machine::{Machine, Phase, Truths};
-use super::{Episode, EpisodeTrack, Extremes, Outcome};
+use super::{Episode, EpisodeTrack, Extremes, Moment, Outcome};
 use crate::ValueFilter;
 use crate::condition::Condition;
 use crate::readings::{
@@ -24,6 +25,7 @@ pub struct Conditions {
     hold: i64,
     /// What they call each entry.
     pub names: Vec<String>,
+    keeps_moments: bool,
 }
 
 impl Conditions {
@@ -59,7 +61,14 @@ impl Conditions {
         if names.is_empty() {
             bail!(InvalidInput, "an episode's condition must name a field, as in where='celsius > 250'");
         }
-        Ok(Self { condition, clear, hold, names })
+        Ok(Self { condition, clear, hold, names, keeps_moments: false })
+    }
+
+    /// For an alarm, which also tells the values of these fields.
+    pub fn with_moments(mut self, fields: &[String]) -> Self {
+        let others = Vec::from_iter(fields.iter().filter(|field| !self.names.contains(field)).cloned());
+        self.names.extend(others);
+        Self { keeps_moments: true, ..self }
     }
 
     fn truths(&self, mut test: impl FnMut(&Condition) -> Option<bool>) -> Truths {
@@ -82,6 +91,19 @@ struct Slot {
     connection: u16,
     /// The conditions have not been tested since it came.
     is_new: bool,
+    is_late: bool,
+}
+
+impl Slot {
+    fn new(content: Content, hold: Hold, like: &Reading) -> Self {
+        Self {
+            content,
+            hold,
+            connection: like.connection,
+            is_new: true,
+            is_late: like.delivery != Delivery::Live,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -97,6 +119,7 @@ pub struct Watch {
     machine: Machine,
     /// Of the episode under way.
     extremes: Vec<Extremes>,
+    opening: Option<Moment>,
     outcome: Outcome,
 }
 
@@ -108,13 +131,20 @@ impl Watch {
     pub fn new(conditions: Arc<Conditions>, holds: Arc<ValidityIntervals>, lead_in: Range<i64>) -> Self {
         let (count, unknown) = (
             conditions.names.len(),
-            Slot { content: Content::Unknown, hold: Hold::OPEN, connection: 0, is_new: false },
+            Slot {
+                content: Content::Unknown,
+                hold: Hold::OPEN,
+                connection: 0,
+                is_new: false,
+                is_late: false,
+            },
         );
         Self {
             machine: Machine::new(conditions.hold),
             time: i64::MIN,
             slots: vec![unknown; count],
             extremes: vec![None; count],
+            opening: None,
             outcome: Outcome { votes: vec![0; count], ..Outcome::default() },
             group: String::new(),
             conditions,
@@ -141,6 +171,20 @@ impl Watch {
         self.step(truths);
     }
 
+    fn moment(&self) -> Moment {
+        let value =
+            |slot: &Slot| if slot.hold.includes(self.time) { slot.content.clone() } else { Content::Unknown };
+        Moment {
+            values: self.slots.iter().map(value).collect(),
+            is_late: self.slots.iter().any(|slot| slot.is_new && slot.is_late),
+        }
+    }
+
+    fn episode(&self, start: i64, end: Option<(i64, &'static str)>) -> Episode {
+        let moments = self.opening.clone().map(|opening| Box::new([opening, self.moment()]));
+        Episode { start, end, extremes: self.extremes.clone(), moments }
+    }
+
     fn step(&mut self, truths: Truths) {
         let (time, lead_in) = (self.time, &self.lead_in);
         if time <= lead_in.end {
@@ -161,11 +205,12 @@ impl Watch {
                 None if self.slots.iter().any(is_in_gap) => "gap",
                 None => "unknown",
             };
-            self.outcome.episodes.push(Episode {
-                start,
-                end: Some((time, cause)),
-                extremes: self.extremes.clone(),
-            });
+            self.outcome.episodes.push(self.episode(start, Some((time, cause))));
+        }
+        if self.machine.phase == Phase::Idle {
+            self.opening = None;
+        } else if self.conditions.keeps_moments && self.opening.is_none() {
+            self.opening = Some(self.moment());
         }
         for (slot, extremes) in self.slots.iter_mut().zip(&mut self.extremes) {
             slot.is_new = false;
@@ -200,11 +245,7 @@ impl Watch {
     fn put_number(&mut self, (time, value): Point, last: &Reading) {
         // The numbers before the last hold until the next.
         let hold = if time == last.time() { last.hold.clone() } else { Hold::OPEN };
-        self.put(
-            time,
-            0,
-            Slot { content: Content::Float(value), hold, connection: last.connection, is_new: true },
-        );
+        self.put(time, 0, Slot::new(Content::Float(value), hold, last));
     }
 
     /// For numbers that all give these truths.
@@ -247,12 +288,12 @@ impl Track for Watch {
     }
 
     fn newest(&mut self, reading: &Reading) {
-        let Reading { content, hold, connection, entry, .. } = reading.clone();
+        let Reading { content, hold, entry, .. } = reading.clone();
         if content.is_known() && reading.time() >= self.lead_in.start {
             self.outcome.votes[entry as usize] +=
                 if content.number().is_some() && !content.is_switch() { 1 } else { -1 };
         }
-        self.put(reading.time(), entry as usize, Slot { content, hold, connection, is_new: true });
+        self.put(reading.time(), entry as usize, Slot::new(content, hold, reading));
     }
 }
 
@@ -280,8 +321,32 @@ impl EpisodeTrack for Watch {
         self.advance(end);
         self.machine.advance(end);
         if let Phase::Active(start) = self.machine.phase {
-            self.outcome.episodes.push(Episode { start, end: None, extremes: self.extremes });
+            self.outcome.episodes.push(self.episode(start, None));
         }
-        self.outcome
+        let changes =
+            self.slots.iter().filter_map(|slot| slot.hold.next_change(end.saturating_sub(1))?.checked_add(1));
+        let known = self.slots.iter().filter(|slot| slot.content.is_known());
+        Outcome {
+            due: changes.chain(self.machine.due()).min(),
+            cut_off_at: known.filter_map(|slot| self.holds.open_gap(slot.connection)).min(),
+            ..self.outcome
+        }
+    }
+
+    fn time(&self) -> i64 {
+        self.time
+    }
+
+    fn quiet_until(&mut self) -> Option<i64> {
+        if self.slots.iter().any(|slot| slot.is_new) {
+            self.test();
+        }
+        let changes = self.slots.iter().filter_map(|slot| slot.hold.next_change(self.time));
+        let is_quiet = self.machine.phase == Phase::Idle && self.outcome.episodes.is_empty();
+        is_quiet.then(|| changes.fold(i64::MAX, i64::min))
+    }
+
+    fn forget_ended(&mut self) {
+        self.outcome.episodes.clear();
     }
 }

@@ -99,6 +99,12 @@ impl Readings {
         holding.map(|reading| reading.entry as usize)
     }
 
+    /// Those that give a value, each with what `by` makes of it.
+    pub(crate) fn holding(&self) -> impl Iterator<Item = (&ColumnKey, &Reading)> {
+        let holding = self.readings.iter().filter(|reading| reading.role != Role::SampleOnly);
+        holding.map(|reading| (&self.columns[reading.column as usize].key, reading))
+    }
+
     /// The topics that have a retained snapshot among them.
     pub fn snapshot_topics(&self) -> impl Iterator<Item = &str> {
         self.snapshot_topics.values().map(String::as_str)

@@ -142,6 +142,11 @@ impl ValidityIntervals {
         &self.gaps[usize::from(connection)].all
     }
 
+    /// The start of the connection's gap that still lasts.
+    pub fn open_gap(&self, connection: u16) -> Option<i64> {
+        self.gaps_of(connection).last().filter(|gap| gap.end.is_none()).map(|gap| gap.start)
+    }
+
     /// Whether a gap of any connection may begin or end in this time, or leave a message of it in doubt.
     pub fn has_gap_within(&self, during: Range<i64>) -> bool {
         let mut all = self.gaps.iter().flat_map(|gaps| &gaps.all);

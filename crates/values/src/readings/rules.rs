@@ -11,6 +11,7 @@ use foldhash::quality::FixedState;
 use jiff::tz::TimeZone;
 use model::clock::{DAY, EARLIEST_PLAUSIBLE, TimeFormat};
 use model::topic::FilterSet;
+use serde::{Deserialize, Serialize};
 
 use super::waiting::SpareRuns;
 use super::{Role, ValidityIntervals};
@@ -18,7 +19,7 @@ use crate::condition::Operand;
 use crate::{Page, ValueFilter};
 
 /// One field that is asked for.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Entry {
     /// Goes after the group in its columns' names.
     pub label: Option<String>,
@@ -40,8 +41,9 @@ pub enum Subject {
     Messages,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ReadingOptions {
+    #[serde(skip)]
     pub subject: Subject,
     pub entries: Vec<Entry>,
     /// What makes a column. `None` puts all of an entry's readings into one.

@@ -36,6 +36,7 @@ pub struct Axis {
     /// Without buckets there are at least this many rows, up to this time.
     rising_times: (i64, i64),
     reaches_now: bool,
+    pub most_cells: i64,
 }
 
 pub struct Rows {
@@ -80,6 +81,7 @@ impl Axis {
             expected: None,
             rising_times: (0, i64::MIN),
             reaches_now: false,
+            most_cells: MOST_CELLS,
         };
         let ends = [axis.range.start, axis.range.end - 1];
         ends.into_iter()
@@ -126,14 +128,14 @@ impl Axis {
 
     pub fn is_too_large(&self, columns: usize) -> bool {
         let rows = self.buckets.as_ref().map_or(self.rising_times.0, |buckets| self.rows_of(buckets));
-        rows.saturating_mul(columns as i64) > MOST_CELLS
+        rows.saturating_mul(columns as i64) > self.most_cells
     }
 
     /// `columns` is how many there may be in the end.
     pub fn refusal(&self, columns: usize) -> Error {
         let fits = |every: &&str| {
             Buckets::parse(every, None, TimeZone::UTC).is_ok_and(|buckets| {
-                (self.rows_of(&buckets) + 1).saturating_mul(columns as i64) <= MOST_CELLS
+                (self.rows_of(&buckets) + 1).saturating_mul(columns as i64) <= self.most_cells
             })
         };
         let (first, last) = hull(self.bounds, self.expected).unwrap_or_default();
@@ -141,8 +143,9 @@ impl Axis {
             [first, last].map(|time| clock::timestamp(time).to_zoned(self.zone.clone()).strftime("%F %T"));
         error!(
             InvalidInput,
-            "this series would have more than 25,000,000 cells, with up to {columns} columns from {first} to {last}; \
+            "this series would have more than {},000,000 cells, with up to {columns} columns from {first} to {last}; \
              every='{}' would fit, or select fewer topics or a shorter time",
+            self.most_cells / 1_000_000,
             ROUND_WIDTHS.into_iter().find(fits).unwrap_or("100y")
         )
     }

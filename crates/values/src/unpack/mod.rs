@@ -25,7 +25,7 @@ pub use types::FieldType;
 const MOST_FIELDS: usize = 2000;
 const BATCHES_PER_TASK: usize = 8;
 
-#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Unpack {
     #[default]
     Nothing,

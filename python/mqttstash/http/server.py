@@ -1,4 +1,4 @@
-"""The explorer as a web page."""
+"""Serves the explorer's page and the API, to those who have the token."""
 
 from __future__ import annotations
 
@@ -6,19 +6,23 @@ import asyncio
 import contextlib
 import errno
 import hmac
+import logging
 import socket
 import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
+from urllib.parse import quote
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from mqttstash.errors import ConnectError
-from mqttstash.explorer import access
 from mqttstash.explorer.backend import Backend
 from mqttstash.explorer.bundle import bundled
 from mqttstash.explorer.subject import Subject
+from mqttstash.http import access, failures
+from mqttstash.http.api import Api
+from mqttstash.http.queries import Status
 
 _FIRST_PORT = 8318
 _LARGEST_REQUEST = 16 << 20
@@ -54,20 +58,25 @@ def _listen(host: str, port: int | None) -> socket.socket:
             del ports[0]
 
 
-def _application(backend: Backend, host: str, token: str, exports: Path) -> web.Application:
-    script = bundled("page.js")
-
+def _application(backend: Backend, api: Api, host: str, token: str, exports: Path) -> web.Application:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
+        given = bearer.strip() if scheme.lower() == "bearer" else request.query.get("token", "")
+        has_token = hmac.compare_digest(given.encode(errors="replace"), token.encode())
         try:
             is_own_host = access.is_own_host(request.url.host, host)
         except ValueError:
             is_own_host = False
-        if not is_own_host:
+        # A program that sends the token may know this machine by any name, as Grafana in a container does.
+        if not is_own_host and not (has_token and request.path.startswith(failures.API)):
             raise web.HTTPForbidden(text="The explorer does not answer under this host name.")
         if request.headers.get("Origin") not in (None, f"http://{request.host}", f"https://{request.host}"):
             raise web.HTTPForbidden(text="The explorer does not answer other sites.")
-        if not hmac.compare_digest(request.query.get("token", "").encode(errors="replace"), token.encode()):
+        if not has_token and request.path.startswith(failures.API):
+            advice = "the token is missing or wrong; send it as `Authorization: Bearer TOKEN`"
+            raise web.HTTPUnauthorized(text=advice, headers={"WWW-Authenticate": "Bearer"})
+        if not has_token:
             raise web.HTTPForbidden(text="Open the address that mqttstash printed, with its ?token=.")
         return await handler(request)
 
@@ -75,10 +84,10 @@ def _application(backend: Backend, host: str, token: str, exports: Path) -> web.
         response.headers.update(_HEADERS)
 
     async def page(_: web.Request) -> web.Response:
-        return web.Response(text=_PAGE.format(token=token), content_type="text/html")
+        return web.Response(text=_PAGE.format(token=quote(token, "")), content_type="text/html")
 
     async def page_script(_: web.Request) -> web.Response:
-        return web.Response(text=script, content_type="text/javascript")
+        return web.Response(text=bundled("page.js"), content_type="text/javascript")
 
     async def ask(request: web.Request) -> web.Response:
         try:
@@ -103,28 +112,39 @@ def _application(backend: Backend, host: str, token: str, exports: Path) -> web.
             path.unlink(missing_ok=True)
         return response
 
-    application = web.Application(middlewares=[guard], client_max_size=_LARGEST_REQUEST)
+    application = web.Application(middlewares=[failures.as_json, guard], client_max_size=_LARGEST_REQUEST)
     application.on_response_prepare.append(add_headers)
     application.router.add_get("/", page)
     application.router.add_get("/page.js", page_script)
     application.router.add_post("/ask", ask)
     application.router.add_get(r"/exports/{name:messages-\d+\.[a-z]+}", download, allow_head=False)
+    api.add_routes(application.router)
     return application
 
 
 @contextlib.asynccontextmanager
-async def serving(subject: Subject, host: str, port: int | None, allow_publish: bool) -> AsyncIterator[str]:
-    """Yields the page's address."""
-    with _listen(host, port) as listener, tempfile.TemporaryDirectory() as folder:
+async def serving(
+    subject: Subject, listening: access.Listening, status: Status, allow_publish: bool = False
+) -> AsyncIterator[tuple[str, str]]:
+    """Yields its address and its token."""
+    host, tls = listening.host, listening.tls_context()
+    with _listen(host, listening.port) as listener, tempfile.TemporaryDirectory() as folder:
         port = listener.getsockname()[1]
-        token = access.token_for(subject.title, host, port, allow_publish)
-        application = _application(Backend(subject, Path(folder), allow_publish), host, token, Path(folder))
-        # A request that the page has given up, as when the cursor moves on, cancels its query.
-        runner = web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)
+        token = listening.token or access.token_for(subject.title, host, port, allow_publish)
+        backend, api = Backend(subject, Path(folder), allow_publish), Api(subject.origin, status)
+        runner = web.AppRunner(
+            _application(backend, api, host, token, Path(folder)),
+            # aiohttp would log a malformed request, with the token in it.
+            logger=logging.Logger("unheard", logging.CRITICAL + 1),
+            access_log=None,
+            # A request that its client has given up, as when the cursor moves on, cancels its query.
+            handler_cancellation=True,
+            shutdown_timeout=0.5,
+        )
         await runner.setup()
         try:
-            await web.SockSite(runner, listener).start()
+            await web.SockSite(runner, listener, ssl_context=tls).start()
             name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-            yield f"http://{name}:{port}/?token={token}"
+            yield f"{'https' if tls else 'http'}://{name}:{port}", token
         finally:
             await runner.cleanup()
