@@ -11,6 +11,7 @@ import indexed
 import questions
 import reading
 import recording
+import serving
 import timing
 import waiting
 from harness import Report
@@ -31,6 +32,8 @@ PARTS = {
     **indexed.PARTS,
     "questions": questions.questions,
     "decoders": questions.decoders,
+    "dashboards": serving.dashboards,
+    "alarms": serving.alarms,
     "growth": growth.by_topic,
     "large": growth.large_payloads,
     "explore": exploring.stored,

@@ -4,7 +4,7 @@ use ::store::{Alarm, AlarmPosition, AlarmReport, AlarmRequests, Alarms, EpisodeK
 use model::cancel::Cancel;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use values::episodes::{Announced, Change, Moment};
+use values::episodes::{Announced, Change, Moment, Start};
 
 use crate::call::Call;
 use crate::error::Result;
@@ -23,7 +23,7 @@ pub struct PyAlarmRule {
 }
 
 impl PyAlarmRule {
-    fn alarm(&self, began: i64, (time, seq): (i64, i64), open: Vec<(String, i64)>) -> Result<Alarm> {
+    fn alarm(&self, began: i64, (time, seq): (i64, i64), open: Vec<(String, Start)>) -> Result<Alarm> {
         let Self { selection, options, kind, told, refresh } = self;
         let (position, announced) = (AlarmPosition { time, seq }, Announced::new(open, *refresh));
         Ok(Alarm::new(selection.clone(), options.clone(), kind, told, began, position, announced)?)
@@ -57,7 +57,7 @@ impl PyAlarmRule {
 
 /// Each value as JSON, and whether it is late.
 type MomentParts = (Vec<String>, bool);
-type ChangeParts = (String, i64, Option<(i64, &'static str)>, [MomentParts; 2]);
+type ChangeParts = (String, Start, Option<(i64, &'static str)>, [MomentParts; 2]);
 
 fn change_parts(Change { group, start, end, moments }: Change) -> ChangeParts {
     let parts = |moment: Moment| {
@@ -89,7 +89,7 @@ impl PyAlarms {
         rule: &PyAlarmRule,
         began: i64,
         position: (i64, i64),
-        open: Vec<(String, i64)>,
+        open: Vec<(String, Start)>,
     ) -> Result<()> {
         self.requests.lock().push((number, Some(rule.alarm(began, position, open)?)));
         Ok(())

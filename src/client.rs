@@ -108,6 +108,11 @@ impl PyClient {
         Ok(Call::new(async move { client.flush().await }))
     }
 
+    fn is_answering(&self) -> Result<Call> {
+        let client = self.0.get()?;
+        Ok(Call::new(async move { Ok(client.is_answering().await) }))
+    }
+
     fn set_rules(&self, rules: Vec<PyRef<PyRule>>) -> Result<Call> {
         let (client, rules) = (self.0.get()?, rule::rules(rules));
         Ok(Call::new(async move { client.set_rules(rules).await }).after_own_publishes())

@@ -159,6 +159,21 @@ impl PyTable {
         })?)
     }
 
+    /// The elements of a JSON list, each with all columns.
+    fn json<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyBytes>> {
+        let mut lines = Vec::new();
+        py.detach(|| {
+            self.found
+                .table
+                .batches
+                .iter()
+                .try_for_each(|batch| formats::write_json_lines(batch, true, &mut lines))
+        })?;
+        lines.pop();
+        lines.iter_mut().for_each(|byte| *byte = if *byte == b'\n' { b',' } else { *byte });
+        Ok(PyBytes::new(py, &lines))
+    }
+
     /// The rows as part of an Arrow IPC stream, which begins with a `header`.
     fn ipc<'py>(&self, py: Python<'py>, header: bool) -> Result<Bound<'py, PyBytes>> {
         Ok(PyBytes::new(py, &py.detach(|| wire::ipc(&self.found.table, header, Vec::new()))?))

@@ -71,6 +71,20 @@ def paho(cleanup):
 
 
 @pytest.fixture
+def mailbox(cleanup):
+    from support.receivers import Mailbox
+
+    return cleanup.enter_context(Mailbox())
+
+
+@pytest.fixture
+def webhook(cleanup):
+    from support.receivers import Webhook
+
+    return cleanup.enter_context(Webhook())
+
+
+@pytest.fixture
 def spawn(cleanup):
     return lambda *arguments, **options: cleanup.enter_context(Process(*arguments, **options))
 

@@ -10,6 +10,7 @@ from oracle.histories import Stored, recorded_histories, stored_histories
 from oracle.plant import Plant
 from oracle.questions import ask, check, questions
 from oracle.recorder import Recorder, RecorderProcess, gaps_of
+from support.api import TOKEN, served
 
 pytestmark = pytest.mark.soak
 
@@ -76,6 +77,8 @@ def compare_all_sources(mosquitto, with_faults, tmp_path_factory, cleanup):
             plant.file.index()
             with ms.Store(plant.file.path, read_only=True) as reader:
                 check_all(partial(ask, reader["all"]), histories[0])
+                with served(reader._subject(None)) as address, ms.connect(address, TOKEN) as remote:
+                    check_all(partial(ask, remote["all"]), histories[0])
             for recording in plant.both:
                 recording.recorder.archive(folder / "archive")
             of_both = model.History(

@@ -113,3 +113,33 @@ def test_wrong_arguments(stash):
     ]:
         with pytest.raises(ms.InvalidInput, match=cause):
             ms.Trigger(stash, "#", **{"do": print} | arguments)
+
+
+def test_with_clear_a_flapping_value_fires_once(stash):
+    fired = []
+    with ms.Trigger(stash, "#", where=HOT, clear="celsius < 240", do=fired.append):
+        feed(stash, *(("a", value) for value in (251, 249, 252, 245, 253, 239, 245, 254)))
+        assert seen(fired, 2) == [("a", 251), ("a", 254)]
+    with pytest.raises(ms.InvalidInput, match="clear needs a condition"):
+        ms.Trigger(stash, "#", clear="celsius < 240", do=print)
+
+
+def test_a_message_may_have_only_the_field_that_clears(stash):
+    fired = []
+    with ms.Trigger(stash, "#", where=HOT, clear="reset = true", do=fired.append):
+        feed(stash, ("a", 251), ("a", 20), ("a", 252))
+        stash.append("a", '{"reset": true}')
+        feed(stash, ("a", 253))
+        assert seen(fired, 2) == [("a", 251), ("a", 253)]
+
+
+def test_by_and_each_watch_the_devices_of_one_topic(stash):
+    fired = []
+    with ms.Trigger(stash, "gateway", where=HOT, by="id", each="ovens", do=fired.append):
+        for first, second in [(260, 20), (261, 270), (20, 271), (262, 272)]:
+            stash.append(
+                "gateway",
+                f'{{"ovens": [{{"id": "a", "celsius": {first}}}, {{"id": "b", "celsius": {second}}}]}}',
+            )
+        until(lambda: len(fired) >= 3)
+    assert [(message.id, message.seq) for message in fired] == [("a", 1), ("b", 2), ("a", 4)]

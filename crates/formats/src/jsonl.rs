@@ -14,13 +14,15 @@ use crate::row::Row;
 use columns::Cell;
 use model::error::{Error, Result, bail, error};
 
-/// Nulls are left out. Bytes that are not text go under `<name>_base64`.
-pub fn write(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+/// Bytes that are not text go under `<name>_base64`.
+pub fn write(batch: &RecordBatch, with_nulls: bool, out: &mut Vec<u8>) -> Result<()> {
     let names = batch.schema_ref().fields().iter().map(|field| serde_json::to_string(field.name()));
     let names = names.collect::<Result<Vec<_>, _>>()?;
     for row in 0..batch.num_rows() {
         out.push(b'{');
-        for (name, array) in names.iter().zip(batch.columns()).filter(|(_, array)| array.is_valid(row)) {
+        for (name, array) in
+            names.iter().zip(batch.columns()).filter(|(_, array)| with_nulls || array.is_valid(row))
+        {
             out.extend((out.last() != Some(&b'{')).then_some(b','));
             match Cell::of(array, row)? {
                 Cell::Bytes(bytes) if std::str::from_utf8(&bytes).is_err() || bytes.contains(&0) => {

@@ -29,6 +29,7 @@ use arrow_array::RecordBatch;
 pub use arrow::ParquetWriter;
 pub use import::{Input, read};
 pub use importer::ImportReport;
+pub use jsonl::write as write_json_lines;
 pub use options::{Format, ImportOptions, OnTruncated};
 pub use spool::Spool;
 
@@ -36,7 +37,7 @@ use model::error::{Result, bail};
 
 pub fn write_text(format: Format, batch: &RecordBatch, header: bool, out: &mut Vec<u8>) -> Result<()> {
     match format {
-        Format::Jsonl => jsonl::write(batch, out),
+        Format::Jsonl => jsonl::write(batch, false, out),
         Format::Csv => csv::write(batch, header, out),
         _ => bail!(InvalidInput, "export writes parquet, jsonl or csv"),
     }

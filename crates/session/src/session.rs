@@ -67,6 +67,8 @@ pub struct Session<R> {
     unreleased: Option<Unreleased>,
     copies: Copies,
     pings: Pings,
+    /// When a broker was last heard, if that is why its connection has ended.
+    pub silent_since: Option<Instant>,
     backoff: Backoff,
     reported_grants: Option<Granted>,
     /// How many connections were ended because a publish got no answer.
@@ -84,6 +86,7 @@ impl<R: Receipt> Session<R> {
             unreleased: is_persistent.then(|| Unreleased::new(saved.unreleased)),
             copies: Copies::new(saved.copies),
             pings: Pings::new(now),
+            silent_since: None,
             backoff: Backoff::default(),
             reported_grants: None,
             unanswered_publishes: 0,
@@ -574,6 +577,7 @@ impl<R: Receipt> Session<R> {
         let Some(connection) = &mut self.connection else { return Ok(next_ping) };
         let silence = keep_alive * 3 / 2;
         if now >= connection.heard_at + silence {
+            self.silent_since = Some(connection.heard_at);
             bail!(ConnectError, "the broker has been silent for {silence:?}");
         }
         let is_awaited = self.subscriber.filters.first_unanswered().is_some();

@@ -16,6 +16,7 @@ from mqttstash._base.calls import Operation, async_variant, blocking, run, run_a
 from mqttstash._base.protocols import StashLike
 from mqttstash.alarms import receivers, watcher
 from mqttstash.alarms.delivery import Delivery
+from mqttstash.alarms.doubts import Doubts
 from mqttstash.alarms.event import AlarmEvent, SavedEvent
 from mqttstash.alarms.ledger import Ledger, now, prefix_of
 from mqttstash.alarms.rule import AlarmRule
@@ -120,6 +121,7 @@ class Alarm:
                 raise InvalidInput(f"do must be a function, not {values.short_repr(do)}")
             self._receivers.append(receivers.calling(do))
         self._changed = threading.Condition()
+        self._doubts = Doubts(self.store, self._changed, self._announce)
         self._watched: tuple[watcher.Watcher, int] | None = None
         self._ledger: Ledger | None = None
         self._deliveries: list[Delivery] = []
@@ -182,24 +184,43 @@ class Alarm:
         with self._changed:
             if (ledger := self._ledger) is None or self._watched is None:
                 return
-            for source, start, end, (opening, latest) in changes:
-                key = ledger.id_of(source, start)
-                if end and ledger.has_told(key, end[0]):
-                    continue
-                if not end or key not in ledger.open:
-                    is_late = opening[1] or self._is_late(start + (self._rule.length or 0), is_start=True)
-                    event = self._rule.event(
-                        key, source, start, None, (opening if end else latest)[0], is_late
-                    )
-                    self._started += ledger.add(event)
-                if end:
-                    is_late = latest[1] or self._is_late(end[0], is_start=False)
-                    self._ended += ledger.add(self._rule.event(key, source, start, end, latest[0], is_late))
+            for change in changes:
+                self._take_change(ledger, *change)
             ledger.move_to(position)
             if monotonic() - self._position_saved >= _POSITION_SECONDS:
                 self._position_saved = monotonic()
                 ledger.touch()
             self._changed.notify_all()
+
+    def _take_change(
+        self,
+        ledger: Ledger,
+        source: str,
+        start: tuple[int, int],
+        end: tuple[int, str] | None,
+        moments: list[Any],
+    ) -> None:
+        key, (opening, latest) = ledger.id_of(source, start), moments
+        was_doubted = self._doubts.events.pop(key, None) is not None
+        if end and (ledger.has_told(key, end[0]) or (was_doubted and end[1] == "unknown")):
+            return
+        if not end or key not in ledger.open:
+            is_late = opening[1] or self._is_late(start[0] + (self._rule.length or 0), is_start=True)
+            event = self._rule.event(
+                key, source, start, None, (latest if key in ledger.open else opening)[0], is_late
+            )
+            if self._rule.is_silence and not end:
+                return self._doubts.add(event)
+            self._started += ledger.add(event)
+        if end:
+            is_late = latest[1] or self._is_late(end[0], is_start=False)
+            self._ended += ledger.add(self._rule.event(key, source, start, end, latest[0], is_late))
+
+    def _announce(self, starts: list[SavedEvent]) -> None:
+        if self._ledger is not None and self._watched is not None:
+            self._started += sum(map(self._ledger.add, starts))
+            self._changed.notify_all()
+            self._watched[0].save_soon()
 
     def _is_late(self, time: int, is_start: bool) -> bool:
         # Gaps and rhythms make a silence fall due at a time that its start does not tell.
@@ -215,7 +236,7 @@ class Alarm:
         if not self._notified:
             raise InvalidInput(f"the alarm {self.name!r} has no notify to send a trial to")
         trial = SavedEvent(
-            id="trial", source="trial", start=now(), end=None, ended_by=None, late=False, values={},
+            id="trial", source="trial", start=now(), rank=0, end=None, ended_by=None, late=False, values={},
             message=f"This is a trial of the alarm {self.name}, and nothing is wrong",
         )  # fmt: skip
         failures = []
@@ -251,6 +272,7 @@ class Alarm:
     def _close(self) -> Operation[None]:
         with self._changed:
             watched, self._watched = self._watched, None
+            self._doubts.events.clear()
         if watched is None or self._ledger is None:
             return
         runtime.unregister(self)

@@ -17,6 +17,8 @@ class SavedEvent(TypedDict):
     id: str
     source: str
     start: int
+    rank: int
+    """Among the episodes of its source that have this start."""
     end: int | None
     ended_by: str | None
     late: bool

@@ -76,7 +76,7 @@ class Ledger:
         self._unsaved: dict[tuple[str, object], object] = {("head", 0): self.head}
         self._trim_events()
 
-    def id_of(self, source: str, start: int) -> str:
+    def id_of(self, source: str, start: tuple[int, int]) -> str:
         return hashlib.sha256(json.dumps([self._name, source, start]).encode()).hexdigest()[:16]
 
     def add(self, event: SavedEvent) -> bool:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import json
 import logging
 import re
-import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from urllib.parse import quote
@@ -53,29 +54,26 @@ class Receiver:
     pace: Pace = Pace()
 
 
-class _ApprisesLog(logging.Filter):
+_captured: ContextVar[list[str] | None] = ContextVar("captured", default=None)
+
+
+def _is_not_captured(record: logging.LogRecord) -> bool:
+    if (lines := _captured.get()) is not None:
+        lines.append(record.getMessage())
+    return lines is None
+
+
+@contextlib.contextmanager
+def _apprises_log() -> Iterator[list[str]]:
     """What Apprise and its HTTP client log may quote a URL, so none of it passes while we call them."""
-
-    def __init__(self) -> None:
-        self._of_thread = threading.local()
-
-    def __enter__(self) -> list[str]:
-        for name in ("apprise", "urllib3.connectionpool", "urllib3.connection", "urllib3.util.retry"):
-            logging.getLogger(name).addFilter(self)
-        lines: list[str] = []
-        self._of_thread.lines = lines
-        return lines
-
-    def __exit__(self, *exception: object) -> None:
-        del self._of_thread.lines
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        if (lines := getattr(self._of_thread, "lines", None)) is not None:
-            lines.append(record.getMessage())
-        return lines is None
-
-
-_apprises_log = _ApprisesLog()
+    for name in ("apprise", "urllib3.connectionpool", "urllib3.connection", "urllib3.util.retry"):
+        logging.getLogger(name).addFilter(_is_not_captured)
+    lines: list[str] = []
+    before = _captured.set(lines)
+    try:
+        yield lines
+    finally:
+        _captured.reset(before)
 
 
 def _clock(moment: datetime) -> str:
@@ -111,8 +109,8 @@ def notifying(number: int, url: str, pace: Pace) -> Receiver:
     except ModuleNotFoundError:
         raise InvalidInput("notify needs Apprise: pip install 'mqttstash[notify]'") from None
     # On the receiver's own thread, so that a slow one takes no place in a pool that others wait for.
-    services = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
-    with _apprises_log:
+    services = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False, service_timeout=0))
+    with _apprises_log():
         if not services.add([url]) or len(services) != 1:
             raise InvalidInput(
                 f"Apprise cannot use URL {number} of notify; it is not shown, as it may be a secret"
@@ -126,7 +124,7 @@ def notifying(number: int, url: str, pace: Pace) -> Receiver:
         title, body = _title_and_body(events)
         is_over = all(event.state == "ended" for event in events)
         kind = apprise.NotifyType.SUCCESS if is_over else apprise.NotifyType.FAILURE
-        with _apprises_log as logged:
+        with _apprises_log() as logged:
             if not services.notify(body, title, kind, body_format="text", interpret_escapes=False):
                 status = re.search(r"error=(\d{3})\b", "\n".join(logged))
                 raise ConnectError(

@@ -74,7 +74,13 @@ class AlarmRule:
                 raise InvalidInput(f"message names {{{one}}}, and this alarm has only {known}{fields}")
 
     def event(
-        self, key: str, source: str, start: int, end: tuple[int, str] | None, written: list[str], late: bool
+        self,
+        key: str,
+        source: str,
+        start: tuple[int, int],
+        end: tuple[int, str] | None,
+        written: list[str],
+        late: bool,
     ) -> SavedEvent:
         """`written` has each field's value as JSON, or is empty."""
         known = dict.fromkeys(self._fields) | dict(zip(self._fields, map(json.loads, written), strict=False))
@@ -90,7 +96,8 @@ class AlarmRule:
         return SavedEvent(
             id=key,
             source=source,
-            start=start,
+            start=start[0],
+            rank=start[1],
             end=ended_at,
             ended_by=ended_by,
             late=late,

@@ -41,7 +41,7 @@ class Watcher:
 
     def add(self, alarm: Watching, rule: _native.AlarmRule, ledger: Ledger) -> int:
         self._alarms[number := next(self._numbers)] = alarm
-        still_open = [(one["source"], one["start"]) for one in ledger.open.values()]
+        still_open = [(one["source"], (one["start"], one["rank"])) for one in ledger.open.values()]
         self._core.add(number, rule, ledger.head["began"], ledger.head["position"], still_open)
         return number
 

@@ -223,8 +223,8 @@ def _text(table: _native.Table, format: str, is_first: bool) -> bytes:
     if format == "csv":
         # The mark tells a spreadsheet that it is UTF-8.
         return "\ufeff".encode() * is_first + table.text("csv", is_first)
-    rows = table.text("jsonl", False)[:-1].replace(b"\n", b",\n")
-    return b"[" + rows if is_first else b",\n" * bool(rows) + rows
+    rows = table.json()
+    return b"[" + rows if is_first else b"," * bool(rows) + rows
 
 
 async def _written(

@@ -32,6 +32,12 @@ class _RemoteSource:
     def __getattr__(self, method: str) -> Callable[..., Request]:
         return functools.partial(self._call, method) if method in wire.OF_SOURCES else _refuse
 
+    def arrival_counts(self, *arguments: object) -> Request:
+        """JSON has made text of the buckets' numbers."""
+        return self._call("arrival_counts", *arguments).then(
+            lambda found: ({int(bucket): count for bucket, count in found[0].items()}, found[1])
+        )
+
     def pin(self, selection: _native.Selection) -> Request:
         return self._call("read", selection).then(_native.MessageSet)
 

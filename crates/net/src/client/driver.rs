@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use model::clock;
 use model::error::{Error, Kind, Result, error};
 use session::VersionChoice;
 use session::codec::Connect;
-use store::EventKind;
+use store::{Event, EventKind};
 use tokio::time::sleep;
 
 use super::connect::Transport;
@@ -25,11 +26,18 @@ pub struct Driver {
 
 fn note_disconnect(state: &mut ClientState, cause: &Error) {
     (state.trouble, state.has_failed) = (Some(cause.clone()), true);
-    if std::mem::take(&mut state.is_recording) {
-        state.event(
-            EventKind::Disconnected,
-            if cause.kind == Kind::Closed { "closed".into() } else { cause.message.clone() },
-        );
+    let unheard = state.session.silent_since.take().map_or(0, |since| since.elapsed().as_micros() as i64);
+    if let (true, Some(owner)) = (std::mem::take(&mut state.is_recording), &state.intake.owner) {
+        // The gap began when the broker fell silent, and not when we gave it up.
+        let last_message = state.intake.counts.last_received.filter(|_| unheard > 0);
+        let event = Event {
+            time: (clock::now() - unheard).max(last_message.map_or(i64::MIN, |time| time + 1)),
+            connection: Some(state.intake.name.to_string()),
+            kind: EventKind::Disconnected,
+            detail: if cause.kind == Kind::Closed { "closed".into() } else { cause.message.clone() },
+            count: None,
+        };
+        with_queue(Some(owner), |queue| queue.map(|queue| queue.event(event)));
     }
 }
 

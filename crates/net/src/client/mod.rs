@@ -171,6 +171,17 @@ impl Client {
         self.shared.state.lock().intake.owner.clone()
     }
 
+    /// Whether the broker answers a ping. False if the connection ends first.
+    pub async fn is_answering(&self) -> bool {
+        let ping = self.shared.change(|state| state.session.ping(Instant::now()));
+        self.shared
+            .until(|state| match state.session.is_connected() {
+                true => state.session.has_answered(ping).then_some(true),
+                false => Some(false),
+            })
+            .await
+    }
+
     pub async fn flush(&self) -> Result<()> {
         self.drain().await;
         durable(self.owner()).await?;

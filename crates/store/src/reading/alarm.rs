@@ -25,6 +25,11 @@ const GAP_IN_DOUBT: i64 = 60 * SECOND;
 const REST: u32 = 4;
 const RETRY: Duration = Duration::from_secs(2);
 
+/// A message gets its time a little before the store has it, so timers go by a clock that is behind.
+pub(super) fn settled_now() -> i64 {
+    clock::now() - SECOND / 20
+}
+
 /// All that began or ended by `time`, and all that the messages up to `seq` show, has been told.
 #[derive(Clone, Copy)]
 pub struct AlarmPosition {
@@ -110,9 +115,9 @@ impl Alarm {
     }
 
     fn read(&mut self, source: Arc<dyn Source>, cancel: &Cancel) -> Result<()> {
-        let now = clock::now();
+        let now = settled_now();
         let stored = Pinned::in_store(source.clone(), &self.selection, cancel)?.for_episodes(&self.query);
-        let since = self.earliest_change(&stored, cancel)?.max(self.began).min(now);
+        let since = self.earliest_change(&stored, cancel)?.max(self.began).min(clock::now());
         let selection = Selection {
             since: Some(clock::iso(since)),
             through: stored.criteria.through,

@@ -10,12 +10,11 @@ use decode::Decoding;
 use decode::sparkplug::{MessageType, Topic};
 use foldhash::HashMap;
 use model::cancel::Cancel;
-use model::clock;
 use model::error::Result;
 use parking_lot::Mutex;
 use values::Page;
 
-use super::alarm::{Alarm, AlarmReport};
+use super::alarm::{Alarm, AlarmReport, settled_now};
 use super::{Follower, Found};
 use crate::selection::Selection;
 use crate::source::StashSource;
@@ -136,7 +135,7 @@ impl Alarms {
 
     /// For how long to wait for messages. A timer that is due fires once all that arrived before it has been seen.
     fn plan_wait(&mut self, cancel: &Cancel) -> Result<Duration> {
-        let now = clock::now();
+        let now = settled_now();
         let timers = self.each().filter_map(|alarm| alarm.due(now));
         let timers = timers.map(|due| Duration::from_micros(due.saturating_sub(now).max(0) as u64)).min();
         let until_horizon =

@@ -11,10 +11,13 @@ use foldhash::HashMap;
 use super::{Episode, EpisodeTrack, Moment, Outcome};
 use crate::readings::{Column, Readings};
 
+/// An episode's start and rank, which tell it from the others of its group.
+pub type Start = (i64, u32);
+
 /// An episode that has begun or ended, or has new values. The same may be told again.
 pub struct Change {
     pub group: String,
-    pub start: i64,
+    pub start: Start,
     /// With what ended it.
     pub end: Option<(i64, &'static str)>,
     /// At its start, and at its end or now.
@@ -23,9 +26,9 @@ pub struct Change {
 
 struct Open {
     /// As it was told.
-    start: i64,
+    start: Start,
     /// As the track has it, which is later once retention has deleted its first readings.
-    found_start: i64,
+    found_start: Start,
     told_at: i64,
 }
 
@@ -39,7 +42,7 @@ pub struct Announced {
 
 impl Announced {
     /// `open` has the start of each group's open episode.
-    pub fn new(open: impl IntoIterator<Item = (String, i64)>, refresh: Option<i64>) -> Self {
+    pub fn new(open: impl IntoIterator<Item = (String, Start)>, refresh: Option<i64>) -> Self {
         let open = open
             .into_iter()
             .map(|(group, start)| (group, Open { start, found_start: start, told_at: i64::MIN }));
@@ -49,7 +52,7 @@ impl Announced {
     /// For an episode of which the readings no longer show an end.
     fn abandon(&mut self, group: &str, time: i64) {
         if let Some(Open { start, .. }) = self.open.remove(group) {
-            let end = Some((time.max(start), "unknown"));
+            let end = Some((time.max(start.0), "unknown"));
             self.changes.push(Change { group: group.into(), start, end, moments: Default::default() });
         }
     }
@@ -57,12 +60,15 @@ impl Announced {
     /// The tracks have all episodes that lasted beyond `since`.
     fn compare(&mut self, group: &str, outcome: Outcome, since: i64, now: i64) {
         let mut is_found = outcome.cut_off_at.is_some();
-        for Episode { start, end, moments, .. } in outcome.episodes {
+        for Episode { start, rank, end, moments, .. } in outcome.episodes {
+            let start = (start, rank);
             // The broker may yet turn out to have kept the messages of a gap that lasts.
-            let end = end.filter(|(time, _)| Some(*time) != outcome.cut_off_at);
+            if end.is_some_and(|(time, cause)| cause == "gap" && Some(time) == outcome.cut_off_at) {
+                continue;
+            }
             let open = self.open.get(group);
             let is_same =
-                |open: &&Open| open.found_start == start || (open.found_start..=since).contains(&start);
+                |open: &&Open| open.found_start == start || (open.found_start..(since, 0)).contains(&start);
             let (same, is_superseded) =
                 (open.filter(is_same), open.is_some_and(|open| end.is_none() || open.start < start));
             let is_fresh =
@@ -74,7 +80,7 @@ impl Announced {
             let told_start = same.map_or(start, |open| open.start);
             match same {
                 Some(_) => drop(self.open.remove(group)),
-                None if is_superseded => self.abandon(group, start),
+                None if is_superseded => self.abandon(group, start.0),
                 None => {}
             }
             if end.is_none() {

@@ -15,7 +15,7 @@ use arrow_array::{
 };
 use columns::Table;
 use jiff::tz::TimeZone;
-pub use live::{Announced, Change, Live, LiveEpisodes};
+pub use live::{Announced, Change, Live, LiveEpisodes, Start};
 pub use machine::{Machine, Phase, Truths};
 use model::clock;
 use model::error::{Result, bail};
@@ -33,6 +33,8 @@ type Extremes = Option<(f64, f64)>;
 #[derive(Clone)]
 pub struct Episode {
     start: i64,
+    /// How many of its group began at the same time before it. The messages of a backlog may share one.
+    rank: u32,
     /// With what ended it.
     end: Option<(i64, &'static str)>,
     /// For each field.

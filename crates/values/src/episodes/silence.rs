@@ -69,6 +69,7 @@ impl Silences {
             let moments = (like.delivery != Delivery::Live).then(|| Box::new([Moment::default(), ending]));
             self.outcome.episodes.push(Episode {
                 start,
+                rank: 0,
                 end: Some((time, "message")),
                 extremes: Vec::new(),
                 moments,
@@ -99,7 +100,8 @@ impl BulkTrack for Silences {
 impl EpisodeTrack for Silences {
     fn finish(mut self, end: i64) -> Outcome {
         let since = self.overdue_since(end);
-        let open = since.map(|start| Episode { start, end: None, extremes: Vec::new(), moments: None });
+        let open =
+            since.map(|start| Episode { start, rank: 0, end: None, extremes: Vec::new(), moments: None });
         self.outcome.episodes.extend(open);
         let awaited =
             self.last.filter(|(_, connection)| since.is_none() && self.holds.open_gap(*connection).is_none());

@@ -120,6 +120,8 @@ pub struct Watch {
     /// Of the episode under way.
     extremes: Vec<Extremes>,
     opening: Option<Moment>,
+    /// The start of the last episode that has ended, and how many had that start.
+    ended: (i64, u32),
     outcome: Outcome,
 }
 
@@ -145,6 +147,7 @@ impl Watch {
             slots: vec![unknown; count],
             extremes: vec![None; count],
             opening: None,
+            ended: (i64::MIN, 0),
             outcome: Outcome { votes: vec![0; count], ..Outcome::default() },
             group: String::new(),
             conditions,
@@ -182,7 +185,11 @@ impl Watch {
 
     fn episode(&self, start: i64, end: Option<(i64, &'static str)>) -> Episode {
         let moments = self.opening.clone().map(|opening| Box::new([opening, self.moment()]));
-        Episode { start, end, extremes: self.extremes.clone(), moments }
+        Episode { start, rank: self.rank(start), end, extremes: self.extremes.clone(), moments }
+    }
+
+    fn rank(&self, start: i64) -> u32 {
+        if self.ended.0 == start { self.ended.1 } else { 0 }
     }
 
     fn step(&mut self, truths: Truths) {
@@ -192,9 +199,8 @@ impl Watch {
                 !truths.end_any() && (self.outcome.needs_earlier || time == lead_in.start);
         }
         let is_in_range = time > lead_in.end || lead_in.end == i64::MIN;
-        if let Some(start) =
-            self.machine.step(time, truths).filter(|start| is_in_range || *start >= lead_in.end)
-        {
+        let ended = self.machine.step(time, truths);
+        if let Some(start) = ended.filter(|start| is_in_range || *start >= lead_in.end) {
             let is_in_gap = |slot: &Slot| {
                 let gaps = self.holds.gaps_of(slot.connection);
                 let last = gaps[..gaps.partition_point(|gap| gap.start <= time)].last();
@@ -207,6 +213,7 @@ impl Watch {
             };
             self.outcome.episodes.push(self.episode(start, Some((time, cause))));
         }
+        self.ended = ended.map_or(self.ended, |start| (start, self.rank(start) + 1));
         if self.machine.phase == Phase::Idle {
             self.opening = None;
         } else if self.conditions.keeps_moments && self.opening.is_none() {
