@@ -33,8 +33,8 @@ def _history(place):
         messages = database.sql(
             "SELECT topic, time, json_object('temp', value)::VARCHAR AS payload FROM readings"
         )
-        store.stash("history").append(messages.to_arrow_table())
-        store["history"].index()
+        store.stash("live").append(messages.to_arrow_table())
+        store["live"].index()
 
 
 @contextlib.contextmanager
@@ -90,7 +90,7 @@ def _dashboards_on_victoria(victoria):
 
 
 def dashboards(report):
-    """Both answer beside the same recording, which is ours."""
+    """Both answer beside the same recording, which goes into the stash that is asked."""
     count = RATE * (2 * SECONDS + 4)
     with folder() as place, process(traffic.source, count, 1, {}, RATE) as source:
         _history(place)
@@ -104,14 +104,13 @@ def dashboards(report):
             source.send("go")
             day = f"field=temp&since={START * 1000}&until={(START + DAY) * 1000}&points=800"
             urls = [
-                f"{address}/api/v1/stashes/history/series?topic=hall/{number}&{day}"
-                for number in range(TOPICS)
+                f"{address}/api/v1/stashes/live/series?topic=hall/{number}&{day}" for number in range(TOPICS)
             ]
             ours, rows = asyncio.run(_refresh(urls))
             peer, values = _dashboards_on_victoria(victoria)
             assert numpy.allclose([row["hall/0"] for row in rows], values)
             deadline = time.monotonic() + 60
-            while len(remote["live"]) < count:
+            while len(remote["live"]) < count + DAY // 5 * TOPICS:
                 assert time.monotonic() < deadline, "messages were lost"
                 time.sleep(0.2)
             report.rates(
@@ -123,8 +122,8 @@ def dashboards(report):
             )
             with ms.Store(place / "a.duckdb", read_only=True) as local:
                 for work, ask in [
-                    ("A million messages", lambda store: store["history"].read(limit=1_000_000)),
-                    ("A series of 1.7 million values", lambda store: store["history"].series(field="temp")),
+                    ("A million messages", lambda store: store["live"].read(limit=1_000_000)),
+                    ("A series of 1.7 million values", lambda store: store["live"].series("hall/#", "temp")),
                 ]:
                     (_, far, got), (_, near, expected) = (
                         timed(lambda store=store, ask=ask: ask(store), report.runs)

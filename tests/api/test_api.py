@@ -117,6 +117,19 @@ def test_it_wants_the_token_and_only_reads(plant, address, caplog):
     assert TOKEN not in caplog.text
 
 
+def test_a_request_sees_all_that_was_received_before_it(plant, address):
+    def publish_and_ask(number):
+        client.publish(f"new/{number}", "1", qos=1)
+        return len(rows(address, "stashes/plant/topics", topic=f"new/{number}"))
+
+    with (
+        ms.Broker(store=plant.store, rules=[ms.Rule("#", stash=plant)]) as broker,
+        ms.Client(broker.url) as client,
+        concurrent.futures.ThreadPoolExecutor(10) as pool,
+    ):
+        assert list(pool.map(publish_and_ask, range(200))) == [1] * 200
+
+
 def test_csv_is_safe_in_a_spreadsheet(plant, address):
     plant.append("=cmd|'/c calc'!A0", "@SUM(1)")
     header, row = csv.reader(

@@ -29,6 +29,8 @@ pub struct Store {
     pub(crate) births: Arc<BirthCache>,
     pub(crate) index_cache: Arc<index::DirectoryCache>,
     binding: Option<Binding>,
+    /// Its user has had the journal moved just before, so its reads need not.
+    is_synced: bool,
 }
 
 /// A position or a range of `seq` means nothing in a later stash of the same name.
@@ -59,6 +61,7 @@ impl Store {
             births: Arc::default(),
             index_cache: Arc::default(),
             binding: None,
+            is_synced: false,
         }
     }
 
@@ -95,6 +98,15 @@ impl Store {
 
     /// A handle whose calls fail once the stash that has this name now is dropped.
     pub(crate) fn bound_to(self: &Arc<Self>, stash: &str, cancel: &Cancel) -> Result<Arc<Self>> {
+        self.bound(stash, self.is_synced, cancel)
+    }
+
+    pub(crate) fn bound(
+        self: &Arc<Self>,
+        stash: &str,
+        is_synced: bool,
+        cancel: &Cancel,
+    ) -> Result<Arc<Self>> {
         let stash_id = self.catalog_without_sync(cancel)?.stash(stash)?.id.clone();
         Ok(Arc::new(Self {
             access: self.access.clone(),
@@ -103,6 +115,7 @@ impl Store {
             births: self.births.clone(),
             index_cache: self.index_cache.clone(),
             binding: Some(Binding { stash: stash.into(), stash_id, _origin: self.clone() }),
+            is_synced,
             ..**self
         }))
     }
@@ -141,7 +154,8 @@ impl Store {
 
     /// The stashes, once all that the owner has received so far is readable and a step of retention is applied.
     pub fn catalog(&self, cancel: &Cancel) -> Result<Arc<Catalog>> {
-        self.ask(&Request::Catalog, cancel)?.catalog()
+        self.ask(if self.is_synced { &Request::CatalogWithoutSync } else { &Request::Catalog }, cancel)?
+            .catalog()
     }
 
     /// The stashes, without waiting for anything.

@@ -1,7 +1,7 @@
 """Holds back the start of a silence until it is clear that the silence is not ours.
 
-A link that has stalled looks like a connection until its keep-alive runs out. The gap that is then noted explains
-the silences, and the core takes them back.
+A link that has stalled looks like a connection until its keep-alive runs out. The gap that is then noted
+explains the silences, and the core takes them back.
 """
 
 from __future__ import annotations

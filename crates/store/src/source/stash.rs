@@ -28,6 +28,7 @@ const NEWEST_ROWS: i64 = 50_000;
 pub struct StashSource {
     pub store: Arc<Store>,
     pub name: String,
+    is_synced: bool,
 }
 
 impl Source for StashSource {
@@ -37,7 +38,7 @@ impl Source for StashSource {
         earliest: Option<i64>,
         cancel: &Cancel,
     ) -> Result<Arc<dyn Source>> {
-        let bound = Self::new(&self.store.bound_to(&self.name, cancel)?, &self.name);
+        let bound = Self::new(&self.store.bound(&self.name, self.is_synced, cancel)?, &self.name);
         let catalog = bound.store.catalog(cancel)?;
         let info = catalog.stash(&self.name)?;
         criteria.through = criteria.through.or(Some(info.last_seq));
@@ -66,7 +67,7 @@ impl Source for StashSource {
     }
 
     fn read(&self, mut criteria: Criteria, cancel: &Cancel) -> Result<Table> {
-        let Self { store, name: stash } = self;
+        let Self { store, name: stash, .. } = self;
         let catalog = store.catalog_without_sync(cancel)?;
         if needs_stamps(&catalog, &criteria) {
             return self.read_newest_first(criteria, cancel);
@@ -145,7 +146,12 @@ impl Source for StashSource {
 
 impl StashSource {
     pub fn new(store: &Arc<Store>, name: &str) -> Arc<Self> {
-        Arc::new(Self { store: store.clone(), name: name.into() })
+        Arc::new(Self { store: store.clone(), name: name.into(), is_synced: false })
+    }
+
+    /// For a server, which has the journal moved once for all the requests that are waiting.
+    pub fn synced_by_caller(store: &Arc<Store>, name: &str) -> Arc<Self> {
+        Arc::new(Self { store: store.clone(), name: name.into(), is_synced: true })
     }
 
     fn read_newest_first(&self, criteria: Criteria, cancel: &Cancel) -> Result<Table> {
