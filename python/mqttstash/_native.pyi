@@ -37,6 +37,7 @@ __all__ = [
     "bind_duckdb",
     "check_decoder",
     "check_topic",
+    "describe_field",
     "duration",
     "instant",
     "load_config",

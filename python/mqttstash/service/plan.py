@@ -14,7 +14,7 @@ from mqttstash._base.calls import run
 from mqttstash.alarms.alarm import Alarm, Publish
 from mqttstash.config import keys, part
 from mqttstash.config.checking import at
-from mqttstash.errors import InvalidInput
+from mqttstash.errors import Closed, InvalidInput
 from mqttstash.http.access import Listening, checked_token
 from mqttstash.publish.forward import Forward
 from mqttstash.publish.trigger import Trigger
@@ -259,10 +259,14 @@ def alarm_settings(table: keys.AlarmKeys) -> keys.AlarmSettings:
     return options
 
 
+def _no_client(_: str | None) -> Client:
+    raise Closed("an alarm that is only checked has no connection")
+
+
 def _add_alarm(plan: Plan, table: keys.AlarmKeys, trial: Store, own: list[str]) -> None:
     if table["name"] in plan.alarms:
         raise InvalidInput(f"an earlier alarm is named {table['name']!r} too")
     wanted = AlarmPlan(_stash_of(table.get("stash"), trial, own), alarm_settings(table), table.get("publish"))
-    wanted.alarm(trial, lambda _: Client("never called"))
+    wanted.alarm(trial, _no_client)
     _check_connection(plan, wanted.publish.get("connection") if wanted.publish else None)
     plan.alarms[table["name"]] = wanted
