@@ -126,3 +126,7 @@ def test_shifts_begin_at_six_on_both_sides_of_a_clock_change(stash):
 def test_what_makes_no_sense_is_refused(stash, arguments, message):
     with pytest.raises(ms.InvalidInput, match=message):
         add_payloads(stash, 1).series(**arguments)
+
+
+def test_a_reading_has_its_row_even_if_the_aggregate_of_it_is_none(stash):
+    assert by_hour(stash, 3, 4).series("a", agg="std")["a"] == [None, None]

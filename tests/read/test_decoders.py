@@ -11,7 +11,14 @@ from decimal import Decimal
 import cbor2
 import msgpack
 import pytest
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import (
+    any_pb2,
+    descriptor_pb2,
+    descriptor_pool,
+    message_factory,
+    struct_pb2,
+    wrappers_pb2,
+)
 
 import mqttstash as ms
 from support.values import add, add_payloads, table
@@ -260,3 +267,20 @@ def test_sql_decodes(store):
     narrow = "SELECT payload->>'t' FROM (SELECT payload FROM messages) LIMIT 1"
     with pytest.raises(ms.QueryError, match="select them in the subquery"):
         store.sql(narrow)
+
+
+def test_protobufs_well_known_types_give_plain_values(stash, tmp_path):
+    imports = "".join(f'import "google/protobuf/{name}.proto";' for name in ("any", "struct", "wrappers"))
+    (tmp_path / "known.proto").write_text(
+        f'syntax = "proto3"; {imports} message Known {{ google.protobuf.Struct tags = 1; '
+        "google.protobuf.DoubleValue celsius = 2; google.protobuf.Any extra = 3; }"
+    )
+    tags, extra = struct_pb2.Struct(), any_pb2.Any()
+    tags.update({"line": "A", "limits": [1.5, None]})
+    extra.Pack(wrappers_pb2.Int32Value(value=7))
+    parts = [part.SerializeToString() for part in (tags, wrappers_pb2.DoubleValue(value=21.5), extra)]
+    add_payloads(
+        stash, b"".join(bytes([number << 3 | 2, len(part)]) + part for number, part in enumerate(parts, 1))
+    )
+    (message,) = stash.read(decode={"#": ms.Protobuf(tmp_path / "known.proto", "Known")})
+    assert message.decoded() == {"tags": {"line": "A", "limits": [1.5, None]}, "celsius": 21.5, "extra": 7}

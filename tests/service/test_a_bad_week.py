@@ -96,5 +96,6 @@ def test_each_message_is_forwarded_and_archived_once_or_lies_in_a_gap(
         print(f"{len(sent_at)} sent, {len(store['hfp'])} in the store, {len(rows)} in the archive")
     print(f"{(forwarded & sent).total()} at the target, and {(forwarded - sent).total()} doubled there")
     assert (archived, len(set(rows["seq"]))) == (sent - Counter(hfp[2500:3000]), len(rows))
-    assert (sent - forwarded, forwarded.keys() - sent) == (Counter(hfp[2750:3000]), set())
+    # What was on its way at the kill may reach the target once that is open again.
+    assert (sent - forwarded - Counter(hfp[2750:3000]), forwarded.keys() - sent) == (Counter(), set())
     assert gap.start <= sent_at[2500] <= sent_at[2999] <= gap.end

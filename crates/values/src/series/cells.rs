@@ -17,6 +17,8 @@ struct Cell {
     bucket: i64,
     /// NaN for none.
     number: f64,
+    /// Then it has a row even if they come to none, as one does for `std`.
+    has_numbers: bool,
     text: Content,
     /// Numbers have held without a break from the sample before its first.
     is_joined: bool,
@@ -307,6 +309,7 @@ impl Cells {
         self.cells.push(Cell {
             bucket: self.current.start,
             number: number.unwrap_or(f64::NAN),
+            has_numbers: numbers.is_some(),
             text: text.unwrap_or(Content::Unknown),
             is_joined,
         });
@@ -314,7 +317,10 @@ impl Cells {
 
     /// Without buckets, the times at which it has a value.
     pub(super) fn instants(&self, is_numeric: bool) -> impl Iterator<Item = i64> {
-        self.cells.iter().filter(move |cell| !is_numeric || !cell.number.is_nan()).map(|cell| cell.bucket)
+        self.cells
+            .iter()
+            .filter(move |cell| !is_numeric || cell.has_numbers || !cell.number.is_nan())
+            .map(|cell| cell.bucket)
     }
 
     /// For each row the place of its own cell, and the value that holds throughout it.
