@@ -170,3 +170,22 @@ def test_kills_under_flapping_values_lose_no_start_and_no_end(
     service.start(env=env)
     device.publish("plant/last/oven", '{"celsius": 20}')
     assert [topic for topic, _ in listener.received(1)] == ["alarms/oven-hot/plant/last/oven"]
+
+
+def test_an_alarm_in_another_process_goes_on_through_the_recorders_kill(service, mosquitto, paho):
+    service.start(f'connections = [{{ url = "{mosquitto.url}" }}]')
+    device, events = paho(mosquitto), []
+    with (
+        ms.Store(service.store) as store,
+        ms.Alarm(store["messages"], "#", name="hot", where="value > 250", do=events.append),
+    ):
+        device.publish("oven", "300")
+        until(lambda: events)
+        service.process.end()
+        device.publish("oven", "20")
+        service.start()
+        until(lambda: "ended" in store.alarms()["state"])
+    assert [(event.state, event.ended_by, event.late) for event in events] == [
+        ("active", None, False),
+        ("ended", "clear", True),
+    ]

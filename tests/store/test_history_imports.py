@@ -80,7 +80,7 @@ def test_a_table_with_a_column_for_each_value(imported, text):
 
 
 def test_the_files_other_numbers_tell_what_a_comma_before_three_digits_is(imported):
-    assert imported("time;a;b\n2026-03-01T10:00Z;1,234;0,5\n", topic="t")[0][2] == {"a": 1.234, "b": 0.5}
+    assert imported("time;a;b\n2026-03-01T10:00Z;1,234;−0,5\n", topic="t")[0][2] == {"a": 1.234, "b": -0.5}
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,8 @@ use crate::times::{looks_like_a_time, may_name_a_time};
 static NUMBERS: LazyLock<Option<[Regex; 2]>> = LazyLock::new(|| {
     let pattern = |mark: &str, apart: &str| {
         let whole = format!(r"0|[1-9][0-9]*|[1-9][0-9]{{0,2}}(?:[{apart}'’\u{{a0}}\u{{202f}}][0-9]{{3}})+");
-        Regex::new(&format!(r"^[-+]?(?:{whole})(?:[{mark}][0-9]+(?:[eE][-+]?[0-9]+)?|[eE][-+][0-9]+)?$")).ok()
+        Regex::new(&format!(r"^[-−+]?(?:{whole})(?:[{mark}][0-9]+(?:[eE][-+]?[0-9]+)?|[eE][-+][0-9]+)?$"))
+            .ok()
     };
     Some([pattern(".", ",")?, pattern(",", ".")?])
 });
@@ -103,7 +104,9 @@ fn value(cell: &str, mark: Option<char>) -> Result<Value<'_>> {
         ),
         (ways, mark) => only_mark(ways).or(mark).unwrap_or('.'),
     };
-    let kept = cell.chars().filter(|sign| *sign == mark || sign.is_ascii_digit() || "-eE".contains(*sign));
+    // Nordic spreadsheets write a typographic minus.
+    let signs = cell.chars().map(|sign| if sign == '−' { '-' } else { sign });
+    let kept = signs.filter(|sign| *sign == mark || sign.is_ascii_digit() || "-eE".contains(*sign));
     let plain: String = kept.map(|sign| if sign == mark { '.' } else { sign }).collect();
     Ok(Value::Text(plain.into()).unquoted().unwrap_or(Value::Text(cell.into())))
 }

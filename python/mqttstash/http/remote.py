@@ -70,11 +70,9 @@ class _RemoteCore:
 class RemoteStore(Store):
     def __init__(self, client: HttpClient) -> None:
         runtime.start_dispatcher()
-        self.read_only, self.url, self._core = True, client.url, cast("_native.Store", _RemoteCore(client))
+        self.read_only, self._pathless = True, f"at {client.url}"
+        self._core = cast("_native.Store", _RemoteCore(client))
         runtime.stores.add(self)
-
-    def __repr__(self) -> str:
-        return super().__repr__().replace("in memory", f"at {self.url}", 1)
 
 
 def connect(url: str, token: str | None = None, *, ca: values.PathLike | None = None) -> Store:

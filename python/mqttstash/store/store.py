@@ -51,6 +51,8 @@ class Store:
         admit_group: While this is the owner, other users in the file's group may read too.
     """
 
+    _pathless = "in memory"
+
     def __init__(
         self, path: values.PathLike | None = None, *, read_only: bool = False, admit_group: bool = False
     ) -> None:
@@ -267,7 +269,7 @@ class Store:
             )
         except Closed:
             content = "closed"
-        return f"<Store {display.cell(self.path or 'in memory', 200)}, {content}>"
+        return f"<Store {display.cell(self.path or self._pathless, 200)}, {content}>"
 
     def _repr_html_(self) -> str | None:
         try:
@@ -275,7 +277,5 @@ class Store:
         except Closed:
             return None
         rows = [list(row.values()) for row in overview[:50]]
-        title = (
-            f"Store {self.path.name if self.path else 'in memory'}: {display.plural(len(overview), 'stash')}"
-        )
+        title = f"Store {self.path.name if self.path else self._pathless}: {display.plural(len(overview), 'stash')}"
         return display.html_table(title, overview.column_names, rows)
