@@ -277,5 +277,6 @@ class Store:
         except Closed:
             return None
         rows = [list(row.values()) for row in overview[:50]]
-        title = f"Store {self.path.name if self.path else self._pathless}: {display.plural(len(overview), 'stash')}"
+        name = self.path.name if self.path else self._pathless
+        title = f"Store {name}: {display.plural(len(overview), 'stash')}"
         return display.html_table(title, overview.column_names, rows)
