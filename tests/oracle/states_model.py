@@ -33,6 +33,8 @@ def states(
     sampled = [one.time for column in columns.values() for one in column.samples]
     if time and not sampled:
         refuse_unusable_times(history, topic, wider, where, None)
+    # One bucket reaches the present, also from readings that are all ahead of it.
+    sampled += [now] * bool(sampled and every in (None, "all") and not until)
     now = present(now, columns.values(), during)
     spans = spans_of(
         every or "all", offset, tz, during, [max(time, during.start) for time in sampled], FOREVER
