@@ -279,7 +279,7 @@ def series(
             one
             for name in shown
             for one in columns[name].samples
-            if not shown[name] or number(one.value) is not None
+            if (not shown[name] and agg != "increase") or number(one.value) is not None
         ]
         spans = [(time, time + 1) for time in sorted({one.time for one in usable})]
     else:
