@@ -205,6 +205,9 @@ def compare(ask_source, history, call, arguments, is_in_time_order):
         timing = [arguments[name] for name in ("topic", "time", "by")]
         if call == "episodes" and states_model.has_readings_at_one_instant(history, *timing):
             return False
+        # Without any state, all that there is to show is unknown time from the very moment of the question.
+        if call == "states" and not expected:
+            found = [row for row in found if row[2] is not None or row[0] < began]
         # What depends on the very moment of the question is left unchecked.
         early, late = set(expected), set(AS_OF[call](history, ended, **arguments))
         assert early & late <= set(found)
