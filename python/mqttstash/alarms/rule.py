@@ -11,8 +11,8 @@ from mqttstash.alarms.event import SavedEvent
 from mqttstash.alarms.template import Template, text_of
 from mqttstash.errors import InvalidInput
 from mqttstash.read.reader import Reader
-from mqttstash.read.selection import Topic, Where, condition
-from mqttstash.read.series import NamedColumns, SeriesQuery
+from mqttstash.read.selection import Topic, Where
+from mqttstash.read.series import NamedColumns, SeriesQuery, Silence, for_readings
 
 _AS_FIELD = "payload."
 
@@ -39,9 +39,8 @@ class AlarmRule:
         query = SeriesQuery(topic, (), by=by, time=time, time_format=time_format)
         reader = Reader(stash, query.topic, where=where, each=each, levels=levels)
         self.name, self.by, self.filters = name, query.by, reader._selection.get("topics")
-        self.is_silence = silent is not None and (not values.is_flag(silent) or bool(silent))
-        if self.is_silence and (clear is not None or hold is not None or query.entries):
-            raise InvalidInput("silent goes with topic filters, and with neither a dict, clear nor hold")
+        test = query.episode_test(reader, clear, hold, silent)
+        self.is_silence = isinstance(test, Silence)
         if not self.is_silence and where is None:
             raise InvalidInput("an alarm needs where=, as in where='celsius > 250', or silent=")
         self._message = None if message is None else Template("message", message)
@@ -50,19 +49,13 @@ class AlarmRule:
         ]
         told = [one.removeprefix(_AS_FIELD) for one in named]
         self._check_names(named, [entry.label or "" for entry in query.entries])
-        clearing, length = None, None if values.is_flag(silent) else silent
-        if not self.is_silence:
-            clearing, length = (
-                reader._for_core(where=None if clear is None else condition("clear", clear)),
-                hold,
-            )
-        self.length = (
-            None if length is None else values.microseconds("silent" if self.is_silence else "hold", length)
-        )
-        selected = reader._for_core(expects_new_fields=True).accepted_by_default()
+        if isinstance(test, Silence):
+            clearing, self.length = None, test.longer_than
+        else:
+            clearing, self.length = test, None if hold is None else values.microseconds("hold", hold)
         # A reminder's values are then never older than a tenth of its interval.
         refresh = None if repeat is None or self.is_silence else round(repeat * 1e5)
-        self.core = _native.AlarmRule(selected, query.core, clearing, self.length, told, refresh)
+        self.core = _native.AlarmRule(for_readings(reader), query.core, clearing, self.length, told, refresh)
         self._fields = self.core.fields()
 
     def _check_names(self, named: list[str], labels: list[str]) -> None:

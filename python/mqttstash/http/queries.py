@@ -28,6 +28,7 @@ _ROUND_WIDTHS = [
     *(f"{count}h" for count in (1, 2, 3, 6, 12)),
     *("1d", "1w"),
 ]
+_MICROSECONDS = {every: values.microseconds("every", every) for every in _ROUND_WIDTHS}
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def every_for(points: object, arguments: Mapping[str, Any]) -> str:
         raise InvalidInput("points picks every from the range, so it goes with since and without every")
     width = (until - since) / most
     longer = "1mo" if width * values.MICROSECOND <= timedelta(days=31) else "1y"
-    return next((every for every in _ROUND_WIDTHS if values.microseconds("every", every) >= width), longer)
+    return next((every for every, length in _MICROSECONDS.items() if length >= width), longer)
 
 
 def _operation(query: Query) -> dict[str, Any]:

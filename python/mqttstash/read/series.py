@@ -37,6 +37,11 @@ class Entry(NamedTuple):
     agg: str | None = None
 
 
+class Silence(NamedTuple):
+    longer_than: int | None
+    """None leaves it to each topic's rhythm."""
+
+
 class SeriesQuery:
     """Which readings, and in which columns: what `series`, `states`, `episodes` and `plot` have in common."""
 
@@ -80,7 +85,7 @@ class SeriesQuery:
 
     def check_fields(self, reader: Reader) -> Operation[None]:
         self._require_field()
-        yield reader.stash._source.check_fields(_selected(reader), self.core)
+        yield reader.stash._source.check_fields(for_readings(reader), self.core)
 
     def _require_field(self) -> None:
         if not self.entries:
@@ -91,7 +96,7 @@ class SeriesQuery:
     ) -> Operation[Series]:
         self._require_field()
         table = yield reader.stash._source.series(
-            _selected(reader),
+            for_readings(reader),
             self.core,
             **_bucketing(every, offset),
             aggregates=[entry.agg for entry in self.entries],
@@ -103,25 +108,40 @@ class SeriesQuery:
         self, reader: Reader, every: values.Duration | None, offset: values.Duration | None
     ) -> Operation[Messages]:
         return Overview(
-            (yield reader.stash._source.states(_selected(reader), self.core, **_bucketing(every, offset)))
+            (yield reader.stash._source.states(for_readings(reader), self.core, **_bucketing(every, offset)))
         )
+
+    def episode_test(
+        self,
+        reader: Reader,
+        clear: Where,
+        hold: values.Duration | None,
+        silent: values.Duration | bool | None,
+    ) -> _native.Selection | Silence:
+        """Of `episodes` and of alarms. For a condition, it is the selection whose `where` clears it."""
+        if silent is None or (values.is_flag(silent) and not silent):
+            return reader._for_core(where=None if clear is None else condition("clear", clear))
+        if clear is not None or hold is not None or self.entries:
+            raise InvalidInput("silent goes with topic filters, and with neither a dict, clear nor hold")
+        return Silence(None if values.is_flag(silent) else values.microseconds("silent", silent))
 
     def episodes(
-        self, reader: Reader, clear: Where, hold: values.Duration | None, silent: values.Duration | bool
+        self,
+        reader: Reader,
+        clear: Where,
+        hold: values.Duration | None,
+        silent: values.Duration | bool | None,
     ) -> Operation[Messages]:
-        source, selected = reader.stash._source, _selected(reader)
-        if not values.is_flag(silent) or silent:
-            if clear is not None or hold is not None or self.entries:
-                raise InvalidInput("silent goes with topic filters, and with neither a dict, clear nor hold")
-            allowed = None if values.is_flag(silent) else values.microseconds("silent", silent)
-            return Overview((yield source.silences(selected, self.core, allowed)))
-        clearing = reader._for_core(where=None if clear is None else condition("clear", clear))
+        source, selected = reader.stash._source, for_readings(reader)
+        test = self.episode_test(reader, clear, hold, silent)
+        if isinstance(test, Silence):
+            return Overview((yield source.silences(selected, self.core, test.longer_than)))
         return Overview(
-            (yield source.episodes(selected, self.core, clearing, values.microseconds("hold", hold or 0)))
+            (yield source.episodes(selected, self.core, test, values.microseconds("hold", hold or 0)))
         )
 
 
-def _selected(reader: Reader) -> _native.Selection:
+def for_readings(reader: Reader) -> _native.Selection:
     return reader._for_core(expects_new_fields=True).accepted_by_default()
 
 

@@ -185,7 +185,7 @@ class Source:
         most = None if longest is None else values.integer("longest", longest, 1)
         query = SeriesQuery(topic, (), by=by, time=time, time_format=time_format, across_gaps=across_gaps)
         reader = Reader(self, query.topic, **selection)
-        found = yield from query.episodes(reader, clear, hold, False if silent is None else silent)
+        found = yield from query.episodes(reader, clear, hold, silent)
         if most is not None:
             durations = found["duration"]
             rows = heapq.nlargest(most, range(len(found)), key=durations.__getitem__)
