@@ -1,4 +1,4 @@
-"""The longest read beside an import, a backup, a compaction and retention, while messages keep arriving."""
+"""The longest read beside an import, a backup, a compaction, a delete and retention, while messages keep arriving."""
 
 import statistics
 import threading
@@ -70,13 +70,14 @@ def _measure(is_through_recorder):
             "a compaction": lambda: done.append(
                 store.compact() >= 0 and len(large.read("plant/#", limit=1)) == 1
             ),
+            "a delete": lambda: done.append(large.delete("plant/#", through=COUNT // 2) > COUNT // 3),
             "retention": lambda: done.append(store.stash("large", max_messages=1000) is not None),
         }
         times = {
             name: _beside(job, store, broker.url, is_through_recorder and reader)
             for name, job in jobs.items()
         }
-        assert (done, len(large), len(store["small"])) == ([True] * 4, 1000, KEPT)
+        assert (done, len(large), len(store["small"])) == ([True] * 5, 1000, KEPT)
         with ms.Store(place / "copy.duckdb") as copy:
             assert copy.sql("SELECT count(*) AS n FROM messages WHERE topic LIKE 'plant/%'")["n"] == [COUNT]
     return {

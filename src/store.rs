@@ -148,17 +148,12 @@ impl PyStore {
         Ok(PySource::new(StashSource::new(&self.get()?, &stash)))
     }
 
-    /// Its reads see what had been received before the last other read of the store.
-    fn source_without_sync(&self, stash: String) -> Result<PySource> {
-        Ok(PySource::new(StashSource::synced_by_caller(&self.get()?, &stash)))
-    }
-
     fn stash_names(&self) -> Result<Call> {
         self.call(|store, cancel| Ok(store.catalog(cancel)?.stashes.keys().cloned().collect::<Vec<_>>()))
     }
 
     fn stash(&self, name: String) -> Result<Call> {
-        self.read(move |store, cancel| store.catalog(cancel)?.stash(&name).map(PyStashInfo::from))
+        self.read(move |store, cancel| store.catalog_for(&name, cancel)?.stash(&name).map(PyStashInfo::from))
     }
 
     fn define_stash(&self, name: String, settings: &Bound<PyAny>) -> Result<Call> {

@@ -46,7 +46,9 @@ def test_one_file_records_mails_and_serves(service, mosquitto, paho, mailbox, we
     env = {"ALARM_URLS": f"{mailbox.url}, {webhook.url}", "TOKEN": TOKEN}
     service.start(text + SILENCE, env=env)
     began = int(time.time() * 1000)
-    device.publish_all([("plant/1/oven", '{"celsius": 231}'), ("plant/1/meter", "5")], 1)
+    # Stored once and before the kill, or the first reading would arrive together with the second.
+    device.publish_all([("plant/1/oven", '{"celsius": 231}'), ("plant/1/meter", "5")], 2)
+    until(lambda: len(rows(address, "stashes/plant/messages")) == 2)
     service.process.end()
 
     device.publish("plant/1/oven", '{"celsius": 263}')

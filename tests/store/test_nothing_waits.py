@@ -13,6 +13,7 @@ import pytest
 
 import mqttstash as ms
 from support import EVERYTHING
+from support.held_writer import writer_held
 from support.processes import output, python, run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs named pipes and a preloaded library")
@@ -278,3 +279,24 @@ def test_a_store_opens_while_another_is_closing(tmp_path, with_faults):
         "['b']",
         "['a']",
     ]
+
+
+@pytest.mark.parametrize("limits", [{}, {"max_age": "1d"}])
+def test_every_call_reads_the_journal_while_the_writer_is_held(file_store, path, tmp_path, limits):
+    stash, other = file_store.stash("all", **limits), file_store.stash("other")
+    stash.append([("oven", '{"c": 1}'), ("door", "shut")])
+    with ms.Broker(store=file_store, rules=EVERYTHING) as broker, ms.Client(broker.url) as client:
+        client.publish("oven", '{"c": 2}', qos=1)
+        assert file_store.sql("SELECT count(*) AS n FROM messages")["n"] == [3]
+        with writer_held(other, tmp_path):
+            for number in (3, 4):
+                client.publish("oven", json.dumps({"c": number}), qos=1)
+                assert stash.read()["seq"] == list(range(1, number + 2))
+            assert stash.read(latest=True)["payload"] == [b"shut", b'{"c": 4}']
+            assert stash.read(newest_first=True, limit=3)["seq"] == [5, 4, 3]
+            assert stash.read(where="c > 1", include=[ms.Filter("topic", "regex", "v")])["seq"] == [3, 4, 5]
+            assert stash.series("oven", "c")["oven"] == [1, 2, 3, 4]
+            assert stash.topics()["count"] == [1, 4]
+            assert file_store.sql("SELECT max(payload->>'c') AS c FROM messages")["c"] == ["4"]
+            assert (len(file_store["all"]), count_elsewhere(path, "all")) == (5, 5)
+        assert stash.read()["seq"] == [1, 2, 3, 4, 5]

@@ -147,7 +147,7 @@ def test_a_stash_in_use_cannot_be_dropped(store, stash, broker):
         "EXPLAIN ANALYZE DELETE FROM messages",
         "FROM read_text('pyproject.toml')",
         "SELEC",
-        "FROM mqttstash_appending()",
+        "FROM mqttstash_rows(1, 0)",
         "SELECT mqttstash_collect(seq, payload) FROM messages",
     ],
 )

@@ -11,8 +11,8 @@ mod table;
 pub use builder::Builder;
 pub use cell::Cell;
 pub use schema::{
-    HIDDEN, PAYLOAD, SCHEMA, TOPIC, content_sizes, last_seq, numbered, row_sizes, seqs, split_live, stamps,
-    with_live,
+    HIDDEN, PAYLOAD, SCHEMA, TOPIC, WITH_LIVE, content_sizes, last_seq, numbered, row_sizes, seqs,
+    split_live, stamps, with_live,
 };
 pub use stored::{NOT_SENT, StoredMessage, stored_messages};
 pub use table::{OnBatch, Table, TableRow, gather};

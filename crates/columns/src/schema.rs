@@ -53,6 +53,10 @@ pub static HIDDEN: LazyLock<Fields> = LazyLock::new(|| {
     columns.map(|(name, kind)| Field::new(name, kind, true)).into_iter().collect()
 });
 
+/// The 22 columns and `live`.
+pub static WITH_LIVE: LazyLock<SchemaRef> =
+    LazyLock::new(|| Arc::new(Schema::new([&SCHEMA.fields()[..], &HIDDEN[..1]].concat())));
+
 /// The columns from `time` on.
 pub(crate) static UNNUMBERED: LazyLock<SchemaRef> =
     LazyLock::new(|| Arc::new(Schema::new(&SCHEMA.fields()[2..])));

@@ -1,10 +1,10 @@
 //! A thin, safe layer over the C API of the DuckDB in the `duckdb` wheel. All of our DuckDB `unsafe` is here.
 
-mod append;
 mod binding;
 mod collect;
 mod decoding;
 mod functions;
+mod lending;
 mod query;
 mod vector;
 
@@ -16,10 +16,10 @@ use std::sync::Arc;
 
 use libduckdb_sys as ffi;
 
-pub use append::CHUNK_ROWS;
 pub use binding::bind;
 pub use collect::sql_type;
 pub use decoding::DecodersLoan;
+pub use lending::{Batches, CHUNK_ROWS, Rows, Runs};
 pub use query::{Memory, Param, Query, reaches};
 
 use model::error::{Result, bail, error};
@@ -61,7 +61,7 @@ impl Database {
         let connection = database.connect()?;
         functions::register(&connection)?;
         decoding::register(&connection)?;
-        append::register(&connection)?;
+        lending::register(&connection)?;
         collect::register(&connection)?;
         connection.execute("SET GLOBAL TimeZone = 'UTC'", [])?;
         Ok(database)
@@ -73,9 +73,9 @@ impl Database {
         check_state(unsafe { ffi::duckdb_connect(self.0, &mut raw.raw) }, "open a connection")?;
         Ok(Connection {
             prepared: RefCell::default(),
-            rows_to_append: Default::default(),
+            key: uuid::Uuid::new_v4().as_u64_pair().1 as i64 & i64::MAX,
             handle: raw,
-            database: self.clone(),
+            _database: self.clone(),
         })
     }
 }
@@ -91,9 +91,10 @@ impl Drop for Database {
 pub struct Connection {
     /// Recurring statements by their SQL, the most recent last.
     prepared: RefCell<Vec<(String, query::Statement)>>,
-    rows_to_append: append::RowsToAppend,
+    /// Under which it lends rows.
+    key: i64,
     handle: Owned<ffi::duckdb_connection>,
-    database: Arc<Database>,
+    _database: Arc<Database>,
 }
 
 // SAFETY: a connection may move between threads. It is not `Sync`, so only one thread uses it at a time.

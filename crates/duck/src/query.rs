@@ -166,11 +166,6 @@ impl Connection {
         self.prepare(sql).map(drop)
     }
 
-    /// A new connection to the same database, which shares no temporary objects with this one.
-    pub fn another(&self) -> Result<Self> {
-        self.database.connect()
-    }
-
     fn with_statement(&self, query: &Query, work: impl FnOnce(&Statement) -> Result<()>) -> Result<()> {
         let kept = self.prepared.borrow_mut().extract_if(.., |(sql, _)| *sql == query.sql).next();
         let statement = kept.map_or_else(|| self.prepare(&query.sql), |(_, statement)| Ok(statement))?;

@@ -48,7 +48,7 @@ pub fn archive(
     let store = &store.bound_to(stash, cancel)?;
     // Processes, too, take turns.
     let _claim = store.path().map(|path| Claim::wait_for(&beside(path, ".archiving"), cancel)).transpose()?;
-    let info = store.catalog(cancel)?.stash(stash)?.clone();
+    let info = store.synced_catalog(cancel)?.stash(stash)?.clone();
     let privacy = store.privacy().shared_as(folder);
     let id = archive_id(folder, privacy).map_err(|cause| Error::file(folder, cause))?;
     let key = files::real_path(folder)?.to_string_lossy().into_owned();

@@ -85,7 +85,7 @@ impl Change {
             }
             Self::Delete { stash, criteria } => delete_in_steps(owner, stash, criteria, cancel),
             Self::DeleteSeqs { stash, seqs } => {
-                let _turn = owner.changing_rows(cancel)?;
+                let (_turn, _step) = (owner.changing_rows(cancel)?, owner.taking_a_step());
                 write(owner, cancel, |transaction| {
                     transaction.delete_selected(stash, Chosen::Seqs(seqs), cancel)
                 })
@@ -138,6 +138,7 @@ fn delete_in_steps(owner: &Owner, stash: &str, criteria: &Criteria, cancel: &Can
     let delete_after = |after: i64| {
         let through = Some(end.min(after.saturating_add(step)));
         let part = Criteria { after: Some(after), through, ..criteria.clone() };
+        let _step = owner.taking_a_step();
         write(owner, cancel, |transaction| {
             transaction.delete_selected(stash, Chosen::Matching(&part), cancel)
         })

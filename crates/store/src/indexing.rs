@@ -66,7 +66,7 @@ impl Store {
     /// Brings a stash's index up to date, and builds again what is damaged. `done` counts the messages that it takes.
     pub fn index(self: &Arc<Self>, stash: &str, done: &AtomicU64, cancel: &Cancel) -> Result<()> {
         self.check_writable()?;
-        let first = self.catalog(cancel)?.stash(stash)?.clone();
+        let first = self.synced_catalog(cancel)?.stash(stash)?.clone();
         self.while_open(cancel, |cancel| {
             let indexer = Indexer::new(self, stash, cancel)?;
             indexer.pinned()?.verify_index(cancel)?;

@@ -29,8 +29,6 @@ pub struct Store {
     pub(crate) births: Arc<BirthCache>,
     pub(crate) index_cache: Arc<index::DirectoryCache>,
     binding: Option<Binding>,
-    /// Its user has had the journal moved just before, so its reads need not.
-    is_synced: bool,
 }
 
 /// A position or a range of `seq` means nothing in a later stash of the same name.
@@ -61,7 +59,6 @@ impl Store {
             births: Arc::default(),
             index_cache: Arc::default(),
             binding: None,
-            is_synced: false,
         }
     }
 
@@ -98,15 +95,6 @@ impl Store {
 
     /// A handle whose calls fail once the stash that has this name now is dropped.
     pub(crate) fn bound_to(self: &Arc<Self>, stash: &str, cancel: &Cancel) -> Result<Arc<Self>> {
-        self.bound(stash, self.is_synced, cancel)
-    }
-
-    pub(crate) fn bound(
-        self: &Arc<Self>,
-        stash: &str,
-        is_synced: bool,
-        cancel: &Cancel,
-    ) -> Result<Arc<Self>> {
         let stash_id = self.catalog_without_sync(cancel)?.stash(stash)?.id.clone();
         Ok(Arc::new(Self {
             access: self.access.clone(),
@@ -115,7 +103,6 @@ impl Store {
             births: self.births.clone(),
             index_cache: self.index_cache.clone(),
             binding: Some(Binding { stash: stash.into(), stash_id, _origin: self.clone() }),
-            is_synced,
             ..**self
         }))
     }
@@ -152,13 +139,22 @@ impl Store {
         })
     }
 
-    /// The stashes, once all that the owner has received so far is readable and a step of retention is applied.
+    /// The stashes, with all that the owner has received so far and a step of retention.
     pub fn catalog(&self, cancel: &Cancel) -> Result<Arc<Catalog>> {
-        self.ask(if self.is_synced { &Request::CatalogWithoutSync } else { &Request::Catalog }, cancel)?
-            .catalog()
+        self.ask(&Request::Catalog { stash: None }, cancel)?.catalog()
     }
 
-    /// The stashes, without waiting for anything.
+    /// The same for reading one stash, which is quicker.
+    pub fn catalog_for(&self, stash: &str, cancel: &Cancel) -> Result<Arc<Catalog>> {
+        self.ask(&Request::Catalog { stash: Some(stash.into()) }, cancel)?.catalog()
+    }
+
+    /// The stashes, once the tables have all that the owner has received so far.
+    pub(crate) fn synced_catalog(&self, cancel: &Cancel) -> Result<Arc<Catalog>> {
+        self.ask(&Request::SyncedCatalog, cancel)?.catalog()
+    }
+
+    /// The stashes as the tables have them, without waiting for anything.
     pub(crate) fn catalog_without_sync(&self, cancel: &Cancel) -> Result<Arc<Catalog>> {
         self.ask(&Request::CatalogWithoutSync, cancel)?.catalog()
     }
@@ -179,9 +175,7 @@ impl Store {
 
     /// A row for each stash: its messages, first and last time, and description.
     pub fn overview(&self, cancel: &Cancel) -> Result<Table> {
-        let catalog = self.catalog(cancel)?;
-        let stashes = catalog.stashes.iter().map(|(name, stash)| (name.clone(), stash.description.clone()));
-        self.read(Read::Overview(stashes.collect()), cancel)
+        self.read(Read::Overview(self.catalog(cancel)?.stashes.clone()), cancel)
     }
 
     /// What the service and alarms keep in the store, under keys that begin with `prefix`.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import copy
 import functools
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
@@ -19,9 +20,9 @@ from mqttstash.errors import Error, InvalidInput, NotFound
 from mqttstash.http import limits, queries, wire
 from mqttstash.http.parameters import arguments
 from mqttstash.http.queries import FORMATS, Query
-from mqttstash.http.sources import Sources
 from mqttstash.read.reader import Reader
 from mqttstash.store.archive import Archive
+from mqttstash.store.source import Source
 from mqttstash.store.store import Store
 
 Chunks = AsyncGenerator[bytes, None]
@@ -36,7 +37,7 @@ class Api:
     def __init__(self, origin: object, status: queries.Status) -> None:
         assert isinstance(origin, Store | Archive)
         self._origin, self._status = origin, status
-        self._sources = Sources(origin)
+        self._sources: dict[str, Source] = {}
         self._queries = limits.Turns("a query", limits.QUERIES, limits.QUERY_SECONDS)
         self._downloads = limits.Turns("a download", limits.DOWNLOADS, limits.DOWNLOAD_SECONDS)
 
@@ -60,6 +61,14 @@ class Api:
             raise NotFound("this server has an archive, and only a store can answer that")
         return self._origin
 
+    async def _source(self, name: str) -> Source:
+        """A stash, within the API's limit on size."""
+        if name not in self._sources:
+            source: Source = copy.copy(await asyncio.to_thread(self._origin.__getitem__, name))
+            source._source = source._source.limited(limits.MILLION_CELLS)
+            self._sources[name] = source
+        return self._sources[name]
+
     async def _answer(self, query: Query, request: web.Request) -> web.StreamResponse:
         given = arguments(query.name, query.parameters, request.query.items())
         format = values.choice("format", given.pop("format", None) or "json", FORMATS)
@@ -77,14 +86,14 @@ class Api:
         if stash is None:
             yield await self._about_store(name, given)
         elif name == "messages":
-            reader = Reader(await self._sources.get(stash), **given)
+            reader = Reader(await self._source(stash), **given)
             found = 0
             async for table in _streamed(reader.stash._source, reader._for_core()):
                 found += len(table)
                 reader._status(found, None)
                 yield table
         else:
-            yield (await getattr(await self._sources.get(stash), f"{name}_async")(**given))._table
+            yield (await getattr(await self._source(stash), f"{name}_async")(**given))._table
 
     async def _about_store(self, name: str, given: dict[str, Any]) -> _native.Table:
         if name == "alarms":
@@ -116,9 +125,8 @@ class Api:
     ) -> web.StreamResponse:
         """A small result goes whole. The rest of a large one follows as a download, and delays no query."""
         async with contextlib.aclosing(chunks):
-            first, size, mark = [], 0, self._sources.mark()
+            first, size = [], 0
             async with self._queries.take():
-                await self._sources.sync(mark)
                 async for chunk in chunks:
                     first.append(chunk)
                     if (size := size + len(chunk)) >= _CHUNK_BYTES:
@@ -161,13 +169,13 @@ class Api:
                 raise InvalidInput(f"there is no call {values.short_repr(method)}")
             elif method == "read":
                 parts = 0
-                async for table in _streamed((await self._sources.get(stash))._source, *given):
+                async for table in _streamed((await self._source(stash))._source, *given):
                     parts += 1
                     for chunk in wire.frame(wire.TABLE, await asyncio.to_thread(table.to_bytes)):
                         yield chunk
                 result = {"parts": parts}
             else:
-                source = (await self._sources.get(stash))._source
+                source = (await self._source(stash))._source
                 with _malformed():
                     started = getattr(source, method)(*given, **named)
                 result = await wait_async(started)
@@ -181,7 +189,7 @@ class Api:
         if method == "stash_names":
             return await self._stash_names()
         if method == "stash" and isinstance(self._origin, Archive):
-            await self._sources.get(*given)
+            await self._source(*given)
             return None
         with _malformed():
             if method not in wire.OF_STORES or (method == "notes" and not given[0].startswith(ledger.PREFIX)):

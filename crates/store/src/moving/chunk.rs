@@ -3,21 +3,26 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
+use arrow_array::builder::StringBuilder;
 use columns::Builder;
 use model::clock;
 use model::error::Result;
 use process::log::{Level, log};
 
 use super::{BATCH_BYTES, BATCH_ROWS, concerned};
-use crate::catalog::{JournalMark, StashSettings};
+use crate::catalog::{Catalog, JournalMark, StashSettings};
 use crate::event::{BEGIN_A_GAP, Event, EventKind};
 use crate::forward_mark::{ForwardMark, ForwardStep};
 use crate::journal::{Entry, EntryRow, Frame, JournalPosition, UnreleasedChanges};
 use crate::tables::snapshots::{self, Repeats, SnapshotRow};
-use crate::tables::{Notes, Transaction, unreleased};
+use crate::tables::{Notes, Transaction, parts, unreleased};
 
 const CHUNK_ROWS: usize = BATCH_ROWS / 10;
 const CHUNK_BYTES: usize = BATCH_BYTES / 8;
+
+/// By stash and name.
+type Forwards = BTreeMap<(String, String), ForwardMark>;
 
 #[derive(Default)]
 pub struct Chunk {
@@ -27,7 +32,7 @@ pub struct Chunk {
     notes: Notes,
     unreleased: BTreeMap<String, UnreleasedChanges>,
     events: Vec<Event>,
-    forwards: BTreeMap<(String, String), ForwardMark>,
+    forwards: Forwards,
     /// The rows that are lost, if it stands for a damaged stretch.
     lost: Option<u64>,
     end: JournalPosition,
@@ -162,16 +167,46 @@ impl Chunk {
             unreleased::apply(transaction, key, changes)?;
         }
         transaction.add_events(&self.events)?;
-        let catalog = transaction.edit();
-        for ((stash, name), mark) in self.forwards {
-            // Its stash may have been dropped since.
-            catalog.step_forward(&stash, &name, ForwardStep::Move(mark)).ok();
-        }
-        catalog.alive.values_mut().for_each(|alive| *alive = self.time);
-        catalog.journal =
-            catalog.journal.map(|mark| JournalMark { moved: self.end, complete_until: self.time, ..mark });
+        advance(transaction.edit(), self.forwards, self.end, self.time);
         Ok(())
     }
+
+    /// The catalog and the numbered rows that `write` would come to. `None` if only that can tell.
+    pub fn foresee(
+        self,
+        catalog: &Catalog,
+        importing: Option<&str>,
+    ) -> Result<Option<(Catalog, RecordBatch)>> {
+        if self.lost.is_some() || !self.snapshots.is_empty() || self.events.iter().any(Event::bears_on_gaps) {
+            return Ok(None);
+        }
+        let (mut catalog, mut names, mut seqs) = (catalog.clone(), StringBuilder::new(), Vec::new());
+        for (name, count) in &self.runs {
+            let Some(stash) = catalog.stashes.get_mut(&**name).filter(|_| importing != Some(name)) else {
+                return Ok(None);
+            };
+            names.append_value_n(name, *count);
+            seqs.extend(stash.last_seq + 1..=stash.last_seq + *count as i64);
+            stash.last_seq += *count as i64;
+        }
+        let (rows, live) = columns::split_live(&self.rows.finish()?);
+        let rows = columns::numbered(names.finish(), seqs, &rows)?;
+        // Readers leave out the columns that no table has.
+        if !parts::have_columns_for(&catalog.parts, &rows, &live) {
+            return Ok(None);
+        }
+        advance(&mut catalog, self.forwards, self.end, self.time);
+        Ok(Some((catalog, columns::with_live(&rows, live.values().iter().collect())?)))
+    }
+}
+
+fn advance(catalog: &mut Catalog, forwards: Forwards, moved: JournalPosition, time: i64) {
+    for ((stash, name), mark) in forwards {
+        // Its stash may have been dropped since.
+        catalog.step_forward(&stash, &name, ForwardStep::Move(mark)).ok();
+    }
+    catalog.alive.values_mut().for_each(|alive| *alive = time);
+    catalog.journal = catalog.journal.map(|mark| JournalMark { moved, complete_until: time, ..mark });
 }
 
 fn report_damage(transaction: &mut Transaction, lost: u64, until: i64) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod chunk;
 mod recovery;
+mod tail;
 
 use std::sync::mpsc;
 
@@ -12,6 +13,7 @@ use crate::tables::Transaction;
 use crate::tables::snapshots::Repeats;
 use chunk::{Chunk, Chunks};
 pub use recovery::recover;
+pub use tail::Tail;
 
 /// What one transaction moves: one of DuckDB's row groups, which it compresses once and keeps out of its own log.
 pub const BATCH_ROWS: usize = 122_880;

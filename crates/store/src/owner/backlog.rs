@@ -28,6 +28,8 @@ pub struct Backlog {
     snapshots: VecDeque<(Commit, u64)>,
     /// The end of the last frame that begins or ends a gap. Alarms must learn of that before they see later rows.
     gap_change: u64,
+    /// Readers would like it moved now.
+    pub is_hurried: bool,
 }
 
 impl Backlog {
@@ -51,6 +53,7 @@ impl Backlog {
         self.end.rows.saturating_sub(self.start.rows) >= BATCH_ROWS as u64
             || self.bytes() >= BATCH_BYTES as u64
             || self.needs_tables()
+            || self.is_hurried
     }
 
     fn needs_tables(&self) -> bool {
@@ -72,7 +75,7 @@ impl Backlog {
     }
 
     pub fn moved_to(&mut self, position: JournalPosition) {
-        self.start = position;
+        (self.start, self.is_hurried) = (position, false);
         while self.recent.pop_front_if(|(frame, _)| frame.end().offset <= position.offset).is_some() {}
         while self.snapshots.pop_front_if(|(_, end)| *end <= position.offset).is_some() {}
     }

@@ -1,5 +1,5 @@
 //! The process that writes a store. One thread commits the queue to the journal, and never waits for DuckDB.
-//! Another moves the journal into the tables, as does any reader that needs it sooner.
+//! Another moves the journal into the tables.
 
 mod backlog;
 mod copying;
@@ -7,6 +7,7 @@ mod following;
 mod importing;
 mod journaling;
 mod queue;
+mod reading;
 mod service;
 mod turns;
 mod upkeep;
@@ -16,6 +17,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 use model::cancel::{Cancel, POLL};
 use model::clock;
@@ -73,6 +75,11 @@ pub struct Owner {
     step: Mutex<()>,
     /// `None` after DuckDB has failed, until it is reopened.
     writer: Mutex<Option<Writer>>,
+    writer_taken_at: Mutex<Option<Instant>>,
+    /// When the last turn at the writer began that a reader took.
+    last_preparation: Mutex<Instant>,
+    /// Locked before `progress`.
+    tail: Mutex<moving::Tail>,
     /// Shared by the readers that need the writer.
     readers: RwLock<()>,
     /// Shared by those who apply more than one step of retention.
@@ -136,6 +143,9 @@ impl Owner {
             rows: RwLock::default(),
             writer: Mutex::new(Some(writer)),
             step: Mutex::default(),
+            writer_taken_at: Mutex::default(),
+            last_preparation: Mutex::new(Instant::now()),
+            tail: Mutex::default(),
             readers: RwLock::default(),
             long_trims: RwLock::default(),
             keeps_journal: AtomicBool::new(false),
@@ -268,13 +278,6 @@ impl Owner {
     pub(crate) fn sync(&self, cancel: &Cancel) -> Result<()> {
         self.await_journal(cancel)?;
         self.catch_up(cancel)
-    }
-
-    /// Makes all that was received readable, and applies one step of retention.
-    pub(crate) fn prepare_read(&self, cancel: &Cancel) -> Result<()> {
-        let _reader = self.readers.read_recursive();
-        self.sync(cancel)?;
-        self.try_retention(cancel, || false)
     }
 
     fn await_journal(&self, cancel: &Cancel) -> Result<()> {

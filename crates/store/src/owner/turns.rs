@@ -1,4 +1,4 @@
-//! The locks of the owner's jobs, in the order in which they are taken. A reader waits only for the last.
+//! The locks of the owner's jobs, in the order in which they are taken. A reader waits for none but the last, briefly.
 //!
 //! 1. `long_job` is held for all of a large import or a compaction.
 //! 2. `rows` is shared by all that adds or deletes rows, other than by moving the journal. Copying tables excludes those.
@@ -37,7 +37,7 @@ impl Owner {
     }
 
     /// For each step of a job that has many. Readers go first, and so wait for one step at most, of all such jobs.
-    pub(super) fn taking_a_step(&self) -> MutexGuard<'_, ()> {
+    pub(crate) fn taking_a_step(&self) -> MutexGuard<'_, ()> {
         let turn = self.step.lock();
         drop(self.readers.try_write_for(POLL));
         turn

@@ -13,7 +13,7 @@ use process::log::{Level, log};
 use super::Owner;
 use super::turns::wait_for;
 use crate::forward_mark::ForwardStep;
-use crate::journal::{JournalPosition, JournalReader};
+use crate::journal::{Frame, JournalPosition, JournalReader};
 use crate::locks::claim::index_folder;
 use crate::moving;
 use crate::tables::engine::{Engine, closed};
@@ -40,7 +40,9 @@ impl Owner {
         let mut writer = guard
             .take()
             .map_or_else(|| self.engine.recover().and_then(|()| Writer::load(&self.engine)), Ok)?;
+        *self.writer_taken_at.lock() = Some(Instant::now());
         let outcome = work(&mut writer);
+        self.writer_taken_at.lock().take();
         self.announce_catalog(&writer);
         // A commit that reports a failure may still have happened, so the writer's state is read again.
         *guard =
@@ -60,6 +62,9 @@ impl Owner {
                 has_moved = true;
             }
         });
+        if let Some(mut tail) = has_moved.then(|| self.tail.try_lock()).flatten() {
+            *tail = moving::Tail::default();
+        }
         if let Some(journal) =
             self.journal.as_ref().filter(|_| has_moved && !self.keeps_journal.load(Ordering::SeqCst))
         {
@@ -100,6 +105,22 @@ impl Owner {
         self.move_into_store(writer, end).map(|()| true)
     }
 
+    /// Gives the first intact frame from an offset on. What lies beyond `end` may be written but not yet synced.
+    pub(super) fn frames_before(
+        &self,
+        end: JournalPosition,
+    ) -> impl FnMut(u64) -> Result<Option<Frame>> + Send {
+        let mut reader = self.journal.clone().map(JournalReader::new);
+        move |offset| {
+            let recent = self.progress.lock().backlog.frame_at(offset);
+            let frame = match &mut reader {
+                Some(reader) if recent.is_none() && offset < end.offset => reader.next_from(offset)?,
+                _ => recent,
+            };
+            Ok(frame.filter(|frame| frame.start.offset < end.offset))
+        }
+    }
+
     /// Moves one batch, which does not reach beyond `end`, into the store or a copy of it.
     pub(super) fn move_toward(
         &self,
@@ -107,16 +128,7 @@ impl Owner {
         writer: &mut Writer,
         end: JournalPosition,
     ) -> Result<Repeats> {
-        let mut reader = self.journal.clone().map(JournalReader::new);
-        let next_from = |offset| {
-            // What lies beyond the end may be written but not yet synced.
-            let frame = match &mut reader {
-                _ if offset >= end.offset => None,
-                Some(reader) => reader.next_from(offset)?,
-                None => self.progress.lock().backlog.frame_at(offset),
-            };
-            Ok(frame.filter(|frame| frame.start.offset < end.offset))
-        };
+        let next_from = self.frames_before(end);
         writer.transact(engine, |transaction| match moving::move_batch(transaction, next_from)? {
             Some(repeats) => Ok(repeats),
             None => moving::skip_to(transaction, end, clock::now()).map(|()| Default::default()),

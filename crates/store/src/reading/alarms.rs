@@ -92,7 +92,7 @@ impl Alarms {
     fn begin_following(&mut self, cancel: &Cancel) -> Result<Follower> {
         self.each().for_each(Alarm::invalidate);
         self.horizon = None;
-        let after = Some(self.store.catalog(cancel)?.stash(&self.stash)?.last_seq);
+        let after = Some(self.store.catalog_for(&self.stash, cancel)?.stash(&self.stash)?.last_seq);
         Follower::new(
             self.store.clone(),
             self.stash.clone(),
@@ -142,7 +142,8 @@ impl Alarms {
             timers.unwrap_or(LONGEST_WAIT).min(POSITION_EVERY.saturating_sub(self.last_position.elapsed()));
         let until_horizon = until_horizon.max(TIMER_STEP.saturating_sub(self.last_horizon.elapsed()));
         if until_horizon.is_zero() && self.horizon.is_none() {
-            self.horizon = Some((now, self.store.catalog(cancel)?.stash(&self.stash)?.last_seq));
+            self.horizon =
+                Some((now, self.store.catalog_for(&self.stash, cancel)?.stash(&self.stash)?.last_seq));
             self.last_horizon = Instant::now();
         }
         let reads = self.each().filter_map(|alarm| alarm.read_due());

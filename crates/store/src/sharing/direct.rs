@@ -47,14 +47,14 @@ fn open_to_write(path: &Path, cancel: &Cancel) -> Result<Option<(Writer, Engine)
     Ok(Some((writer, engine)))
 }
 
-/// A file of format 1, or one whose owner was killed, is brought up to date in an overlay, and stays as it is.
+/// A file of an earlier format, or one whose owner was killed, is brought up to date in an overlay, and stays as it is.
 fn open_to_read(path: &Path, cancel: &Cancel) -> Result<Option<(Writer, Engine)>> {
     let open = |mode| -> Result<_> {
         let engine = if claim::holder(path).is_some() { None } else { Engine::try_open(path, mode)? };
         engine.map(|engine| Ok((Writer::load(&engine)?, engine))).transpose()
     };
     match open(OpenMode::Read)? {
-        Some((writer, _)) if writer.is_format_1 || writer.catalog.owner.is_some() => {}
+        Some((writer, _)) if writer.is_outdated || writer.catalog.owner.is_some() => {}
         current => return Ok(current),
     }
     let Some((mut writer, engine)) = open(OpenMode::Overlay)? else { return Ok(None) };
@@ -108,7 +108,7 @@ impl DirectAccess {
     pub fn answer(&self, request: &Request, cancel: &Cancel) -> Option<Result<Reply>> {
         self.usage.lock().0 += 1;
         let reply = match request {
-            Request::Read(read) => self.engine.table(read, cancel).map(Reply::Table),
+            Request::Read(read) => self.engine.table(read, None, cancel).map(Reply::Table),
             Request::Service(_) => Ok(Reply::Answer(Answer::Service(None))),
             _ => self.writer.lock().as_mut().ok_or_else(closed).and_then(|writer| {
                 match request {

@@ -20,7 +20,7 @@ use crate::owner::{ServiceCommand, StoreStatus};
 use crate::tables::Read;
 
 /// The package's version, and a number that rises with each change to the types here or within them.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/8");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/9");
 
 #[derive(Serialize, Deserialize)]
 pub struct Versioned<T> {
@@ -30,9 +30,13 @@ pub struct Versioned<T> {
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// The catalog, once all that was received is readable and a step of retention is applied.
-    Catalog,
-    /// The catalog, at once.
+    /// The catalog, with all that was received and a step of retention. Without a `stash` it is for reading any.
+    Catalog {
+        stash: Option<String>,
+    },
+    /// The catalog, once the tables have all that was received.
+    SyncedCatalog,
+    /// The catalog of the tables, at once.
     CatalogWithoutSync,
     /// The catalog, as soon as `stash` has passed `after`, and at the latest after `timeout`.
     /// With `from_journal`, the reply may be the rows that follow instead.

@@ -25,6 +25,7 @@ use super::protocol::{
 use crate::locks::claim::live_folder;
 use crate::owner::{Arrival, Owner};
 use crate::tables::engine::closed;
+use crate::tables::{self, TailRows};
 
 const LONGEST_REQUEST: u64 = 256 << 20;
 /// A backup that has stalled is cut off once DuckDB's log has grown by this much.
@@ -33,9 +34,13 @@ const MOST_WAL_GROWTH: u64 = 8 << 30;
 pub fn answer(owner: &Owner, request: &Request, cancel: &Cancel) -> Result<Reply> {
     match request {
         Request::Read(read) => {
-            return reviving(owner, cancel, || owner.engine.table(read, cancel)).map(Reply::Table);
+            return reviving(owner, read, cancel, |tail| owner.engine.table(read, tail, cancel))
+                .map(Reply::Table);
         }
-        Request::Catalog => owner.prepare_read(cancel)?,
+        Request::Catalog { stash } => {
+            return owner.prepare_read(stash.as_deref(), cancel).map(Reply::Catalog);
+        }
+        Request::SyncedCatalog => owner.sync(cancel)?,
         Request::CatalogWithoutSync => {}
         Request::AwaitSeq { stash, after, timeout, from_journal } => {
             return Ok(match owner.await_seq(stash, *after, *timeout, *from_journal, cancel)? {
@@ -61,9 +66,15 @@ pub fn answer(owner: &Owner, request: &Request, cancel: &Cancel) -> Result<Reply
     Ok(Reply::Catalog(owner.catalog()))
 }
 
-/// Reads once more if DuckDB had failed and is reopened.
-fn reviving<T>(owner: &Owner, cancel: &Cancel, mut read: impl FnMut() -> Result<T>) -> Result<T> {
-    read().or_else(|error| if owner.revive(cancel)? { read() } else { Err(error) })
+/// Runs a read with the journal's tail, and once more if DuckDB had failed and is reopened.
+fn reviving<T>(
+    owner: &Owner,
+    read: &tables::Read,
+    cancel: &Cancel,
+    mut run: impl FnMut(Option<&TailRows>) -> Result<T>,
+) -> Result<T> {
+    let mut attempt = || run(owner.tail_for(read, cancel)?.as_ref());
+    attempt().or_else(|error| if owner.revive(cancel)? { attempt() } else { Err(error) })
 }
 
 pub struct Server {
@@ -198,8 +209,8 @@ fn reply(
             }
             Err(error) => Err(error),
         },
-        Some(Request::Read(read)) => reviving(owner, cancel, || {
-            spool_rows(&mut spool, |on_batch| owner.engine.stream(&read, cancel, on_batch))
+        Some(Request::Read(read)) => reviving(owner, &read, cancel, |tail| {
+            spool_rows(&mut spool, |on_batch| owner.engine.stream(&read, tail, cancel, on_batch))
         }),
         Some(request) => answer(owner, &request, cancel).and_then(|reply| match reply {
             Reply::Catalog(catalog) => Ok(ReplyHeader::Catalog(catalog)),

@@ -92,7 +92,7 @@ impl Pager<'_> {
                 (self.stash.into(), criteria.clone(), Extent::Page { bytes, memory });
             self.store.read(Read::Messages { stash, criteria, extent }, self.cancel)
         };
-        // Format 1 did not count properties into a row's size, so its rows may need more than was allowed.
+        // The catalog of a migrated store may understate its rows' sizes.
         read(memory)
             .or_else(|error| if error.kind == Kind::QueryError { read(Memory::Raise) } else { Err(error) })
     }

@@ -28,7 +28,6 @@ const NEWEST_ROWS: i64 = 50_000;
 pub struct StashSource {
     pub store: Arc<Store>,
     pub name: String,
-    is_synced: bool,
 }
 
 impl Source for StashSource {
@@ -38,8 +37,8 @@ impl Source for StashSource {
         earliest: Option<i64>,
         cancel: &Cancel,
     ) -> Result<Arc<dyn Source>> {
-        let bound = Self::new(&self.store.bound(&self.name, self.is_synced, cancel)?, &self.name);
-        let catalog = bound.store.catalog(cancel)?;
+        let bound = Self::new(&self.store.bound_to(&self.name, cancel)?, &self.name);
+        let catalog = bound.store.catalog_for(&self.name, cancel)?;
         let info = catalog.stash(&self.name)?;
         criteria.through = criteria.through.or(Some(info.last_seq));
         match earliest {
@@ -114,8 +113,8 @@ impl Source for StashSource {
         overrides: &Decoding,
         cancel: &Cancel,
     ) -> Result<()> {
-        // A follower may have messages from the journal, whose births the tables must catch up with.
-        let catalog = self.store.catalog(cancel)?;
+        // A follower may have messages from the journal, whose births are there too.
+        let catalog = self.store.catalog_for(stash, cancel)?;
         let read = |read| self.store.read(read, cancel);
         *decoders = self.store.births.decoders(stash, catalog.stash(stash)?, overrides, &read)?;
         Ok(())
@@ -146,12 +145,7 @@ impl Source for StashSource {
 
 impl StashSource {
     pub fn new(store: &Arc<Store>, name: &str) -> Arc<Self> {
-        Arc::new(Self { store: store.clone(), name: name.into(), is_synced: false })
-    }
-
-    /// For a server, which has the journal moved once for all the requests that are waiting.
-    pub fn synced_by_caller(store: &Arc<Store>, name: &str) -> Arc<Self> {
-        Arc::new(Self { store: store.clone(), name: name.into(), is_synced: true })
+        Arc::new(Self { store: store.clone(), name: name.into() })
     }
 
     fn read_newest_first(&self, criteria: Criteria, cancel: &Cancel) -> Result<Table> {

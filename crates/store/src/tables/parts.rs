@@ -29,7 +29,7 @@ pub const LISTED: &str = "_messages_";
 pub const STAGED: &str = "_staged_";
 
 /// The group of a column that not every table has, and its value in those that lack it. `None` is null.
-fn optional(column: &str) -> Option<(ColumnGroup, Option<&'static str>)> {
+pub(super) fn optional(column: &str) -> Option<(ColumnGroup, Option<&'static str>)> {
     Some(match column {
         "delivery" => (ColumnGroup::Delivery, Some("live")),
         "direction" => (ColumnGroup::Direction, Some("received")),
@@ -43,7 +43,7 @@ fn optional(column: &str) -> Option<(ColumnGroup, Option<&'static str>)> {
     })
 }
 
-fn names() -> impl Iterator<Item = &'static str> {
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
     SCHEMA.fields().iter().map(|field| field.name().as_str())
 }
 
@@ -57,7 +57,12 @@ pub fn constant_columns(parts: &[Part]) -> impl Iterator<Item = (&'static str, O
     unused.filter_map(|name| Some((name, optional(name)?.1)))
 }
 
-fn needed_groups(rows: &RecordBatch) -> BTreeSet<ColumnGroup> {
+/// Whether some table has each of the columns that these rows need.
+pub fn have_columns_for(parts: &[Part], rows: &RecordBatch, live: &BooleanArray) -> bool {
+    needed_groups(rows, live).iter().all(|group| parts.iter().any(|part| part.groups.contains(group)))
+}
+
+fn needed_groups(rows: &RecordBatch, live: &BooleanArray) -> BTreeSet<ColumnGroup> {
     let needed = names().zip(rows.columns()).filter_map(|(name, values)| {
         let (group, usual) = optional(name)?;
         let differs = match usual {
@@ -68,30 +73,11 @@ fn needed_groups(rows: &RecordBatch) -> BTreeSet<ColumnGroup> {
     });
     let has_large =
         rows["payload"].as_binary::<i32>().offsets().lengths().any(|length| length > LARGE_PAYLOAD);
-    needed.chain(has_large.then_some(ColumnGroup::LargePayload)).collect()
-}
-
-/// The table of format 1, which has every column but may have no use for some.
-pub fn of_format_1(connection: &Connection, table: &str) -> Result<Part> {
-    let optional_columns = || names().filter_map(|name| Some((name, optional(name)?.0)));
-    let asked: Vec<_> = optional_columns().map(|(name, _)| format!("stats({name})::VARCHAR")).collect();
-    let statistics = connection.execute(&format!("SELECT {} FROM {table} LIMIT 1", asked.join(", ")), [])?;
-    let is_used =
-        |column| !statistics.rows().next().and_then(|row| row.text(column)).is_some_and(says_all_null);
-    let used = optional_columns().enumerate().filter(|(column, _)| is_used(*column));
-    Ok(Part {
-        table: table.into(),
-        groups: used.map(|(_, (_, group))| group).collect(),
-        takes_rows: false,
-        tells_live: false,
-        seq_offset: 0,
-    })
-}
-
-/// DuckDB 1 writes `Has No Null: false`, and DuckDB 2 `'has_no_null': false`.
-fn says_all_null(statistics: &str) -> bool {
-    let letters = statistics.to_lowercase().replace(|character: char| !character.is_ascii_alphabetic(), "");
-    letters.contains("hasnonullfalse") && !letters.contains("hasnonulltrue")
+    let others = [
+        has_large.then_some(ColumnGroup::LargePayload),
+        (live.false_count() > 0).then_some(ColumnGroup::Live),
+    ];
+    needed.chain(others.into_iter().flatten()).collect()
 }
 
 /// The 22 columns with no row.
@@ -174,8 +160,7 @@ pub fn append(
     rows: &RecordBatch,
     live: BooleanArray,
 ) -> Result<()> {
-    let (mut needed, last) = (needed_groups(rows), parts.last().filter(|last| last.takes_rows));
-    needed.extend((live.false_count() > 0).then_some(ColumnGroup::Live));
+    let (needed, last) = (needed_groups(rows, &live), parts.last().filter(|last| last.takes_rows));
     if !last.is_some_and(|last| last.groups.is_superset(&needed)) {
         // Columns are only ever added, which keeps the tables few.
         let groups = last.iter().flat_map(|last| last.groups.clone()).chain(needed).collect();

@@ -10,7 +10,7 @@ use super::parts::SIZED;
 use super::select::{self, Rows};
 use super::totals::{self, Coverage};
 use super::{Summary, births, confirmations, deleted, events};
-use crate::catalog::StashInfo;
+use crate::catalog::{Catalog, StashInfo};
 use crate::selection::Criteria;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -56,8 +56,8 @@ pub enum Read {
     },
     /// The `key` and the `value` of each note whose key begins so.
     Notes(String),
-    /// `stash`, `messages`, `first_time`, `last_time` and `description`, for these names and descriptions.
-    Overview(Vec<(String, Option<String>)>),
+    /// `stash`, `messages`, `first_time`, `last_time` and `description`, for these stashes.
+    Overview(BTreeMap<String, StashInfo>),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -80,6 +80,21 @@ const OVERVIEW: &str = r#"
     ) ON stash = known[1] ORDER BY 1"#;
 
 impl Read {
+    /// Whether it asks for messages that follow those in `catalog`.
+    pub fn reaches_beyond(&self, catalog: &Catalog) -> bool {
+        let is_beyond =
+            |name: &str, seq| catalog.stashes.get(name).is_some_and(|stash| seq > Some(stash.last_seq));
+        match self {
+            Self::Messages { stash, criteria, .. }
+            | Self::Summary { stash, criteria, .. }
+            | Self::Births { stash, criteria, .. } => is_beyond(stash, criteria.through),
+            Self::Sql { stashes, .. } | Self::Overview(stashes) => {
+                stashes.iter().any(|(name, stash)| is_beyond(name, Some(stash.last_seq)))
+            }
+            _ => false,
+        }
+    }
+
     pub(super) fn memory(&self) -> Memory {
         match self {
             Self::Messages { extent: Extent::Page { memory, .. }, .. } => *memory,
@@ -116,7 +131,9 @@ impl Read {
             Self::Events { connection } => return Ok(events::query(connection.as_deref())),
             Self::Notes(prefix) => return Ok(Query::new(NOTES, [prefix.as_str().into()])),
             Self::Overview(stashes) => {
-                return Ok(Query::new(OVERVIEW, [serde_json::to_string(stashes)?.as_str().into()]));
+                let stashes: Vec<_> =
+                    stashes.iter().map(|(name, stash)| (name, &stash.description)).collect();
+                return Ok(Query::new(OVERVIEW, [serde_json::to_string(&stashes)?.as_str().into()]));
             }
             Self::LargePayloads { stash, criteria, limit } => {
                 let Criteria { after, through, seqs, .. } = criteria.clone();

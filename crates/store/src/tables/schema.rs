@@ -1,14 +1,12 @@
-//! The tables of a store, its format version, and the steps from earlier ones. `docs/file-formats.md` describes them.
+//! The tables of a store, and its format version. `docs/file-formats.md` describes them.
 
 use std::path::Path;
 
 use duck::Connection;
 use model::error::{Result, bail};
 
-use super::{Transaction, confirmations, deleted, parts, totals};
-use crate::catalog::{Catalog, TotalsMark};
+use super::{confirmations, deleted, parts, totals};
 use crate::locks::no_store;
-use crate::part::Part;
 
 pub const FORMAT: i64 = 3;
 
@@ -45,59 +43,4 @@ pub fn identify(connection: &Connection, path: &Path) -> Result<(i64, String)> {
         ),
         _ => Err(no_store(path, "it is a DuckDB database of another program")),
     }
-}
-
-/// No row is copied: the old tables become the first of those behind the view, and new rows go to a new one.
-pub fn migrate(transaction: &mut Transaction, format: i64) -> Result<()> {
-    let (connection, catalog) = (transaction.connection, transaction.edit());
-    if format == 1 {
-        catalog.parts =
-            vec![Part { table: "_messages_format_1".into(), ..parts::of_format_1(connection, "messages")? }];
-        catalog.new_events = i64::from(i32::MAX);
-        connection.execute("ALTER TABLE messages RENAME TO _messages_format_1", [])?;
-    }
-    catalog.parts.iter_mut().for_each(|part| part.takes_rows = false);
-    // The totals of format 2 do not know each topic's newest message. The owner works them out again.
-    catalog.stashes.values_mut().for_each(|stash| stash.totals = TotalsMark::at(stash.trimmed));
-    connection.execute("DROP TABLE IF EXISTS _topic_totals", [])?;
-    for table in [totals::CREATE, deleted::CREATE].iter().chain(&confirmations::CREATE) {
-        connection.execute(table, [])?;
-    }
-    connection.execute("UPDATE mqttstash SET format = $1", [FORMAT.into()])?;
-    parts::define_views(connection, &catalog.parts)?;
-    deleted::work_out(connection, catalog)
-}
-
-/// In an overlay, copies the small tables of the file, which is attached as `stored`.
-pub fn copy_into_overlay(connection: &Connection) -> Result<()> {
-    ["mqttstash", "events", "notes"].iter().try_for_each(|table| {
-        connection.execute(&format!("CREATE TABLE {table} AS FROM stored.{table}"), []).map(drop)
-    })
-}
-
-/// In an overlay, shows the file's messages as the current format does. Returns its tables under the names that they have there.
-pub fn show_in_overlay(connection: &Connection, format: i64, catalog: &Catalog) -> Result<Vec<Part>> {
-    let stored = &catalog.parts;
-    let attached =
-        |part: &Part| Part { table: format!("stored.{}", part.table), takes_rows: false, ..part.clone() };
-    let (parts, totals) = match format {
-        1 => (vec![parts::of_format_1(connection, "stored.messages")?], totals::CREATE),
-        2 => (stored.iter().map(attached).collect(), totals::CREATE),
-        _ => {
-            (stored.iter().map(attached).collect(), "CREATE VIEW _topic_totals AS FROM stored._topic_totals")
-        }
-    };
-    connection.execute(totals, [])?;
-    for (table, create) in confirmations::TABLES.iter().zip(confirmations::CREATE) {
-        let copy = format!("CREATE TABLE {table} AS FROM stored.{table}");
-        connection.execute(if format < 3 { create } else { &copy }, [])?;
-    }
-    parts::define_views(connection, &parts)?;
-    if format < 3 {
-        connection.execute(deleted::CREATE, [])?;
-        deleted::work_out(connection, catalog)?;
-    } else {
-        connection.execute("CREATE VIEW _deleted AS FROM stored._deleted", [])?;
-    }
-    Ok(parts)
 }

@@ -8,8 +8,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
-use duck::{Connection, Param};
-use model::clock::{self, SECOND};
+use duck::Connection;
+use model::clock;
 use model::error::{Result, error};
 use process::uptime;
 
@@ -17,11 +17,11 @@ use super::append::RunWidths;
 use super::engine::{Engine, OpenMode};
 use super::retention::Size;
 use super::unreleased::Checksums;
-use super::{parts, schema};
+use super::{migration, parts, schema};
 use crate::catalog::Catalog;
 use crate::vacuum;
 
-const CATALOG: &str = "catalog";
+pub(super) const CATALOG: &str = "catalog";
 /// Bytes of superseded notes that are always put up with.
 const COMPACT_AFTER: usize = 128 << 10;
 
@@ -37,7 +37,7 @@ pub struct Writer {
     pub catalog: Arc<Catalog>,
     pub notes: Notes,
     /// The file is still in an earlier format, as it is opened only to read.
-    pub is_format_1: bool,
+    pub is_outdated: bool,
     serial: i64,
     note_bytes: usize,
     /// Without the superseded ones, when the table was last read or compacted.
@@ -91,10 +91,10 @@ impl Writer {
         let saved = saved.map_err(|cause| error!(StoreError, "the store's catalog is damaged: {cause}"))?;
         let mut catalog = Catalog { store_id, ..saved.unwrap_or_default() };
         if engine.mode == OpenMode::Overlay {
-            catalog.parts = schema::show_in_overlay(&connection, format, &catalog)?;
+            catalog.parts = migration::show_in_overlay(&connection, format, &catalog)?;
         }
-        if format == 1 && catalog.owner.is_some() && engine.mode != OpenMode::Read {
-            catch_up_format_1(&connection, &mut catalog)?;
+        if engine.mode != OpenMode::Read {
+            migration::complete_catalog(&connection, format, &mut catalog)?;
         }
         engine.allow_merges(catalog.vacuum.merges())?;
         let mut writer = Self {
@@ -102,7 +102,7 @@ impl Writer {
             catalog: Arc::new(catalog),
             current_note_bytes: size_of_notes(&notes),
             notes,
-            is_format_1: format < schema::FORMAT && engine.mode != OpenMode::Write,
+            is_outdated: format < schema::FORMAT && engine.mode != OpenMode::Write,
             serial,
             note_bytes,
             cache: Cache::default(),
@@ -110,11 +110,8 @@ impl Writer {
             has_changes_since_checkpoint: false,
         };
         if format < schema::FORMAT && engine.mode == OpenMode::Write {
-            // Format 1 did not count properties into a row's size, so its rows may need more memory than it says.
-            // Until the first transaction, DuckDB has no limit of ours.
-            writer.connection.execute("CHECKPOINT", [])?;
-            engine.raise_memory()?;
-            writer.transact(engine, |transaction| schema::migrate(transaction, format))?;
+            migration::make_room(&writer.connection, engine)?;
+            writer.transact(engine, |transaction| migration::migrate(transaction, format))?;
         }
         engine.fit_memory(writer.catalog.sizes)?;
         Ok(writer)
@@ -232,21 +229,6 @@ impl Writer {
         ];
         self.connection.append("notes", &RecordBatch::try_from_iter(columns)?)
     }
-}
-
-/// An owner of format 1 saved its catalog only every five seconds. This adds what its later rows tell.
-fn catch_up_format_1(connection: &Connection, catalog: &mut Catalog) -> Result<()> {
-    for row in connection.execute("SELECT stash, max(seq) FROM messages GROUP BY stash", [])?.rows() {
-        if let Some(stash) = row.text(0).and_then(|name| catalog.stashes.get_mut(name)) {
-            stash.last_seq = stash.last_seq.max(row.integer(1).unwrap_or(0));
-        }
-    }
-    for (name, alive) in &mut catalog.alive {
-        let sql = "SELECT epoch_us(max(time)) FROM messages WHERE connection = $1 AND time BETWEEN $2 AND $3";
-        let params = [name.as_str().into(), Param::Time(*alive), Param::Time(*alive + 5 * SECOND)];
-        *alive = connection.execute(sql, params)?.integer().unwrap_or(*alive);
-    }
-    Ok(())
 }
 
 impl Transaction<'_> {

@@ -1,8 +1,9 @@
-//! An open database: connections for queries, its memory limit, and its reopening after a failure.
+//! An open database: its connections, its memory limit, and its reopening after a failure.
 
 mod copying;
 pub mod health;
 mod open;
+mod querying;
 mod staging;
 mod wal;
 
@@ -11,8 +12,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Instant;
 
-use columns::{OnBatch, Table, gather};
-use duck::{Connection, Memory, Query};
+use duck::Connection;
 use model::cancel::{Cancel, HookGuard};
 use model::error::{Error, Result, error};
 use parking_lot::{Mutex, RwLock};
@@ -21,12 +21,10 @@ use sql::Permissions;
 
 use super::births::BirthCache;
 use super::memory::MemoryNeeds;
-use super::user_sql::{self, UserSql};
-use super::{Read, schema, totals};
+use super::schema;
 use crate::catalog::RowSizes;
 use crate::locks::claim::{self, Claim, PATIENCE, RETRY};
 use crate::locks::identity::FileIdentity;
-use crate::space::sparing_memory;
 pub use copying::CheckpointPause;
 use health::{Health, Job};
 use open::OpenDatabase;
@@ -167,81 +165,6 @@ impl Engine {
     /// A connection that the caller must drop before `close` and `recover`.
     pub fn connect(&self) -> Result<Connection> {
         self.open.read().as_ref().ok_or_else(|| self.not_open())?.database.connect()
-    }
-
-    fn with_connection<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        let open = self.open.read();
-        let open = open.as_ref().ok_or_else(|| self.not_open())?;
-        let idle = open.idle.lock().pop();
-        let connection = idle.map_or_else(|| open.database.connect(), Ok)?;
-        let outcome = work(&connection);
-        open.idle.lock().push(connection);
-        outcome
-    }
-
-    pub fn table(&self, read: &Read, cancel: &Cancel) -> Result<Table> {
-        self.querying(read, cancel, |connection, query, cancel| match &query.messages {
-            Some(schema) => connection.collect(query, schema, cancel),
-            None => gather(|on_batch| connection.read(query, cancel, on_batch)),
-        })
-    }
-
-    pub fn stream(&self, read: &Read, cancel: &Cancel, on_batch: OnBatch) -> Result<()> {
-        self.querying(read, cancel, |connection, query, cancel| connection.read(query, cancel, on_batch))
-    }
-
-    fn querying<T>(
-        &self,
-        read: &Read,
-        cancel: &Cancel,
-        work: impl FnOnce(&Connection, &Query, &Cancel) -> Result<T>,
-    ) -> Result<T> {
-        let (cancel, _hooks) = self.until_closing(cancel);
-        let user_sql = match read {
-            Read::Sql { text, params, stashes } => {
-                let mut sql = UserSql::parse(text, params, self.permissions()?)?;
-                sql.borrow_decoders(stashes, &self.births, &|read| self.table(&read, &cancel))?;
-                Some(sql)
-            }
-            _ => None,
-        };
-        let raises = read.memory() == Memory::Raise;
-        let adjusted = self.adjust_memory(|memory| {
-            if raises {
-                memory.begin_query();
-            }
-            memory.last_query.take_if(|_| read.memory() == Memory::Lower);
-        });
-        let run = |connection: &Connection| {
-            if let Some(sql) = &user_sql {
-                let own = connection.another()?;
-                return sparing_memory(&cancel, |cancel| work(&own, &sql.query(&own, cancel)?, cancel));
-            }
-            let Some((stash, criteria)) = read.served_by_totals() else {
-                return work(connection, &read.query(connection, None)?, &cancel);
-            };
-            // One transaction, so that no block of totals changes between the two queries.
-            connection.execute("BEGIN", [])?;
-            let query = totals::coverage(connection, stash, criteria)
-                .and_then(|coverage| read.query(connection, coverage));
-            let outcome = query.and_then(|query| work(connection, &query, &cancel));
-            let ended = connection.execute("ROLLBACK", []);
-            outcome.and_then(|value| ended.map(|_| value))
-        };
-        let outcome = adjusted.and_then(|()| self.with_connection(run));
-        if raises {
-            self.memory.lock().end_query();
-        }
-        outcome
-    }
-
-    fn permissions(&self) -> Result<&Permissions> {
-        match self.permissions.get() {
-            Some(known) => Ok(known),
-            None => self
-                .with_connection(user_sql::permissions)
-                .map(|found| self.permissions.get_or_init(|| found)),
-        }
     }
 
     /// Makes room for rows of these sizes, and takes back what queries no longer need.

@@ -14,7 +14,7 @@ use super::wal::PrivateWal;
 use crate::locks::claim::{self, Claim};
 use crate::locks::file_lock::FileLock;
 use crate::tables::memory::{self, open_limited};
-use crate::tables::schema;
+use crate::tables::{migration, schema};
 
 /// Otherwise DuckDB 2 writes files that DuckDB 1 cannot open.
 pub const STORAGE_VERSION: &str = "v1.4.0";
@@ -22,6 +22,8 @@ pub const STORAGE_VERSION: &str = "v1.4.0";
 /// In the order of closing.
 pub(super) struct OpenDatabase {
     pub idle: Mutex<Vec<Connection>>,
+    /// These have the views of `tail.rs`.
+    pub idle_for_tails: Mutex<Vec<Connection>>,
     pub staging: Mutex<Option<Connection>>,
     pub database: Arc<Database>,
     pub spill: Option<SpillFolder>,
@@ -54,7 +56,7 @@ fn open_overlay(path: &Path, spill: Option<&SpillFolder>) -> Result<Arc<Database
     let connection = database.connect()?;
     attach(&connection, path, "stored", "READ_ONLY")?;
     connection.execute("SET enable_external_access = false", [])?;
-    schema::copy_into_overlay(&connection).map(|()| database)
+    migration::copy_into_overlay(&connection).map(|()| database)
 }
 
 /// Makes an empty store, which appears whole or not at all.
@@ -80,16 +82,13 @@ pub fn create(path: &Path, cancel: &Cancel) -> Result<()> {
 }
 
 impl OpenDatabase {
+    fn of(database: Arc<Database>) -> Self {
+        let (idle, idle_for_tails, staging) = Default::default();
+        Self { idle, idle_for_tails, staging, database, spill: None, wal: None, lock: None }
+    }
+
     pub fn in_memory() -> Result<Self> {
-        let database = open_database(None, true, None)?;
-        Ok(Self {
-            idle: Mutex::default(),
-            staging: Mutex::default(),
-            database,
-            spill: None,
-            wal: None,
-            lock: None,
-        })
+        open_database(None, true, None).map(Self::of)
     }
 
     /// `None` while another process is in the way.
@@ -114,6 +113,6 @@ impl OpenDatabase {
         };
         lock.as_ref().map(|lock| lock.take_over(path)).transpose()?;
         let wal = (mode == OpenMode::Write).then(|| PrivateWal::of(path));
-        Ok(Some(Self { idle: Mutex::default(), staging: Mutex::default(), database, spill, wal, lock }))
+        Ok(Some(Self { spill, wal, lock, ..Self::of(database) }))
     }
 }
