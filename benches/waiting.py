@@ -70,7 +70,7 @@ def _measure(is_through_recorder):
             "a compaction": lambda: done.append(
                 store.compact() >= 0 and len(large.read("plant/#", limit=1)) == 1
             ),
-            "a delete": lambda: done.append(large.delete("plant/#", through=COUNT // 2) > COUNT // 3),
+            "a delete": lambda: done.append(large.delete("plant/#", after=COUNT // 2) > COUNT // 3),
             "retention": lambda: done.append(store.stash("large", max_messages=1000) is not None),
         }
         times = {

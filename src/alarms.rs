@@ -1,9 +1,10 @@
 //! The starts and ends that the alarms on one stash must announce.
 
-use ::store::{Alarm, AlarmPosition, AlarmReport, AlarmRequests, Alarms, EpisodeKind};
+use ::store::{AlarmRequests, Alarms};
 use model::cancel::Cancel;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
+use query::{Alarm, AlarmPosition, AlarmReport, EpisodeKind};
 use values::episodes::{Announced, Change, Moment, Start};
 
 use crate::call::Call;
@@ -15,7 +16,7 @@ use crate::store::PyStore;
 
 #[pyclass(frozen, name = "AlarmRule", module = "mqttstash._native")]
 pub struct PyAlarmRule {
-    selection: ::store::Selection,
+    selection: query::Selection,
     options: values::readings::ReadingOptions,
     kind: EpisodeKind,
     told: Vec<String>,

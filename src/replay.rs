@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ::store::{Found, MessageSet};
 use columns::Table;
 use model::clock;
 use net::client::Address;
 use net::replay::{Control, Item, Replay, ReplayOptions, ReplayReport, Target, count_controls};
 use pyo3::prelude::*;
+use query::{Found, MessageSet};
 
 use crate::call::Call;
 use crate::client::PyClient;

@@ -1,10 +1,10 @@
 //! Which messages.
 
-use ::store::Selection;
 use model::clock;
 use model::error::{Error, error};
 use pyo3::prelude::*;
 use pythonize::depythonize;
+use query::Selection;
 
 use crate::error::Result;
 

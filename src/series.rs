@@ -1,8 +1,8 @@
 //! What a series or a plot is asked for, and what a plot gets.
 
-use ::store::Bucketing;
 use model::clock;
 use pyo3::prelude::*;
+use query::Bucketing;
 use values::RecordingGap;
 use values::readings::{Entry, Point, ReadingOptions, Subject};
 use values::series::Line;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ::store::{EpisodeKind, Follower, Found, MessageSet, Pinned, Selection, Source};
+use ::store::Follower;
 use columns::Table;
 use formats::Format;
 use model::cancel::{Cancel, CancelOnDrop};
@@ -11,6 +11,7 @@ use model::clock;
 use model::error::Error;
 use process::runtime::spawn_thread;
 use pyo3::prelude::*;
+use query::{EpisodeKind, Found, MessageSet, Pinned, Selection, Source};
 use tokio::sync::mpsc;
 use values::TopicOrder;
 use values::series::{Aggregate, Fill, Style};

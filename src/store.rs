@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ::store::{
-    Archive, ArchiveSource, Follower, ForwardMark, Gap, SkippedSeqs, StashInfo, StashSource, Store,
-};
+use ::store::Archiving;
+use ::store::{Follower, ForwardMark, Gap, SkippedSeqs, StashInfo, StashSource, Store};
+use archive::{Archive, ArchiveSource, StorageOptions};
 use decode::FieldRule;
 use model::cancel::Cancel;
 use model::clock;
@@ -137,9 +137,15 @@ impl PyStore {
 #[pymethods]
 impl PyStore {
     #[staticmethod]
-    fn open(path: Option<PathBuf>, read_only: bool, admit_group: bool) -> Call {
+    fn open(
+        path: Option<PathBuf>,
+        read_only: bool,
+        admit_group: bool,
+        storage_options: StorageOptions,
+    ) -> Call {
         Call::blocking(move |cancel| {
-            let store = Store::open(path.as_deref(), read_only, admit_group, cancel)?;
+            let store = Store::open(path.as_deref(), read_only, admit_group, cancel)?
+                .with_storage_options(storage_options);
             Ok(Self { path: store.path().map(Into::into), store: Handle::new(store) })
         })
     }
@@ -244,12 +250,26 @@ impl PyStore {
         self.read(move |store, cancel| store.index(&stash, &counter, cancel))
     }
 
-    fn archive(&self, stash: String, folder: PathBuf, write: bool) -> Result<Call> {
-        self.read(move |store, cancel| ::store::archive(store, &stash, &folder, write, cancel))
+    /// `max_age` is in microseconds, and `upkeep` in seconds.
+    fn archive(
+        &self,
+        stash: String,
+        location: PathBuf,
+        storage_options: Option<StorageOptions>,
+        max_age: Option<i64>,
+        upkeep: Option<f64>,
+    ) -> Result<Call> {
+        let how = Archiving { location, storage_options, max_age, upkeep: upkeep.map(clock::seconds) };
+        self.read(move |store, cancel| store.archive(&stash, &how, cancel))
     }
 
-    fn forget_archive(&self, stash: String, folder: PathBuf) -> Result<Call> {
-        self.call(move |store, cancel| ::store::forget_archive(store, &stash, &folder, cancel))
+    fn register_archive(&self, stash: String, location: PathBuf) -> Result<Call> {
+        let how = Archiving { location, storage_options: None, max_age: None, upkeep: None };
+        self.call(move |store, cancel| store.register_archive(&stash, &how, cancel))
+    }
+
+    fn forget_archive(&self, stash: String, location: PathBuf) -> Result<Call> {
+        self.call(move |store, cancel| store.forget_archive(&stash, &location, cancel))
     }
 
     fn forget_forward(&self, stash: String, name: String) -> Result<Call> {
@@ -287,26 +307,41 @@ impl PyStore {
 }
 
 #[pyclass(frozen, name = "Archive", module = "mqttstash._native")]
-pub struct PyArchive(Handle<Archive>);
+pub struct PyArchive(Handle<Arc<Archive>>);
 
 #[pymethods]
 impl PyArchive {
     #[staticmethod]
-    fn open(folder: PathBuf) -> Call {
-        Call::blocking(move |_| Ok(Self(Handle::new(Archive::open(&folder)?))))
+    fn open(location: PathBuf, storage_options: StorageOptions) -> Call {
+        Call::blocking(move |cancel| {
+            Ok(Self(Handle::new(Archive::open(&location, storage_options, cancel)?)))
+        })
     }
 
-    fn stashes(&self) -> Result<Vec<String>> {
-        Ok(self.0.get()?.stashes()?.into_keys().collect())
+    fn stashes(&self) -> Result<Call> {
+        let archive = self.0.get()?;
+        Ok(Call::blocking(move |cancel| archive.stashes(cancel)))
     }
 
     fn source(&self, stash: Option<String>) -> Result<PySource> {
-        Ok(PySource::new(Arc::new(ArchiveSource { archive: self.0.get()?, stash })))
+        Ok(PySource::new(Arc::new(ArchiveSource::new(&*self.0.get()?, stash))))
     }
 
     fn sql(&self, stash: Option<String>, sql: String, params: &Bound<PyAny>) -> Result<Call> {
         let (source, params) =
-            (ArchiveSource { archive: self.0.get()?, stash }, depythonize::<Vec<::store::Param>>(params)?);
+            (ArchiveSource::new(&*self.0.get()?, stash), depythonize::<Vec<duck::Param>>(params)?);
         Ok(Call::blocking(move |cancel| source.sql(&sql, &params, cancel).map(PyTable::from)))
+    }
+
+    /// As it is saved and shown. It fails if it has a secret.
+    #[staticmethod]
+    fn url(given: PathBuf) -> Result<String> {
+        Ok(archive::Location::parse(&given)?.to_string())
+    }
+
+    /// By this process, from all buckets.
+    #[staticmethod]
+    fn downloaded_bytes() -> u64 {
+        archive::downloaded_bytes()
     }
 }

@@ -16,9 +16,9 @@ use crate::decoders::PyDecoders;
 use crate::error::Result;
 use crate::value::Converter;
 use crate::wire;
-use ::store::Found;
 use columns::Cell;
 use model::error::Error;
+use query::Found;
 
 #[pyclass(frozen, name = "Table", module = "mqttstash._native")]
 pub struct PyTable {

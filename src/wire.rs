@@ -1,10 +1,10 @@
 //! A result as `ms.connect` gets it: what goes with the rows as MessagePack, and then the rows as Arrow IPC.
 
-use ::store::Found;
 use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
 use columns::Table;
 use model::error::{Result, error};
+use query::Found;
 
 /// Adds the rows to `bytes`, without the mark that ends a stream.
 pub fn ipc(table: &Table, header: bool, bytes: Vec<u8>) -> Result<Vec<u8>> {

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import mqttstash as ms
+from support import buckets
 from support.foreign import Paho
 from support.mosquitto import Mosquitto, find_program
 from support.processes import Process, output
@@ -17,6 +18,7 @@ SHARED_DATA = TESTS.parents[1] / "shared" / "data"
 def pytest_addoption(parser):
     parser.addoption("--require-mosquitto", action="store_true", help="fail instead of skipping without it")
     parser.addoption("--require-chromium", action="store_true", help="likewise for the explorer's tests")
+    parser.addoption("--require-s3", action="store_true", help="likewise for the tests of buckets")
     parser.addoption("--soak", action="store_true", help="run the fault tests at full length")
     parser.addoption(
         "--brokers", metavar="NAMES", help="what tests/brokers must run on: all, or a comma list"
@@ -82,6 +84,24 @@ def webhook(cleanup):
     from support.receivers import Webhook
 
     return cleanup.enter_context(Webhook())
+
+
+@pytest.fixture(scope="session")
+def s3_server(request, tmp_path_factory):
+    if not buckets.WEED.exists():
+        stop = pytest.fail if request.config.getoption("require_s3") else pytest.skip
+        stop("SeaweedFS is not installed (tests/brokers/install.sh seaweedfs)")
+    with buckets.S3Server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(s3_server, cleanup, monkeypatch):
+    """An empty place in a bucket, behind a proxy. The environment has its endpoint and login."""
+    bucket = cleanup.enter_context(buckets.Bucket(s3_server))
+    for name, value in bucket.variables.items():
+        monkeypatch.setenv(name, value)
+    return bucket
 
 
 @pytest.fixture

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Installs the named brokers, or `all`, into .brokers/. What is there already is left alone.
+# Installs the named brokers, the S3 server `seaweedfs`, or `all`, into .brokers/. What is there already is left alone.
 set -euo pipefail
 mkdir -p "$(dirname "$0")/../../.brokers"
 # The real path, because conda and venv write it into what they install.
 cd -P "$(dirname "$0")/../../.brokers"
 export PATH="$PATH:/usr/sbin"
 
-ALL=(mosquitto mosquitto-2.0.20 rabbitmq nats aedes amqtt)
+ALL=(mosquitto mosquitto-2.0.20 rabbitmq nats aedes amqtt seaweedfs)
 
 fail() {
     echo "install.sh: $*" >&2
@@ -30,6 +30,7 @@ install() {
     case $name in
     mosquitto-2.0.20) from_conda mosquitto=2.0.20 ;;
     rabbitmq) from_conda rabbitmq-server=4.2 ;;
+    seaweedfs) from_conda seaweedfs=4 ;;
     nats)
         need apt-get "the package is Debian's"
         # Only unpacked: installing it would start a service that listens on every interface.

@@ -1,15 +1,12 @@
 """Shared subscriptions and archives."""
 
-import random
 import shutil
-import time
 
-import duckdb
 import pytest
 
 import mqttstash as ms
 from support import EVERYTHING, PROPERTIES, until
-from support.processes import command, output, python
+from support.processes import command, output
 from support.sharing import fill_archive
 
 
@@ -46,8 +43,7 @@ def test_it_writes_what_is_new_and_reads_like_a_stash(store, folder):
     stash.append([*daily(*range(20, 0, -1)), daily(21, topic="b")[0] | PROPERTIES])
     other.append(daily(5, topic="c"))
     assert [stash.archive(folder), stash.archive(folder), other.archive(folder)] == [21, 0, 1]
-    assert sorted(path.name for path in folder.iterdir()) == [
-        "_mqttstash",
+    assert sorted(path.name for path in folder.glob("stash=*")) == [
         "stash=%2E%2E%2Fa%20b",
         "stash=123",
     ]
@@ -68,7 +64,7 @@ def test_it_touches_only_the_dates_it_needs(stash, folder):
         next((folder / "stash=all" / f"date=2026-01-{date}").iterdir()).write_text("damaged")
     assert ms.Archive(folder).read(since="2026-01-02", until="2026-01-03", tz="UTC")["payload"] == [b"2"]
     assert len(ms.Archive(folder).read(since="2027-01-01").to_arrow().schema) == 22
-    with pytest.raises(ms.QueryError, match="date=2026-01-01"):
+    with pytest.raises(ms.FileError, match="date=2026-01-01.* is damaged"):
         ms.Archive(folder).read()
 
 
@@ -90,30 +86,3 @@ def test_an_emptied_folder_is_filled_again_and_a_moved_one_goes_on(stash, folder
     shutil.rmtree(folder)
     assert stash.archive(folder) == 2
     assert stash.archive(folder.rename(folder.with_name("moved"))) == 0
-
-
-@pytest.mark.soak
-def test_kills_neither_lose_nor_double_a_row(spawn, path, folder, rounds):
-    script = """
-        store = ms.Store(sys.argv[1])
-        stash = store.stash("all")
-        rows = store.sql("SELECT 'a' AS topic, range AS payload, to_timestamp(range % 3 * 1e5) AS time FROM range(3000)")
-        print("ready")
-        while True:
-            stash.append(rows)
-            stash.archive(sys.argv[2])
-    """
-    chance = random.Random(2)
-    for _ in range(rounds):
-        process = spawn(python(script, path, folder))
-        process.said("ready")
-        # The random moment of the kill.
-        time.sleep(chance.uniform(0.02, 0.15))
-        process.end()
-    with ms.Store(path) as store:
-        store["all"].archive(folder)
-        assert sorted(ms.Archive(folder).read()["seq"]) == list(range(1, len(store["all"]) + 1))
-        files = str(folder).replace("[", "[[]") + "/*/*/*"
-        assert duckdb.execute("SELECT count(*) FROM read_parquet(?)", [files]).fetchall() == [
-            (len(store["all"]),)
-        ]

@@ -1,6 +1,7 @@
 """A URL is never taken for a local path."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,8 @@ import pytest
 import mqttstash as ms
 from support.processes import command, run
 
-URL = "s3://bucket/x"
+URL = "ftp://host/x"
+REFUSAL = "must be a local path, not a URL|must be a folder, or a text like s3://"
 
 
 @pytest.fixture(autouse=True)
@@ -18,13 +20,13 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "url", [URL, Path(URL), "gs://", "file:///x.jsonl", "abfs+x://me:secret@host/x", "cache::s3://bucket"]
+    "url", [URL, Path("s3://bucket/x"), "file:///x.jsonl", "abfs+x://me:secret@host/x", "cache::s3://bucket"]
 )
 def test_in_python(file_store, url):
     stash = file_store.stash("all")
     stash.append("a", "")
     for call in (stash.archive, stash.export, stash.import_file, file_store.backup, ms.Archive, ms.Store):
-        with pytest.raises(ms.InvalidInput, match="must be a local path, not a URL") as raised:
+        with pytest.raises(ms.InvalidInput, match=REFUSAL) as raised:
             call(url)
         assert "secret" not in str(raised.value)
     assert os.listdir() == []
@@ -41,23 +43,24 @@ def test_on_the_command_line_and_in_the_configuration(file_store, path, tmp_path
         *(["serve", "--port", 0, "--config", file] for file in (archiving, storing, URL)),
     ]:
         done = run(command(*arguments))
-        assert (done.returncode, "must be a local path, not a URL" in done.stderr) == (1, True), arguments
+        assert (done.returncode, bool(re.search(REFUSAL, done.stderr))) == (1, True), arguments
     assert os.listdir() == []
 
 
 @pytest.mark.skipif(os.name == "nt", reason="no name there has a colon")
 @pytest.mark.parametrize("remedy", ["move", "forget"])
-def test_a_folder_that_an_earlier_version_made_of_a_url(store, remedy):
-    stash, made = store.stash("all"), Path(URL).absolute()
+def test_a_folder_that_an_earlier_version_made_of_a_url(store, remedy, bucket):
+    url = bucket.url
+    stash, made = store.stash("all"), Path(url).absolute()
     stash.append("a", "1")
     stash.archive(made)
     store.stash("all", max_messages=1).append([("a", "2"), ("a", "3")])
     with pytest.raises(ms.InvalidInput, match=f"lies in {made}; move it"):
-        stash.archive(URL)
+        stash.archive(url)
     assert len(stash) == 2
     if remedy == "move":
         stash.archive(made.rename("archive"))
         assert ms.Archive("archive").read()["payload"] == [b"1", b"2", b"3"]
     else:
-        stash.forget_archive(URL)
+        stash.forget_archive(url)
     assert len(stash) == 1

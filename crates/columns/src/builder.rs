@@ -41,6 +41,10 @@ impl Builder {
         self.time.is_empty()
     }
 
+    pub fn deliveries(&self) -> &[Delivery] {
+        &self.delivery
+    }
+
     pub fn push(&mut self, connection: &str, record: &Record) {
         let Record { message: Message { topic, payload, qos, retain, dup, properties }, publisher, .. } =
             record;

@@ -1,6 +1,7 @@
 //! Parquet, and Arrow tables.
 
 use std::fs::File;
+use std::io::Write;
 
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::SchemaRef;
@@ -8,6 +9,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::errors::ParquetError;
+use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 
 use crate::column::Column;
@@ -23,13 +25,13 @@ fn failed(cause: ParquetError) -> Error {
     error!(FileError, "{cause}")
 }
 
-pub struct ParquetWriter {
-    writer: ArrowWriter<File>,
+pub struct ParquetWriter<Out: Write + Send = File> {
+    writer: ArrowWriter<Out>,
     rows: usize,
 }
 
-impl ParquetWriter {
-    pub fn new(file: File, schema: SchemaRef) -> Result<Self> {
+impl<Out: Write + Send> ParquetWriter<Out> {
+    pub fn new(file: Out, schema: SchemaRef) -> Result<Self> {
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::try_new(3).map_err(failed)?))
             .set_max_row_group_row_count(Some(1 << 17));
@@ -55,6 +57,11 @@ impl ParquetWriter {
             self.writer.flush().map_err(failed)?;
         }
         Ok(())
+    }
+
+    /// Adds to the footer.
+    pub fn annotate(&mut self, key: &str, value: String) {
+        self.writer.append_key_value_metadata(KeyValue::new(key.into(), value));
     }
 
     /// Returns the number of rows.

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use model::error::Result;
-use model::message::Delivery;
 use model::newest::Stamp;
 use values::readings::ValidityIntervals;
 use values::{ArrivalCounts, Arrivals};
@@ -93,7 +92,7 @@ fn newest_chunks<'c, 'i>(
         }
         needed.push(chunk);
         let is_on_time = chunk.layout().is_in_order
-            && chunk.kinds().all(|kind| kind.delivery == Delivery::Live && unpacker.index.selects(kind));
+            && chunk.kinds().all(|kind| kind.delivery.is_dated() && unpacker.index.selects(kind));
         if is_on_time
             && place > 0
             && count < Arrivals::REMEMBERED

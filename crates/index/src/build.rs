@@ -13,7 +13,7 @@ use values::Extent;
 
 use crate::block_reader::BlockReader;
 use crate::block_writer::{Piece, pack};
-use crate::file::{FileReader, FileWriter, Folder};
+use crate::file::{FileReader, FileWriter, Folder, IndexFile};
 use crate::list::FileEntry;
 use crate::rows::DecodedRows;
 
@@ -100,7 +100,7 @@ pub fn merge(
             ..draft
         }));
     }
-    let open = |entry: &FileEntry| FileReader::new(folder, entry.clone(), &Arc::default(), true);
+    let open = |entry: &FileEntry| FileReader::new(IndexFile::in_folder(folder, entry), true);
     let files: Vec<_> = entries.iter().filter(|entry| entry.bytes > 0).map(open).collect();
     let inputs = files.iter().map(rows_of).collect::<Result<_>>();
     match inputs.and_then(|inputs| write(inputs, draft, folder, privacy, cancel)) {

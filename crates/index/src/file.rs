@@ -32,7 +32,7 @@ const MANY_CHUNKS: usize = 64;
 pub struct Folder(pub PathBuf);
 
 impl Folder {
-    fn path_of(&self, id: u64) -> PathBuf {
+    pub fn path_of(&self, id: u64) -> PathBuf {
         self.0.join(format!("{id:016x}"))
     }
 
@@ -79,6 +79,18 @@ fn put_record(out: &mut Vec<u8>, record: &impl Serialize, compresses: bool) -> R
     Ok(Place::from(out, start))
 }
 
+pub fn put_header(out: &mut Vec<u8>, header: &BlockHeader) -> Result<Place> {
+    put_record(out, header, header.chunks.len() >= MANY_CHUNKS)
+}
+
+/// With the trailer.
+pub fn packed_footer(id: u64, footer: &Footer) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let Place { length, checksum, .. } = put_record(&mut bytes, &(id, footer), true)?;
+    bytes.extend([length, checksum].map(u32::to_le_bytes).as_flattened());
+    Ok(bytes)
+}
+
 /// With its size.
 fn take_record<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<(T, usize)> {
     let plain = if packing::take(&mut bytes)? { packing::take_compressed(&mut bytes)? } else { bytes.into() };
@@ -108,7 +120,7 @@ impl FileWriter {
             .iter()
             .map(|chunk| chunk.arrivals.hull(chunk.times()))
             .fold(Default::default(), values::Extent::hull);
-        let header = put_record(&mut bytes, &header, chunks.len() >= MANY_CHUNKS)?;
+        let header = put_header(&mut bytes, &header)?;
         self.blocks.push(BlockEntry { start: self.written, header, first_topic, last_topic, times });
         self.write(&bytes)
     }
@@ -117,10 +129,7 @@ impl FileWriter {
     pub fn finish(mut self) -> Result<u64> {
         let footer =
             Footer { paths: self.paths.drain(..).collect(), blocks: std::mem::take(&mut self.blocks) };
-        let mut bytes = Vec::new();
-        let Place { length, checksum, .. } = put_record(&mut bytes, &(self.id, footer), true)?;
-        bytes.extend([length, checksum].map(u32::to_le_bytes).as_flattened());
-        self.write(&bytes)?;
+        self.write(&packed_footer(self.id, &footer)?)?;
         let synced = self.out.flush().and_then(|()| self.out.get_ref().sync_data());
         synced.map(|()| self.written).map_err(|cause| Error::file(&self.path, cause))
     }
@@ -147,10 +156,35 @@ impl DirectoryCache {
     }
 }
 
+/// A file that lies in an archive.
+pub trait Archived: Send + Sync {
+    fn read_at(&self, offset: u64, length: usize) -> Result<Vec<u8>>;
+}
+
+#[derive(Clone)]
+pub enum Home {
+    Folder(Folder),
+    Archive(Arc<dyn Archived>),
+}
+
+#[derive(Clone)]
+pub struct IndexFile {
+    pub entry: FileEntry,
+    pub home: Home,
+    pub cache: Arc<DirectoryCache>,
+}
+
+impl IndexFile {
+    /// For a single read.
+    pub fn in_folder(folder: &Folder, entry: &FileEntry) -> Self {
+        Self { entry: entry.clone(), home: Home::Folder(folder.clone()), cache: Arc::default() }
+    }
+}
+
 /// A file for the time of one read.
 pub struct FileReader {
     pub entry: FileEntry,
-    folder: Folder,
+    home: Home,
     cache: Arc<DirectoryCache>,
     directory: OnceLock<Arc<Directory>>,
     /// `None` where there are too many files to keep them all open.
@@ -163,12 +197,13 @@ fn get_or_try<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result
 }
 
 impl FileReader {
-    pub fn new(folder: &Folder, entry: FileEntry, cache: &Arc<DirectoryCache>, stays_open: bool) -> Self {
+    pub fn new(IndexFile { entry, home, cache }: IndexFile, stays_open: bool) -> Self {
+        let known = cache.0.lock().get(&entry.id).cloned();
         Self {
-            directory: cache.0.lock().get(&entry.id).cloned().map_or_else(OnceLock::new, OnceLock::from),
+            directory: known.map_or_else(OnceLock::new, OnceLock::from),
             entry,
-            folder: folder.clone(),
-            cache: cache.clone(),
+            home,
+            cache,
             file: stays_open.then(OnceLock::new),
             failure: OnceLock::new(),
         }
@@ -181,17 +216,23 @@ impl FileReader {
 
     /// Removes the file, so that it is built again.
     fn condemn(&self, cause: Error) -> Error {
-        self.folder.remove(self.entry.id);
+        if let Home::Folder(folder) = &self.home {
+            folder.remove(self.entry.id);
+        }
         self.failure.get_or_init(|| cause).clone()
     }
 
     fn read_at(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
+        let folder = match &self.home {
+            Home::Folder(folder) => folder,
+            Home::Archive(file) => return file.read_at(offset, length).map_err(|cause| self.condemn(cause)),
+        };
         let fail = |cause: io::Error| match cause.kind() {
             io::ErrorKind::UnexpectedEof => self.condemn(damaged(cause)),
-            _ => self.failure.get_or_init(|| Error::file(&self.folder.path_of(self.entry.id), cause)).clone(),
+            _ => self.failure.get_or_init(|| Error::file(&folder.path_of(self.entry.id), cause)).clone(),
         };
         let (briefly, mut bytes) = (OnceLock::new(), vec![0; length]);
-        let open = || File::open(self.folder.path_of(self.entry.id)).map_err(fail);
+        let open = || File::open(folder.path_of(self.entry.id)).map_err(fail);
         read_exact_at(get_or_try(self.file.as_ref().unwrap_or(&briefly), open)?, &mut bytes, offset)
             .map_err(fail)?;
         Ok(bytes)

@@ -33,7 +33,7 @@ pub struct Footer {
     pub blocks: Vec<BlockEntry>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct BlockEntry {
     pub start: u64,
     pub header: Place,

@@ -1,4 +1,4 @@
-//! The index: the decoded fields of a stash's messages, in files beside the store. It is a cache, and knows no database.
+//! The index: the decoded fields of a stash's messages, in files beside the store or in its archive. It is a cache, and knows no database.
 //!
 //! A file covers a range of `seq`, and never changes. Its messages are sorted by topic and cut into blocks, which have
 //! a packed column for each field. One topic's messages in a block are a chunk, which has summaries of its numbers.
@@ -24,6 +24,7 @@ mod block_writer;
 
 mod build;
 mod decoding;
+mod regrouping;
 
 mod names;
 mod view;
@@ -41,8 +42,9 @@ mod sweep;
 pub use build::{Batch, merge};
 pub use decoding::decode;
 pub use fields::IndexedFields;
-pub use file::{DirectoryCache, Folder};
+pub use file::{Archived, DirectoryCache, Folder, Home, IndexFile};
 pub use list::{FileEntry, FileList, Job, Thoroughness};
+pub use regrouping::regroup;
 pub use view::{Index, Scope, Unindexed};
 
 /// Readings that wait for earlier ones take 80 bytes each. Where more would have to, the scan answers.

@@ -15,9 +15,9 @@ use values::Page;
 
 use crate::block_reader::BlockReader;
 use crate::cell::{Path, Tag};
-use crate::file::{DirectoryCache, FileReader, Folder};
+use crate::file::{FileReader, IndexFile};
 use crate::header::{BlockHeader, ChunkHeader, Layout, Shape};
-use crate::list::{FileEntry, FileList};
+use crate::list::FileList;
 use crate::names::{Names, Relation, Use};
 use crate::rows::{Kind, Payload};
 
@@ -120,25 +120,21 @@ impl<'i> Chunk<'i> {
 }
 
 impl Index {
-    /// `entries` are of files that are right for their ranges, in order.
+    /// `files` are right for their ranges, and in order.
     pub fn new(
-        folder: &Folder,
-        entries: Vec<FileEntry>,
-        cache: &Arc<DirectoryCache>,
+        mut files: Vec<IndexFile>,
         scope: Scope,
         decoders: Arc<DecodersByStash>,
         cancel: &Cancel,
     ) -> Self {
-        let within = |entry: FileEntry| FileEntry {
-            after: entry.after.max(scope.seqs.start),
-            through: entry.through.min(scope.seqs.end),
-            ..entry
-        };
-        let answers = |entry: &FileEntry| entry.after < entry.through && (entry.bytes > 0 || entry.rows == 0);
-        let covered = FileList(entries.into_iter().map(within).filter(answers).collect());
-        let files = covered.0.iter().filter(|entry| entry.bytes > 0).zip(0..);
-        let files =
-            files.map(|(entry, number)| FileReader::new(folder, entry.clone(), cache, number < MOST_OPEN));
+        files.retain_mut(|IndexFile { entry, .. }| {
+            (entry.after, entry.through) =
+                (entry.after.max(scope.seqs.start), entry.through.min(scope.seqs.end));
+            entry.after < entry.through && (entry.bytes > 0 || entry.rows == 0)
+        });
+        let covered = FileList(files.iter().map(|file| file.entry.clone()).collect());
+        let files = files.into_iter().filter(|file| file.entry.bytes > 0).zip(0..);
+        let files = files.map(|(file, number)| FileReader::new(file, number < MOST_OPEN));
         Self { files: files.collect(), covered, scope, decoders, cancel: cancel.clone() }
     }
 

@@ -43,6 +43,8 @@ pub fn seconds(seconds: f64) -> Duration {
 
 /// Each unit of time since 1970, in nanoseconds.
 pub const EPOCH_UNITS: [(&str, i128); 4] = [("s", 1_000_000_000), ("ms", 1_000_000), ("us", 1000), ("ns", 1)];
+/// The start of 2025. A clock that shows an earlier time was never set, as after a boot without a battery.
+pub const EARLIEST_SET_CLOCK: i64 = 20_089 * DAY;
 /// The start of 1990. A clock that says less has not been set.
 pub const EARLIEST_PLAUSIBLE: i64 = 631_152_000 * SECOND;
 

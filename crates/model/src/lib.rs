@@ -6,6 +6,7 @@ pub mod cancel;
 pub mod clock;
 pub mod confirmation;
 pub mod error;
+pub mod forwarded;
 pub mod message;
 pub mod newest;
 pub mod pattern;

@@ -50,9 +50,17 @@ pub struct Record {
     pub publisher: Option<Arc<Publisher>>,
 }
 
-words!(Delivery, "delivery": Live = "live", Retained = "retained", Backlog = "backlog");
+words!(Delivery, "delivery": Live = "live", Retained = "retained", Backlog = "backlog", Forwarded = "forwarded");
 words!(Direction, "direction": Received = "received", Published = "published");
 words!(Verdict, "verdict": Accept = "accept", Deny = "deny");
+
+impl Delivery {
+    /// Whether the message's time is when it was sent.
+    #[inline]
+    pub fn is_dated(self) -> bool {
+        matches!(self, Self::Live | Self::Forwarded)
+    }
+}
 
 impl Properties {
     pub fn boxed(self) -> Option<Box<Self>> {

@@ -9,10 +9,11 @@ use bytestring::ByteString;
 use model::cancel::Cancel;
 use model::clock;
 use model::error::{Result, bail, quoted};
+use model::forwarded;
 use model::message::{Direction, MAX_PAYLOAD, Record, Verdict};
 use model::rules::{Chain, Decision, Origin, Rule};
 use process::log::{Level, log};
-use store::{Commit, Event, EventKind, Owner, Queue, Snapshot, Store, Tenure};
+use store::{Commit, Event, EventKind, Owner, Queue, Resend, Snapshot, Store, Tenure};
 
 const DROP_REPORTS: Duration = Duration::from_secs(1);
 
@@ -70,7 +71,7 @@ pub struct Intake {
     routes: Routes,
     decision: Decision,
     pending: VecDeque<(Commit, u64)>,
-    /// Under which the store counts this connection's repeated retained messages.
+    /// Under which the store counts this connection's repeated retained messages and resends.
     counter: u64,
     drops: BTreeMap<String, i64>,
     drops_reported: Option<Instant>,
@@ -161,10 +162,13 @@ impl Intake {
             self.count_drop("the payload is over 64 MiB");
             return (record.verdict, false);
         }
+        let resend =
+            forwarded::restore(&mut record).and_then(|ahead| queue.may_be_resent(&record.message, ahead));
+        let resend = resend.map(|most_ahead| Resend { most_ahead, counter: self.counter });
         for stash in self.decision.stashes.iter().filter_map(|&index| self.routes.stashes.get(index)) {
             let snapshot =
                 is_snapshot.then_some(Snapshot { flags_kept: self.flags_kept, counter: self.counter });
-            queue.push(stash, &self.name, &record, snapshot);
+            queue.push(stash, &self.name, &record, snapshot, resend);
         }
         match self.pending.back_mut() {
             Some((commit, count)) if *commit == queue.next_commit() => *count += 1,

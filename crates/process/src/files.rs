@@ -12,6 +12,12 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+pub fn beside(file: &Path, suffix: &str) -> PathBuf {
+    let mut path = file.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
+}
+
 /// Resolves links. The file need not exist, but its folder must.
 pub fn real_path(path: &Path) -> Result<PathBuf> {
     fs::canonicalize(path).or_else(|_| {

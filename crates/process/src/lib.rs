@@ -9,4 +9,5 @@ pub mod parallel;
 pub mod privacy;
 pub mod runtime;
 pub mod scratch;
+pub mod space;
 pub mod uptime;

@@ -35,7 +35,7 @@ fn is_in_memory(_: &Path) -> bool {
 }
 
 /// The system's folder for temporary files, or the one for large files if the first is in memory and not the user's choice.
-fn temporary_folder() -> PathBuf {
+pub fn temporary_folder() -> PathBuf {
     let (usual, large) = (std::env::temp_dir(), Path::new("/var/tmp"));
     let is_better = std::env::var_os("TMPDIR").is_none() && is_in_memory(&usual) && !is_in_memory(large);
     if is_better && tempfile::tempfile_in(large).is_ok() { large.into() } else { usual }

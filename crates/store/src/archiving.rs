@@ -3,117 +3,232 @@
 //! Where the archive has files that the store does not know of, as after a restore, the messages are compared.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use archive::{
+    Archive, ArchiveWriter, Archived, Fingerprint, Location, PART_SEQS, StashNotes, StorageOptions, part_name,
+};
+use model::cancel::{Cancel, POLL};
+use model::clock;
+use model::error::{Kind, Result, bail, quoted};
 use parking_lot::Mutex;
+use process::fork::PerProcess;
+use process::log::{Level, log};
+use query::{Criteria, Source};
 use uuid::Uuid;
 
-use crate::archive::{
-    Archived, BIRTHS_SUFFIX, Fingerprint, MARKER, PART_SEQS, StashNotes, save_confirmations, stash_folder,
-};
-use crate::archive_files::{new_file, write_part};
 use crate::catalog::{ArchiveMark, StashInfo};
 use crate::change::Change;
 use crate::locks::claim::{Claim, beside};
-use crate::selection::Criteria;
-use crate::source::{Source, StashSource};
+use crate::source::StashSource;
 use crate::store::Store;
 use crate::tables::Read;
-use formats::ParquetWriter;
-use model::cancel::{Cancel, POLL};
-use model::error::{Error, Result};
-use process::files;
-use process::fork::PerProcess;
-use process::privacy::Privacy;
 
 static ARCHIVING: PerProcess<Mutex<()>> = PerProcess::new(Mutex::default);
 
-/// Returns the number of messages written. Without `write`, it only holds retention back for the folder.
-pub fn archive(
-    store: &Arc<Store>,
-    stash: &str,
-    folder: &Path,
-    write: bool,
-    cancel: &Cancel,
-) -> Result<usize> {
-    let _one_at_a_time = loop {
-        match ARCHIVING.try_lock_for(POLL) {
-            Some(guard) => break guard,
-            None => cancel.check()?,
+pub struct Archiving {
+    /// A folder or a URL.
+    pub location: PathBuf,
+    pub storage_options: Option<StorageOptions>,
+    /// In microseconds.
+    pub max_age: Option<i64>,
+    /// For how long it may go on to merge and to index. The next time takes up what is left.
+    pub upkeep: Option<Duration>,
+}
+
+/// One stash and one archive, for the time of one call.
+struct Run<'a> {
+    store: Arc<Store>,
+    stash: &'a str,
+    info: StashInfo,
+    archive: Arc<Archive>,
+    mark: ArchiveMark,
+    cancel: &'a Cancel,
+}
+
+impl Store {
+    /// Returns the number of messages written.
+    pub fn archive(self: &Arc<Self>, stash: &str, how: &Archiving, cancel: &Cancel) -> Result<usize> {
+        if how.max_age.is_some_and(|age| age <= 0) {
+            bail!(InvalidInput, "an archive's max_age must be above zero");
         }
-    };
-    store.writing(cancel)?;
-    let store = &store.bound_to(stash, cancel)?;
-    // Processes, too, take turns.
-    let _claim = store.path().map(|path| Claim::wait_for(&beside(path, ".archiving"), cancel)).transpose()?;
-    let info = store.synced_catalog(cancel)?.stash(stash)?.clone();
-    let privacy = store.privacy().shared_as(folder);
-    let id = archive_id(folder, privacy).map_err(|cause| Error::file(folder, cause))?;
-    let key = files::real_path(folder)?.to_string_lossy().into_owned();
-    // A folder that was moved keeps its place. One that was emptied starts again.
-    let known = info.archives.values().find(|mark| mark.id == id).cloned();
-    let mut mark = known.unwrap_or(ArchiveMark { id, ..ArchiveMark::default() });
-    let save = |mark: &ArchiveMark| {
-        store.change(
-            Change::SaveArchive { stash: stash.into(), folder: key.clone(), mark: mark.clone() },
-            cancel,
-        )
-    };
-    save(&mark)?;
-    let list = |mark: &ArchiveMark| {
-        let begun = mark.begun.as_ref().map(|(_, name)| name.as_str());
-        Archived::list(folder, stash, mark.aliases.last().unwrap_or(&info.id), begun)
-    };
-    let note_restore =
-        |used, since| store.change(Change::NoteRestore { stash: stash.into(), used, since }, cancel);
-    let mut archived = list(&mark)?;
-    let unknown = archived.reach(mark.through, 0, cancel)?.unwrap_or_default();
-    if let Some(lost) = archived.reach(mark.through, info.last_seq, cancel)? {
-        note_restore(lost.last_seq, lost.first_time)?;
+        self.with_archive(stash, how, cancel, |mut run| {
+            run.begin()?;
+            let (archive, id) = (run.archive.clone(), run.info.id.clone());
+            let mut writer = ArchiveWriter::new(&archive, stash, &id, self.privacy(), cancel)?;
+            let written = run.write(&mut writer)?;
+            run.keep_up(&writer, how).map(|()| written)
+        })
     }
-    if !write {
-        return Ok(0);
+
+    /// Only holds retention back for an archive. For a bucket it does so even if that cannot be reached now.
+    pub fn register_archive(self: &Arc<Self>, stash: &str, how: &Archiving, cancel: &Cancel) -> Result<()> {
+        self.with_archive(stash, how, cancel, |mut run| {
+            let location = &run.archive.location;
+            if matches!(location, Location::Bucket(_))
+                && !run.info.archives.contains_key(&location.to_string())
+            {
+                run.save()?;
+            }
+            run.begin()?;
+            run.look_for_restore().map(drop)
+        })
     }
-    let (source, mut written) = (StashSource::new(store, stash), 0);
-    let save_notes = || {
-        let (stash, decoding, gaps) = (stash.into(), info.decoding.clone(), source.recording_gaps(cancel)?);
-        let recorded_until = unknown.last_times.clone().into_iter().collect();
-        StashNotes { stash, decoding, gaps, recorded_until }.save(folder, privacy, &info.id)
-    };
-    save_notes()?;
-    save_confirmations(folder, privacy, stash, &info.id, store.confirmation_logs(stash, None, cancel)?)?;
-    write_deleted_births(store, stash, &info.id, mark.through, folder, privacy, cancel)?;
-    mark.found_through = mark.found_through.max(unknown.last_seq);
-    let StashInfo { last_seq, skipped, .. } = store.catalog_without_sync(cancel)?.stash(stash)?.clone();
-    while mark.through < last_seq {
-        let after = skipped.past(mark.through);
-        let through = mark.begun.as_ref().map_or(last_seq.min(after + PART_SEQS), |(through, _)| *through);
-        let part = if after < mark.found_through {
-            Part::compare(&source, &archived, after, through, cancel)?
-        } else {
-            Part::whole(after, through)
+
+    /// Stops holding retention back for an archive.
+    pub fn forget_archive(&self, stash: &str, location: &Path, cancel: &Cancel) -> Result<()> {
+        let folder = Location::parse(location)?.to_string();
+        self.change(Change::ForgetArchive { stash: stash.into(), folder }, cancel).map(drop)
+    }
+
+    fn with_archive<T>(
+        self: &Arc<Self>,
+        stash: &str,
+        how: &Archiving,
+        cancel: &Cancel,
+        work: impl FnOnce(Run) -> Result<T>,
+    ) -> Result<T> {
+        let _one_at_a_time = loop {
+            match ARCHIVING.try_lock_for(POLL) {
+                Some(guard) => break guard,
+                None => cancel.check()?,
+            }
         };
-        if let Some(first) = part.first {
-            let name = mark.begun.take().map_or_else(|| part_name(&info, &mark, first), |(_, name)| name);
-            mark.begun = Some((part.through, name.clone()));
-            save(&mark)?;
-            let range = Criteria { after: Some(after), through: Some(part.through), ..Criteria::default() };
-            let files = folder.join(stash_folder(stash));
-            written += write_part(&source, range, &part.archived, &files, privacy, &name, cancel)?;
-        }
-        (mark.through, mark.begun) = (part.through, None);
-        if let Some((ours, theirs)) = part.clash {
-            note_restore(0, theirs.time)?;
-            save_notes()?;
-            mark.aliases.push(alias(&info, ours));
-            archived = list(&mark)?;
-            mark.found_through = archived.reach(mark.through, 0, cancel)?.unwrap_or_default().last_seq;
-        }
-        save(&mark)?;
+        let archive = self.archives.get(&how.location, how.storage_options.clone())?;
+        self.writing(cancel)?;
+        let store = self.bound_to(stash, cancel)?;
+        // Processes, too, take turns.
+        let _claim =
+            store.path().map(|path| Claim::wait_for(&beside(path, ".archiving"), cancel)).transpose()?;
+        store.catalog_for(stash, cancel)?;
+        let info = store.synced_catalog(cancel)?.stash(stash)?.clone();
+        work(Run { store, stash, info, archive, mark: ArchiveMark::default(), cancel })
     }
-    Ok(written)
+}
+
+impl Run<'_> {
+    fn change(&self, change: Change) -> Result<()> {
+        self.store.change(change, self.cancel).map(drop)
+    }
+
+    fn save(&self) -> Result<()> {
+        // A folder that has just been made may have a link in its path.
+        let folder = Location::parse(Path::new(&self.archive.location.to_string()))?.to_string();
+        self.change(Change::SaveArchive { stash: self.stash.into(), folder, mark: self.mark.clone() })
+    }
+
+    /// An archive that was moved keeps its place. One that was emptied starts again.
+    fn begin(&mut self) -> Result<()> {
+        let ids = self.archive.establish(self.store.privacy(), self.cancel)?;
+        let known = self.info.archives.values().find(|mark| ids.contains(&mark.id)).cloned();
+        self.mark = known.unwrap_or_else(|| ArchiveMark { id: ids[0].clone(), ..ArchiveMark::default() });
+        self.save()
+    }
+
+    /// What its files' names begin with.
+    fn id(&self) -> &str {
+        self.mark.aliases.last().unwrap_or(&self.info.id)
+    }
+
+    fn archived(&self) -> Result<Archived> {
+        let begun = self.mark.begun.as_ref().map(|(_, name)| name.as_str());
+        Archived::list(&self.archive, self.stash, self.id(), begun, self.cancel)
+    }
+
+    fn note_restore(&self, used: i64, since: i64) -> Result<()> {
+        self.change(Change::NoteRestore { stash: self.stash.into(), used, since })
+    }
+
+    fn look_for_restore(&self) -> Result<Archived> {
+        let archived = self.archived()?;
+        if let Some(lost) = archived.reach(self.mark.through, self.info.last_seq, self.cancel)? {
+            self.note_restore(lost.last_seq, lost.first_time)?;
+        }
+        Ok(archived)
+    }
+
+    fn write(&mut self, writer: &mut ArchiveWriter) -> Result<usize> {
+        let (store, stash, cancel) = (self.store.clone(), self.stash, self.cancel);
+        let (source, mut archived, mut written) =
+            (StashSource::new(&store, stash), self.look_for_restore()?, 0);
+        let unknown = archived.reach(self.mark.through, 0, cancel)?.unwrap_or_default();
+        let notes = StashNotes {
+            stash: stash.into(),
+            decoding: self.info.decoding.clone(),
+            recorded_until: unknown.last_times.into_iter().collect(),
+            ..StashNotes::default()
+        };
+        let with_gaps = || source.recording_gaps(cancel).map(|gaps| StashNotes { gaps, ..notes.clone() });
+        writer.save_notes(with_gaps()?)?;
+        writer.save_confirmations(store.confirmation_logs(stash, None, cancel)?)?;
+        let criteria =
+            Criteria { after: Some(self.mark.through), without: vec!["stash".into()], ..Criteria::default() };
+        let births =
+            store.read(Read::Births { stash: stash.into(), criteria, only_deleted: true }, cancel)?;
+        writer.save_births(&births, self.mark.through)?;
+        self.mark.found_through = self.mark.found_through.max(unknown.last_seq);
+        let StashInfo { last_seq, skipped, .. } = store.catalog_without_sync(cancel)?.stash(stash)?.clone();
+        while self.mark.through < last_seq {
+            let after = skipped.past(self.mark.through);
+            let through =
+                self.mark.begun.as_ref().map_or(last_seq.min(after + PART_SEQS), |(through, _)| *through);
+            let part = if after < self.mark.found_through {
+                Part::compare(&source, &archived, after, through, cancel)?
+            } else {
+                Part::whole(after, through)
+            };
+            if let Some(first) = part.first {
+                let begun = self.mark.begun.take();
+                let name = begun.map_or_else(|| part_name(self.id(), first, part.through), |(_, name)| name);
+                self.mark.begun = Some((part.through, name.clone()));
+                self.save()?;
+                written += writer.write_part(&*source, (after, part.through), &part.archived, &name)?;
+            }
+            (self.mark.through, self.mark.begun) = (part.through, None);
+            if let Some((ours, theirs)) = part.clash {
+                self.note_restore(0, theirs.time)?;
+                writer.save_notes(with_gaps()?)?;
+                self.mark.aliases.push(alias(&self.info, ours));
+                archived = self.archived()?;
+                self.mark.found_through =
+                    archived.reach(self.mark.through, 0, cancel)?.unwrap_or_default().last_seq;
+            }
+            self.save()?;
+        }
+        Ok(written)
+    }
+
+    /// Deletes, merges and indexes. Each recorder does that for its own files.
+    fn keep_up(&mut self, writer: &ArchiveWriter, how: &Archiving) -> Result<()> {
+        let (catalog, deadline) =
+            (self.store.catalog_without_sync(self.cancel)?, how.upkeep.map(|time| Instant::now() + time));
+        for id in [vec![self.info.id.clone()], self.mark.aliases.clone()].concat() {
+            if let Some(age) = how.max_age {
+                let cutoff = catalog.clock.cutoff(clock::now(), age);
+                let spared = Vec::from_iter(catalog.stash(self.stash)?.misdated.younger_than(cutoff));
+                writer.expire(&id, cutoff, &spared, |last| {
+                    self.mark.expired_through = self.mark.expired_through.max(last.min(self.mark.through));
+                    self.save()
+                })?;
+            }
+            writer.merge(&id, deadline)?;
+            // Another copy of the store may still be writing under an earlier id.
+            let through = if id == self.id() { self.mark.through } else { 0 };
+            match writer.index(&id, through, &self.info.decoding, deadline) {
+                Err(error) if error.kind != Kind::Closed => log(
+                    Level::Warning,
+                    format!(
+                        "the archive's index of {} waits, so reads are slower: {error}",
+                        quoted(self.stash)
+                    ),
+                ),
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
 }
 
 /// What to write next.
@@ -167,70 +282,8 @@ impl Part {
     }
 }
 
-/// The random part keeps the copies of one store from overwriting each other's files.
-fn part_name(stash: &StashInfo, mark: &ArchiveMark, first: i64) -> String {
-    let random = Uuid::new_v4().simple().to_string();
-    format!("{:.12}-{first:012}-{random:.8}.parquet", mark.aliases.last().unwrap_or(&stash.id))
-}
-
 /// A later copy of this store comes to the same alias, and so finds what is archived under it.
 fn alias(stash: &StashInfo, Fingerprint { seq, time, checksum }: Fingerprint) -> String {
     let name = format!("{}/{seq}/{time}/{checksum}", stash.id);
     Uuid::new_v5(&Uuid::NAMESPACE_OID, name.as_bytes()).simple().to_string()
-}
-
-/// Stops holding retention back for an archive.
-pub fn forget_archive(store: &Store, stash: &str, folder: &Path, cancel: &Cancel) -> Result<()> {
-    let folder = files::real_path(folder).or_else(|_| std::path::absolute(folder))?;
-    store
-        .change(
-            Change::ForgetArchive { stash: stash.into(), folder: folder.to_string_lossy().into() },
-            cancel,
-        )
-        .map(drop)
-}
-
-/// Spark skips names that start with an underscore.
-fn archive_id(folder: &Path, privacy: Privacy) -> std::io::Result<String> {
-    let marker = folder.join(MARKER);
-    if !marker.exists() {
-        privacy.create_folders(folder)?;
-        let new = folder.join(format!("_{}", Uuid::new_v4()));
-        let mut new = tempfile::NamedTempFile::from_parts(
-            privacy.create_file(&new)?,
-            tempfile::TempPath::try_from_path(new)?,
-        );
-        std::io::Write::write_all(&mut new, Uuid::new_v4().to_string().as_bytes())?;
-        new.as_file().sync_all()?;
-        // Another recorder may have been first.
-        new.persist_noclobber(&marker).ok();
-        files::sync_folder_of(&marker)?;
-    }
-    fs::read_to_string(marker)
-}
-
-/// Those after `archived`, which the messages to come may need.
-fn write_deleted_births(
-    store: &Store,
-    stash: &str,
-    id: &str,
-    archived: i64,
-    folder: &Path,
-    privacy: Privacy,
-    cancel: &Cancel,
-) -> Result<()> {
-    let criteria = Criteria { after: Some(archived), without: vec!["stash".into()], ..Criteria::default() };
-    let births = store.read(Read::Births { stash: stash.into(), criteria, only_deleted: true }, cancel)?;
-    if births.is_empty() {
-        return Ok(());
-    }
-    let file = new_file(
-        &folder.join(stash_folder(stash)),
-        privacy,
-        &format!("_{id:.12}-{:012}{BIRTHS_SUFFIX}", archived + 1),
-    )?;
-    let mut writer = ParquetWriter::new(file.file()?, births.schema)?;
-    births.batches.iter().try_for_each(|batch| writer.write(batch))?;
-    writer.finish()?;
-    file.commit()
 }

@@ -10,13 +10,13 @@ use model::error::{Error, Result, bail};
 use process::files::{real_path, sync_folder_of};
 use process::privacy::Privacy;
 
-use crate::event::{BACKUP_ENDS, Event, EventKind};
 use crate::locks::claim::{self, Claim, beside};
 use crate::moving::recover;
-use crate::space::sparing_space;
 use crate::store::Store;
 use crate::tables::Writer;
 use crate::tables::engine::{Engine, OpenMode};
+use journal::{BACKUP_ENDS, Event, EventKind};
+use process::space::sparing_space;
 
 const STEP: u64 = 16 << 20;
 

@@ -6,14 +6,14 @@ use decode::{DecodeRule, Decoders, Decoding, FieldRule};
 use index::FileList;
 use serde::{Deserialize, Serialize};
 
-use crate::forward_mark::{ForwardMark, ForwardStep};
-use crate::journal::{JournalId, JournalPosition};
 use crate::locks::identity::FileIdentity;
 use crate::misdated::Misdated;
 use crate::part::Part;
 use crate::retention_clock::RetentionClock;
 use crate::skipped_seqs::SkippedSeqs;
 use crate::vacuum::Vacuum;
+use journal::{ForwardMark, ForwardStep};
+use journal::{JournalId, JournalPosition};
 use model::error::{Result, bail, error, quoted};
 use model::rules::check_stash_name;
 
@@ -111,7 +111,7 @@ pub struct StashInfo {
     /// The greatest time of the messages that it has deleted.
     pub trimmed_until: Option<i64>,
     pub cursors: BTreeMap<String, i64>,
-    /// By folder.
+    /// By folder or URL.
     pub archives: BTreeMap<String, ArchiveMark>,
     /// By name.
     pub forwards: BTreeMap<String, ForwardMark>,
@@ -140,13 +140,15 @@ impl TotalsMark {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ArchiveMark {
-    /// Tells an archive from an earlier one in its folder.
+    /// Tells an archive from an earlier one in its place. It is empty until the archive has been reached.
     pub id: String,
     pub through: i64,
     /// The last `seq` and the file name of a part that was begun, so that a repeat overwrites it.
     pub begun: Option<(i64, String)>,
     /// Up to this `seq`, the archive was found to have messages that this mark did not know of.
     pub found_through: i64,
+    /// The highest `seq` that the archive's own `max_age` may have deleted.
+    pub expired_through: i64,
     /// The last stands for the stash's id in file names, since a copy of the store has archived other messages under our
     /// `seq`s. Each restore may add one.
     pub aliases: Vec<String>,

@@ -13,8 +13,8 @@ use crate::catalog::{ArchiveMark, StashInfo, StashSettings, random_id};
 use crate::locks::claim::live_folder;
 use crate::owner::Owner;
 use crate::restoring;
-use crate::selection::Criteria;
 use crate::tables::{Chosen, IndexStep, MOST_DELETED, Notes, Transaction, totals};
+use query::Criteria;
 
 #[derive(Serialize, Deserialize)]
 pub enum Change {
@@ -94,7 +94,7 @@ impl Change {
             Self::Import { stash, spool } => import_spool(owner, stash, spool, cancel),
             Self::SaveArchive { stash, folder, mark } => write(owner, cancel, |transaction| {
                 let archives = &mut transaction.edit().stash_mut(stash)?.archives;
-                archives.retain(|_, other| other.id != mark.id);
+                archives.retain(|_, other| other.id != mark.id || mark.id.is_empty());
                 archives.insert(folder.clone(), mark.clone());
                 Ok(0)
             }),

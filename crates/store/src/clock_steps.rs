@@ -1,13 +1,12 @@
 //! Noticing that the wall clock was set, and what that tells about the times of earlier events.
 
 use jiff::SignedDuration;
-use model::clock::{self, DAY, SECOND};
+use model::clock::{self, SECOND};
 use process::uptime;
 
-use crate::event::{Event, EventKind};
+use journal::{Event, EventKind};
+use model::clock::EARLIEST_SET_CLOCK;
 
-/// The start of 2025. A clock that shows an earlier time was never set, as after a boot without a battery.
-pub const EARLIEST_SET_CLOCK: i64 = 20_089 * DAY;
 const SMALLEST_STEP: i64 = 2 * SECOND;
 /// So long after it was set forward, a clock is right. A further step forward is a virtual machine's pause.
 const SETTLED_AFTER: i64 = 3600 * SECOND;

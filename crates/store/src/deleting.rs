@@ -6,11 +6,12 @@ use model::cancel::Cancel;
 use model::error::{Result, bail};
 
 use crate::change::Change;
-use crate::reading::Pinned;
-use crate::selection::{Criteria, Selection};
 use crate::source::StashSource;
 use crate::store::Store;
-use crate::tables::{MOST_DELETED, select};
+use crate::tables::MOST_DELETED;
+use query::Pinned;
+use query::sql::select;
+use query::{Criteria, Selection};
 
 impl Store {
     /// Deletes what the selection would read in the store. One that selects everything needs `all`.

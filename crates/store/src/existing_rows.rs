@@ -11,8 +11,8 @@ use model::error::Result;
 use model::topic::filter_for;
 use values::{Extent, Page};
 
-use crate::selection::Criteria;
-use crate::source::Source;
+use query::Criteria;
+use query::Source;
 
 /// Beyond so many, naming a batch's topics saves no time.
 const MOST_TOPICS: usize = 1000;

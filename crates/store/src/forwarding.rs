@@ -3,10 +3,10 @@
 use model::cancel::Cancel;
 use model::error::{Kind, Result, bail, quoted};
 
-use crate::forward_mark::{ForwardMark, ForwardStep};
 use crate::locks::claim::{Claim, beside};
 use crate::sharing::Request;
 use crate::store::Store;
+use journal::{ForwardMark, ForwardStep};
 
 /// While this is kept, no other forward of its name can run.
 pub struct ForwardClaim {

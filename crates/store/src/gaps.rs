@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 
 use model::clock::SECOND;
 
-use crate::clock_steps::{EARLIEST_SET_CLOCK, corrected_times};
-use crate::event::{BACKUP_ENDS, Event, EventKind};
+use crate::clock_steps::corrected_times;
+use journal::{BACKUP_ENDS, Event, EventKind};
+use model::clock::EARLIEST_SET_CLOCK;
 
 const NOT_YET: &str = "not yet recording";
 pub const KILLED: &str = "killed";

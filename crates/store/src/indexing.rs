@@ -7,10 +7,9 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use decode::Decoders;
-use index::{Batch, FileEntry, Job, Thoroughness};
+use index::{FileEntry, Job, Thoroughness};
 use model::cancel::Cancel;
 use model::error::{Kind, Result, quoted};
-use model::topic::filter_for;
 use process::files::folder_of;
 use process::log::{Level, log};
 
@@ -18,18 +17,17 @@ use crate::catalog::StashInfo;
 use crate::change::Change;
 use crate::locks::claim::{Claim, beside, index_folder};
 use crate::owner::Owner;
-use crate::reading::Pinned;
-use crate::selection::{Criteria, Selection};
-use crate::source::{Source, StashSource};
-use crate::space::sparing_space;
+use crate::source::StashSource;
 use crate::store::Store;
-use crate::tables::{IndexStep, Summary};
+use crate::tables::IndexStep;
+use process::space::sparing_space;
+use query::Pinned;
+use query::Source;
+use query::{MOST_BATCH_SEQS, Selection};
 
 /// As long as the journal may wait to be moved, so that nothing new comes sooner.
 const PAUSE: Duration = Duration::from_secs(5);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
-/// No batch holds more messages, so a build need not plan for more.
-const MOST_BATCH_SEQS: i64 = 1 << 20;
 
 /// The owner's background job.
 pub fn keep_up(owner: &Arc<Owner>, stop: &Cancel) {
@@ -174,17 +172,6 @@ impl<'a> Indexer<'a> {
         Ok(true)
     }
 
-    /// Whether these topics come twice on average, in and around this range.
-    fn repeat_around(&self, topics: &[&str], seqs: &Range<i64>) -> Result<bool> {
-        let criteria = Criteria {
-            topics: Some(topics.iter().map(|topic| filter_for(topic)).collect()),
-            ..Criteria::default()
-        };
-        let around = criteria.within(seqs.start - 2 * MOST_BATCH_SEQS..seqs.end + MOST_BATCH_SEQS);
-        let count = self.source.summarize(around, Summary::Count, self.cancel)?.integer().unwrap_or(0);
-        Ok(count >= 2 * topics.len() as i64)
-    }
-
     fn write(&self, store: &Path, info: &StashInfo, job: Job) -> Result<()> {
         let (folder, privacy) = (index_folder(store), self.source.privacy());
         let seqs = match &job {
@@ -198,22 +185,8 @@ impl<'a> Indexer<'a> {
         self.change(IndexStep::Draft(draft.clone()))?;
         let written = sparing_space(folder_of(store), "the index", self.cancel, |cancel| match &job {
             Job::Build(whole) => {
-                let (pinned, mut batch) = (self.pinned()?, Batch::default());
-                pinned.map_range(
-                    seqs.clone(),
-                    &Batch::columns(),
-                    cancel,
-                    |page| index::decode(&page),
-                    |rows| batch.add(rows),
-                )?;
-                let draft = FileEntry {
-                    decoders: pinned.decoders_fingerprint(),
-                    is_full: seqs.end < whole.end,
-                    ..draft
-                };
-                let pays =
-                    batch.lone_topics().map_or(Ok(true), |topics| self.repeat_around(&topics, &seqs))?;
-                batch.write(draft, pays, &folder, privacy, cancel).map(Some)
+                let draft = FileEntry { is_full: seqs.end < whole.end, ..draft };
+                self.pinned()?.build_index_file(draft, &folder, cancel).map(Some)
             }
             Job::Merge(entries) => {
                 // A deletion may have come before the draft, which then knows nothing of it.

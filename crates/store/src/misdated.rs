@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::clock_steps::EARLIEST_SET_CLOCK;
 use crate::retention_clock::{PROBATION, TOLERANCE};
+use model::clock::EARLIEST_SET_CLOCK;
 
 /// Beyond this, the oldest two ranges become one.
 const MOST_RANGES: usize = 64;

@@ -7,10 +7,10 @@ use model::error::Result;
 use process::log::{Level, log};
 
 use crate::catalog::{Catalog, Home};
-use crate::event::{BACKUP_ENDS, Event, EventKind};
 use crate::locks::identity::FileIdentity;
 use crate::locks::run_tag;
 use crate::tables::{Transaction, unreleased};
+use journal::{BACKUP_ENDS, Event, EventKind};
 
 /// For an owner that starts. Once this is committed, `tag_file` must follow.
 pub fn begin_run(transaction: &mut Transaction, path: &Path, file: FileIdentity) -> Result<()> {

@@ -3,7 +3,7 @@
 use model::clock::{DAY, SECOND};
 use serde::{Deserialize, Serialize};
 
-use crate::clock_steps::EARLIEST_SET_CLOCK;
+use model::clock::EARLIEST_SET_CLOCK;
 
 /// Smaller steps are followed at once.
 pub const TOLERANCE: i64 = 60 * SECOND;

@@ -3,7 +3,7 @@
 use model::clock::SECOND;
 use serde::{Deserialize, Serialize};
 
-use crate::clock_steps::EARLIEST_SET_CLOCK;
+use model::clock::EARLIEST_SET_CLOCK;
 
 const FEWEST: i64 = 1_000_000_000;
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use archive::{OpenArchives, StorageOptions};
 use columns::Table;
 use model::cancel::Cancel;
 use model::clock;
@@ -28,6 +29,7 @@ pub struct Store {
     ends: BTreeMap<String, i64>,
     pub(crate) births: Arc<BirthCache>,
     pub(crate) index_cache: Arc<index::DirectoryCache>,
+    pub(crate) archives: Arc<OpenArchives>,
     binding: Option<Binding>,
 }
 
@@ -58,6 +60,7 @@ impl Store {
             ends: BTreeMap::new(),
             births: Arc::default(),
             index_cache: Arc::default(),
+            archives: Arc::default(),
             binding: None,
         }
     }
@@ -102,9 +105,16 @@ impl Store {
             ends: self.ends.clone(),
             births: self.births.clone(),
             index_cache: self.index_cache.clone(),
+            archives: self.archives.clone(),
             binding: Some(Binding { stash: stash.into(), stash_id, _origin: self.clone() }),
             ..**self
         }))
+    }
+
+    /// For its archives that are in buckets.
+    pub fn with_storage_options(mut self, options: StorageOptions) -> Self {
+        self.archives = Arc::new(OpenArchives::new(options));
+        self
     }
 
     fn check_binding(&self, cancel: &Cancel) -> Result<()> {

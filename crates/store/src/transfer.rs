@@ -19,11 +19,11 @@ use crate::change::Change;
 use crate::existing_rows::ExistingRows;
 use crate::locks::claim::live_folder;
 use crate::locks::file_lock::is_database;
-use crate::reading::MessageSet;
 use crate::sharing::Writing;
 use crate::source::StashSource;
 use crate::store::Store;
 use crate::tables::engine::closed;
+use query::MessageSet;
 
 impl Store {
     /// A failed import adds no rows. `progress` counts them as they are read.

@@ -135,11 +135,8 @@ impl<'a> Row<'a> {
 
     #[inline]
     pub fn delivery(self) -> Delivery {
-        let others = [Delivery::Retained, Delivery::Backlog];
-        others
-            .into_iter()
-            .find(|kind| self.text(self.rows.deliveries) == Some(kind.as_str()))
-            .unwrap_or(Delivery::Live)
+        let written = self.text(self.rows.deliveries);
+        Delivery::ALL.iter().copied().find(|kind| written == Some(kind.as_str())).unwrap_or(Delivery::Live)
     }
 
     #[inline]

@@ -36,7 +36,7 @@ impl TopicArrivals {
         let newest =
             if delivery == Delivery::Retained { &mut self.newest_snapshot } else { &mut self.newest };
         newest.see(last, connection);
-        if delivery == Delivery::Live {
+        if delivery.is_dated() {
             let latest: usize = if times.len() <= Arrivals::REMEMBERED {
                 times.len()
             } else {

@@ -10,10 +10,12 @@ import functools
 import inspect
 import itertools
 import math
+import threading
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
 
 from mqttstash._base import runtime
+from mqttstash._base.archives import Downloads
 from mqttstash._base.keywords import check_keywords
 from mqttstash._base.own_publishes import flush_own_publishes
 from mqttstash._native import Call
@@ -46,16 +48,20 @@ def wait(waitable: Waitable) -> Any:
     if isinstance(waitable, Awaitable):
         getattr(waitable, "close", lambda: None)()
         raise InvalidInput("an async function can only be used with run_async")
-    call, show_progress = waitable if isinstance(waitable, CallWithProgress) else (waitable, None)
+    downloads = Downloads()
+    call, show_progress = waitable if isinstance(waitable, CallWithProgress) else (waitable, downloads.show)
+    # Other threads wait for long, and are not what the user looks at.
+    is_shown = call is not waitable or threading.current_thread() is threading.main_thread()
     try:
         if call.follows_own_publishes:
             run(flush_own_publishes())
-        while not call.wait(PROGRESS_INTERVAL if show_progress else math.inf, True):
-            if show_progress:
-                show_progress()
+        while not call.wait(PROGRESS_INTERVAL if is_shown else math.inf, True):
+            show_progress()
     except BaseException:
         call.cancel()
         raise
+    finally:
+        downloads.finish()
     return call.result()
 
 

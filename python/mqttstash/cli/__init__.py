@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from mqttstash._base import values
+from mqttstash._base import archives, values
 from mqttstash.cli import output
 from mqttstash.cli.arguments import parser
 from mqttstash.errors import Error
@@ -25,7 +25,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         for name in _PATH_ARGUMENTS:
             if given := getattr(arguments, name, None):
-                values.path(f"the {name}", given)
+                may_be_archive = name in ("archive", "folder") or (
+                    name == "store" and archives.is_bucket(given)
+                )
+                (archives.location if may_be_archive else values.path)(f"the {name}", given)
         status = int(arguments.run(arguments) or 0)
         sys.stdout.flush()
         return status

@@ -53,7 +53,7 @@ def _count_or_none(text: str) -> int | str:
 
 
 def _store(parser: argparse.ArgumentParser, stash: bool = True) -> None:
-    parser.add_argument("store", help="the store's file; for reading, an archive's folder too")
+    parser.add_argument("store", help="the store's file; for reading, an archive's folder or URL too")
     if stash:
         parser.add_argument("-s", "--stash", help="may be left out where there is one")
 
@@ -153,7 +153,7 @@ def parser() -> argparse.ArgumentParser:
     add("store", nargs="?", help="keep the recording in this new file")
 
     add = command("explore", explore.run, "show a broker or a recording in the browser", _page, _connection)
-    add("source", help="a broker like mqtt://host, a store's file, or an archive's folder")
+    add("source", help="a broker like mqtt://host, a store's file, or an archive's folder or URL")
     add("-s", "--stash", help="the one to show first, or to record into")
     add("-t", "--topic", action="append", metavar="FILTER", help="what to subscribe to; by default #")
     add("--store", metavar="FILE", help="keep the broker's traffic in this file")
@@ -344,6 +344,7 @@ def parser() -> argparse.ArgumentParser:
     add("file")
     add("-f", "--format", choices=["parquet", "jsonl", "csv"], help="by default as the suffix says")
 
-    add = command("archive", commands.archive, "copy what is new into a folder of Parquet", _store)
-    add("folder")
+    add = command("archive", commands.archive, "copy what is new into an archive of Parquet", _store)
+    add("folder", help="or a URL like s3://bucket/plant")
+    add("--max-age", metavar="DURATION", help="delete older days from the archive")
     return top

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mqttstash import _native
-from mqttstash._base import display, runtime
+from mqttstash._base import archives, display, runtime
 from mqttstash._base.calls import wait
 from mqttstash._base.options import Option, marks
 from mqttstash.cli.output import Printer, print_status
@@ -68,9 +68,13 @@ def _stash(arguments: Namespace) -> Iterator[Stash]:
         yield store[stash_name(store, arguments.stash)]
 
 
+def is_archive(name: str) -> bool:
+    return archives.is_bucket(name) or Path(name).is_dir()
+
+
 @contextlib.contextmanager
 def open_source(arguments: Namespace) -> Iterator[Source]:
-    if Path(arguments.store).is_dir():
+    if is_archive(arguments.store):
         archive = Archive(arguments.store)
         yield archive if arguments.stash is None else archive[arguments.stash]
     else:
@@ -137,10 +141,9 @@ def tail(arguments: Namespace) -> None:
 
 
 def sql(arguments: Namespace) -> None:
-    is_archive = Path(arguments.store).is_dir()
     with (
         contextlib.nullcontext(Archive(arguments.store))
-        if is_archive
+        if is_archive(arguments.store)
         else Store(arguments.store, read_only=True) as source
     ):
         Printer(arguments.format).print_whole(source.sql(arguments.query))
@@ -242,5 +245,5 @@ def export(arguments: Namespace) -> None:
 
 def archive(arguments: Namespace) -> None:
     with open_store(arguments) as store:
-        count = store[stash_name(store, arguments.stash)].archive(arguments.folder)
+        count = store[stash_name(store, arguments.stash)].archive(arguments.folder, max_age=arguments.max_age)
     print_status(f"archived {display.plural(count, 'message')} to {arguments.folder}")

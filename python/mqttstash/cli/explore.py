@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from mqttstash._base import values
 from mqttstash._base.display import safe
-from mqttstash.cli.commands import client_options, decoding, passed_options, stash_name
+from mqttstash.cli.commands import client_options, decoding, is_archive, passed_options, stash_name
 from mqttstash.cli.output import print_status
 from mqttstash.errors import InvalidInput, MissingFile
 from mqttstash.explorer import bundle
@@ -112,16 +112,16 @@ def _explore_broker(arguments: Namespace) -> None:
 
 def run(arguments: Namespace) -> None:
     check_installation()
-    if "://" in arguments.source:
+    if "://" in arguments.source and not is_archive(arguments.source):
         return _explore_broker(arguments)
     if stray := passed_options(arguments, *_ONLY_FOR_BROKERS):
         raise InvalidInput(
             f"--{next(iter(stray)).replace('_', '-')} goes with a broker's URL, like mqtt://host"
         )
+    if is_archive(arguments.source):
+        archive = Archive(arguments.source)
+        return serve((archive if arguments.stash is None else archive[arguments.stash])._subject(), arguments)
     if not (path := values.path("the source", arguments.source)).exists():
         raise MissingFile(f"there is no file or folder {str(path)!r}; write a broker as mqtt://host")
-    if path.is_dir():
-        archive = Archive(path)
-        return serve((archive if arguments.stash is None else archive[arguments.stash])._subject(), arguments)
     with Store(path, read_only=True) as store:
         return serve(store._subject(arguments.stash and store[arguments.stash].name), arguments)

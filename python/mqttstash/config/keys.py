@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Required, TypeAlias, TypedDict
 
+from mqttstash._base import archives
 from mqttstash._base.options import Option
 from mqttstash.config.checking import Written
 from mqttstash.errors import InvalidInput
@@ -66,9 +67,23 @@ class StashSettings(TypedDict, total=False):
     fields: Annotated[dict[str, FieldTable], WhenRemoved({}), FIELDS_OPTION]
 
 
+def _archive(written: str, folder: Path) -> archives.Location:
+    where = archives.location("archive", written)
+    return where if isinstance(where, str) else folder / where
+
+
 class StashKeys(StashSettings, total=False):
-    archive: Annotated[Path, Option(metavar="FOLDER", help="copy what is new there as Parquet")]
+    archive: Annotated[
+        archives.Location,
+        Written(str, _archive),
+        Option(
+            metavar="FOLDER", help="copy what is new there as Parquet; or to a URL like s3://bucket/plant"
+        ),
+    ]
     archive_every: Annotated[str | float, Option(metavar="DURATION", help="by default 10m")]
+    archive_max_age: Annotated[
+        str | float, Option(metavar="DURATION", help="delete older days from the archive")
+    ]
 
 
 class RuleKeys(TypedDict, total=False):

@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TypeAlias
 
 from mqttstash import _native
-from mqttstash._base import values
+from mqttstash._base import archives, values
 from mqttstash._base.calls import run
 from mqttstash.alarms.alarm import Alarm, Publish
 from mqttstash.config import keys, part
@@ -78,8 +77,9 @@ class AlarmPlan:
 
 @dataclass(frozen=True)
 class ArchivePlan:
-    folder: Path
+    location: archives.Location
     every: float
+    max_age: int | None
 
 
 @dataclass
@@ -162,8 +162,15 @@ def _written(files: Iterable[values.PathLike]) -> tuple[int, ...]:
 
 def _add_stash(plan: Plan, name: str, table: keys.StashKeys, trial: Store) -> None:
     every = values.seconds("archive_every", table.get("archive_every", "10m"))
+    age = (
+        values.microseconds("archive_max_age", table["archive_max_age"])
+        if "archive_max_age" in table
+        else None
+    )
+    if age is not None and (age <= 0 or "archive" not in table):
+        raise InvalidInput("archive_max_age must be above zero, and goes with an archive")
     if "archive" in table:
-        plan.archives[name] = ArchivePlan(Path(table["archive"]), every)
+        plan.archives[name] = ArchivePlan(archives.location("archive", table["archive"]), every, age)
     plan.stashes[name] = part(keys.StashSettings, table)
     trial.stash(name, **plan.stashes[name])
 

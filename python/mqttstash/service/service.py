@@ -156,5 +156,5 @@ class Service:
             archives = list(self.parts.archives.values())
             self.parts.change_to(Plan())
         for archiving in archives:
-            archiving.run()
+            archiving.run(is_last=True)
         return not any(archiving.trouble for archiving in archives)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 from typing import Any
 
+from mqttstash._base import archives
 from mqttstash._base.calls import wait
 from mqttstash._base.options import marks
 from mqttstash._base.runtime import log
@@ -15,6 +17,8 @@ from mqttstash.service.plan import Plan
 from mqttstash.store.store import UNLIMITED, Store
 
 _NOTE = "configuration"
+# Recording waits no longer than this for a bucket.
+_BUCKET_SECONDS = 5
 _NO_LIMITS: dict[str, Any] = {"max_age": UNLIMITED, "max_messages": UNLIMITED, "max_bytes": UNLIMITED}
 _NO_SETTINGS: dict[str, Any] = _NO_LIMITS | {
     key: mark.value for key, mark in marks(keys.StashSettings, keys.WhenRemoved)
@@ -50,10 +54,15 @@ class StashSettings:
             )
         for name, archive in plan.archives.items():
             try:
-                self._store[name]._register_archive(archive.folder)
+                registering = self._store._core.register_archive(name, archive.location)
+                if registering.wait(_BUCKET_SECONDS if isinstance(archive.location, str) else math.inf, True):
+                    registering.result()
+                else:
+                    registering.cancel()
+                    raise FileError(f"{archive.location} does not answer")
             except FileError as error:
-                # A new folder may be a mistake in the file. A known one is away, and retention waits for it.
-                if str(archive.folder.resolve()) not in self._infos()[name].archives:
+                # A new folder may be a mistake in the file. Retention waits for a known one, and for a bucket.
+                if archives.key(archive.location) not in self._infos()[name].archives:
                     raise
                 log.error("cannot archive %r for now: %s", name, error)
         for name, forward in plan.forwards.items():
@@ -71,9 +80,9 @@ class StashSettings:
             self._store.stash(name, **{**defaults, **settings})
 
     def _end_what_was_removed(self, plan: Plan) -> None:
-        archives = [[name, str(archive.folder.resolve())] for name, archive in plan.archives.items()]
+        planned = [[name, archives.key(archive.location)] for name, archive in plan.archives.items()]
         forwards = [[forward.stash, name] for name, forward in plan.forwards.items()]
-        for stash, folder in (each for each in self._archives if each not in archives):
+        for stash, folder in (each for each in self._archives if each not in planned):
             with contextlib.suppress(NotFound):
                 self._store[stash].forget_archive(folder)
                 log.info("retention in %r no longer waits for %s", stash, folder)
@@ -89,10 +98,10 @@ class StashSettings:
         for stash in (self._infos().keys() & self._stashes) - {*(plan.declared or ())}:
             # Decoders stay, as the messages that are left still need them.
             self._store.stash(stash, keep_latest=False)
-        self._stashes, self._archives, self._forwards = plan.declared or [], archives, forwards
+        self._stashes, self._archives, self._forwards = plan.declared or [], planned, forwards
         noted = {
             "stashes": self._stashes,
-            "archives": archives,
+            "archives": planned,
             "forwards": forwards,
             "alarms": self._alarms,
             "removed_forwards": self._removed_forwards,

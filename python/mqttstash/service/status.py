@@ -145,7 +145,7 @@ def ask(path: Path) -> Status:
 
 def _message_counts(path: Path) -> dict[str, int]:
     """Empty if counting takes too long, or if the store fails."""
-    if (store := _soon(_native.Store.open(path, True, False))) is None:
+    if (store := _soon(_native.Store.open(path, True, False, {}))) is None:
         return {}
     overview = _soon(store.overview())
     wait(store.close())

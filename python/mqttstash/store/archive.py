@@ -1,4 +1,4 @@
-"""Reading a folder that `Stash.archive` has filled."""
+"""Reading a folder or a bucket that `Stash.archive` has filled."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import copy
 from collections.abc import Iterable
 
 from mqttstash import _native
-from mqttstash._base import display, values
+from mqttstash._base import archives, display, values
 from mqttstash._base.calls import Operation, async_variant, blocking, wait
 from mqttstash.errors import NotFound
 from mqttstash.explorer.subject import Subject
@@ -15,27 +15,36 @@ from mqttstash.store.source import Source
 
 
 class Archive(Source):
-    """A folder of Parquet that recorders have filled. It reads like a Stash, in time order.
+    """Parquet files that recorders have written. It reads like a Stash, in time order.
 
-    It holds all stashes of the folder; `archive["name"]` narrows it to one.
+    It holds all their stashes; `archive["name"]` narrows it to one.
+
+    Args:
+        folder: A folder, or a bucket's URL such as `s3://bucket/plant`.
+        storage_options: The bucket's endpoint and login, in place of variables like `AWS_ACCESS_KEY_ID`.
     """
 
     _stash: str | None = None
 
-    def __init__(self, folder: values.PathLike) -> None:
-        self.folder = values.path("folder", folder)
-        self._core: _native.Archive = wait(_native.Archive.open(self.folder))
+    def __init__(
+        self, folder: values.PathLike, *, storage_options: archives.StorageOptions | None = None
+    ) -> None:
+        self.folder, options = archives.location("folder", folder), archives.storage_options(storage_options)
+        self._core: _native.Archive = wait(_native.Archive.open(self.folder, options))
         self._source, self._title = self._core.source(None), f"archive {str(self.folder)!r}"
 
     def stashes(self) -> list[str]:
         """The names of the stashes."""
-        return self._core.stashes()
+        return list(wait(self._core.stashes()))
 
     def __getitem__(self, name: str) -> Archive:
-        if name not in self.stashes():
+        if name not in (known := self.stashes()):
             raise NotFound(
-                f"no stash named {name!r}; this archive has {', '.join(map(repr, self.stashes())) or 'none'}"
+                f"no stash named {name!r}; this archive has {', '.join(map(repr, known)) or 'none'}"
             )
+        return self._narrowed(name)
+
+    def _narrowed(self, name: str) -> Archive:
         narrowed = copy.copy(self)
         narrowed._stash = name
         narrowed._source, narrowed._title = (
@@ -54,10 +63,10 @@ class Archive(Source):
     sql_async = async_variant(sql)
 
     def _subject(self) -> Subject:
-        folder = str(self.folder.absolute())
+        folder = self.folder if isinstance(self.folder, str) else str(self.folder.absolute())
         return Subject(
             folder,
-            lambda: {name: self[name] for name in self.stashes()},
+            lambda: {name: self._narrowed(name) for name in self.stashes()},
             lambda name: f"stash = ms.Archive({folder!r})[{name!r}]",
             self,
             self._stash,

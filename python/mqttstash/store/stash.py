@@ -7,7 +7,7 @@ from datetime import timedelta, tzinfo
 from typing import TYPE_CHECKING, Any, Unpack
 
 from mqttstash import _native
-from mqttstash._base import causes, display, values
+from mqttstash._base import archives, causes, display, values
 from mqttstash._base.calls import Operation, async_variant, blocking, wait
 from mqttstash._base.keywords import checks_keywords
 from mqttstash._base.progress import Progress, ShowProgress
@@ -256,23 +256,40 @@ class Stash(Source):
     index_async = async_variant(index)
 
     @blocking
-    def archive(self, folder: values.PathLike) -> Operation[int]:
+    def archive(
+        self,
+        folder: values.PathLike,
+        *,
+        max_age: values.Duration | None = None,
+        storage_options: archives.StorageOptions | None = None,
+    ) -> Operation[int]:
         """Writes what is new as Parquet, partitioned by stash and date, and returns how many messages.
 
-        It is safe to repeat and to kill. From then on, retention deletes only what the folder holds.
+        It is safe to repeat and to kill. From then on, retention deletes only what the archive holds.
+
+        Args:
+            folder: A folder, or a bucket's URL such as `s3://bucket/plant`.
+            max_age: Deletes this stash's older days from the archive.
+            storage_options: The bucket's endpoint and login, in place of variables like `AWS_ACCESS_KEY_ID`.
         """
-        return int((yield self.store._core.archive(self.name, values.path("folder", folder), True)))
+        age = None if max_age is None else values.microseconds("max_age", max_age)
+        options = None if storage_options is None else archives.storage_options(storage_options)
+        return int(
+            (
+                yield self.store._core.archive(
+                    self.name, archives.location("folder", folder), options, age, None
+                )
+            )
+        )
 
     archive_async = async_variant(archive)
-
-    def _register_archive(self, folder: values.PathLike) -> None:
-        """Makes retention keep what `folder` does not hold yet, without writing to the folder."""
-        wait(self.store._core.archive(self.name, values.path("folder", folder), False))
 
     @blocking
     def forget_archive(self, folder: values.PathLike) -> Operation[None]:
         """Lets retention delete what `folder` does not hold. Archiving there again writes what it lacks."""
-        yield self.store._core.forget_archive(self.name, values.local_path("folder", folder))
+        local = values.local_path("folder", folder)
+        is_bucket = archives.is_bucket(folder) and not local.exists()
+        yield self.store._core.forget_archive(self.name, str(folder) if is_bucket else local)
 
     forget_archive_async = async_variant(forget_archive)
 

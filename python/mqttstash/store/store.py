@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Final, Self
 
 from mqttstash import _native
-from mqttstash._base import display, runtime, values
+from mqttstash._base import archives, display, runtime, values
 from mqttstash._base.calls import Operation, async_variant, blocking, run, run_async, wait
 from mqttstash.alarms import ledger
 from mqttstash.alarms.alarm import Alarm
@@ -49,30 +49,46 @@ class Store:
     Args:
         read_only: Forbids all writes except the positions of cursors and forwards.
         admit_group: While this is the owner, other users in the file's group may read too.
+        storage_options: The endpoint and the login for its archives in buckets. They are not saved.
     """
 
     _pathless = "in memory"
 
     def __init__(
-        self, path: values.PathLike | None = None, *, read_only: bool = False, admit_group: bool = False
+        self,
+        path: values.PathLike | None = None,
+        *,
+        read_only: bool = False,
+        admit_group: bool = False,
+        storage_options: archives.StorageOptions | None = None,
     ) -> None:
-        run(self._open(path, read_only, admit_group))
+        run(self._open(path, read_only, admit_group, storage_options))
 
     @classmethod
     async def open_async(
-        cls, path: values.PathLike | None = None, *, read_only: bool = False, admit_group: bool = False
+        cls,
+        path: values.PathLike | None = None,
+        *,
+        read_only: bool = False,
+        admit_group: bool = False,
+        storage_options: archives.StorageOptions | None = None,
     ) -> Self:
         """The constructor, without blocking the event loop."""
         store = cls.__new__(cls)
-        await run_async(store._open(path, read_only, admit_group))
+        await run_async(store._open(path, read_only, admit_group, storage_options))
         return store
 
-    def _open(self, path: values.PathLike | None, read_only: bool, admit_group: bool) -> Operation[None]:
+    def _open(
+        self, path: values.PathLike | None, read_only: bool, admit_group: bool, storage_options: object
+    ) -> Operation[None]:
         file = None if path is None or path == ":memory:" else values.path("path", path)
         self.read_only = values.flag("read_only", read_only)
         runtime.start_dispatcher()
         self._core: _native.Store = yield _native.Store.open(
-            file, self.read_only, values.flag("admit_group", admit_group)
+            file,
+            self.read_only,
+            values.flag("admit_group", admit_group),
+            archives.storage_options(storage_options),
         )
         runtime.stores.add(self)
 

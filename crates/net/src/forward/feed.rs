@@ -7,7 +7,9 @@ use columns::{StoredMessage, stored_messages};
 use model::cancel::Cancel;
 use model::clock;
 use model::error::Result;
-use store::{Follower, ForwardMark, Selection, Store};
+use model::forwarded;
+use query::Selection;
+use store::{Follower, ForwardMark, Store};
 
 use super::ForwardOptions;
 use super::origins::Origins;
@@ -15,9 +17,6 @@ use super::window::{Item, State};
 use crate::client::Client;
 use crate::target::{self, Target};
 
-const TIME_PROPERTY: &str = "mqttstash-time";
-/// Each forward that a message has passed adds one.
-const FORWARD_PROPERTY: &str = "mqttstash-forward";
 /// The position passes messages that are not selected at the latest after this long.
 const IDLE: Duration = Duration::from_millis(250);
 
@@ -27,6 +26,7 @@ pub struct Feed {
     remap: Vec<(String, String)>,
     max_payload: Option<usize>,
     tag: String,
+    stash_id: String,
     origins: Origins,
 }
 
@@ -48,13 +48,14 @@ impl Feed {
         cancel: &Cancel,
     ) -> Result<Self> {
         let ForwardOptions { stash, name, remap, max_payload, selection } = options.clone();
-        let identity = format!("{}/{name}", store.catalog(cancel)?.stash(&stash)?.id);
+        let stash_id = store.catalog(cancel)?.stash(&stash)?.id.clone();
+        let identity = format!("{stash_id}/{name}");
         let tag = uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, identity.as_bytes()).simple().to_string();
         let since = selection.since.as_deref().map(|since| pinned(since, mark)).transpose()?;
         let selection = Selection { after: Some(mark.through), since, ..selection };
         let follower = Follower::new(store.clone(), stash.clone(), &selection, None)?;
         let (tag, origins) = (format!("{tag:.12}"), Origins::new(store, stash, name, Target::of(client)));
-        Ok(Self { follower, handled: None, remap, max_payload, tag, origins })
+        Ok(Self { follower, handled: None, remap, max_payload, tag, stash_id, origins })
     }
 
     /// The next messages, which may be none, and the `seq` up to which there are no others.
@@ -73,14 +74,22 @@ impl Feed {
 
     fn prepare(&mut self, stored: StoredMessage, cancel: &Cancel) -> Result<Item> {
         let StoredMessage { seq, time, connection, mut message, .. } = stored;
+        // A forwarded message has the expiry that was left when it arrived.
+        let arrival = forwarded::time_in(&message, forwarded::ARRIVAL).unwrap_or(time);
+        forwarded::remove(&mut message, &[forwarded::ARRIVAL]);
         let pairs = &mut message.properties.get_or_insert_default().user_properties;
-        let has_our_tag = pairs.iter().any(|(key, value)| key == FORWARD_PROPERTY && *value == self.tag);
-        if !pairs.iter().any(|(key, _)| key == TIME_PROPERTY) {
-            pairs.push((TIME_PROPERTY.into(), clock::iso(time)));
+        let has_our_tag = pairs.iter().any(|(key, value)| key == forwarded::FORWARD && *value == self.tag);
+        for (name, value) in
+            [(forwarded::TIME, clock::iso(time)), (forwarded::ID, format!("{:.12}-{seq}", self.stash_id))]
+        {
+            if !pairs.iter().any(|(key, _)| key == name) {
+                pairs.push((name.into(), value));
+            }
         }
-        pairs.push((FORWARD_PROPERTY.into(), self.tag.clone()));
+        pairs.push((forwarded::FORWARD.into(), self.tag.clone()));
         let has_come_round = has_our_tag
-            || (self.may_be_ours(&message.topic) && self.origins.is_target(connection, seq, time, cancel)?);
+            || (self.may_be_ours(&message.topic)
+                && self.origins.is_target(connection, seq, arrival, cancel)?);
         target::remap(&mut message, &self.remap);
         message.qos = 1;
         let state = match target::check_sendable(&message) {
@@ -91,7 +100,7 @@ impl Feed {
             }
             Ok(()) => State::Waiting,
         };
-        Ok(Item { seq, time, message, state })
+        Ok(Item { seq, time: arrival, message, state })
     }
 
     /// MQTT 3.1.1 carries no tag. But what we sent has a topic that `remap` makes, or one that it leaves alone.

@@ -17,8 +17,9 @@ use model::error::{Error, Kind, Result};
 use parking_lot::Mutex;
 use process::log::{Level, log};
 use process::runtime::spawn_thread;
+use query::Selection;
 use session::Outcome;
-use store::{ForwardMark, Selection, Store};
+use store::{ForwardMark, Store};
 
 use crate::client::{Attempt, Client};
 use crate::target;

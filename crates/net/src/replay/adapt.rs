@@ -11,6 +11,7 @@ use super::controls::Control;
 use crate::client::Client;
 use crate::target::{self, Likeness, Target};
 use model::error::Result;
+use model::forwarded;
 use model::message::Message;
 use process::log::{Level, log};
 use process::runtime::runtime;
@@ -93,6 +94,8 @@ impl Adapter {
 
     pub fn adapt(&mut self, message: &mut Message, connection: &str) -> Adaptation {
         target::remap(message, &self.options.remap);
+        // With these, a recorder would date it back, or take it for a resend.
+        forwarded::remove(message, &[forwarded::TIME, forwarded::ID, forwarded::FORWARD, forwarded::ARRIVAL]);
         message.qos = self.options.qos.unwrap_or(message.qos);
         message.retain &= self.options.retain != Some(false);
         let Some((limits, ..)) = self.target else { return Ok(Vec::new()) };

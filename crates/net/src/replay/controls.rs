@@ -6,7 +6,7 @@ use columns::{NOT_SENT, stored_messages};
 use decode::sparkplug::{self, MessageType, Topic};
 use model::cancel::Cancel;
 use model::error::Result;
-use store::MessageSet;
+use query::MessageSet;
 
 use super::ReplayOptions;
 use super::adapt::Origins;

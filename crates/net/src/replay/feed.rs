@@ -11,7 +11,7 @@ use model::cancel::Cancel;
 use model::error::Result;
 use model::message::Message;
 use process::runtime::spawn_thread;
-use store::{MessageSet, NeededBirth};
+use query::{MessageSet, NeededBirth};
 
 pub struct Item {
     pub row: usize,

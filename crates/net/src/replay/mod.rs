@@ -16,8 +16,8 @@ use parking_lot::{Condvar, Mutex};
 
 pub use controls::{Control, ControlCounts, count_controls};
 pub use feed::Item;
+use query::MessageSet;
 pub use report::ReplayReport;
-use store::MessageSet;
 
 pub use crate::target::Target;
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use model::cancel::Cancel;
 use model::error::{Error, Kind, Result, bail, error};
+pub use process::files::beside;
 use process::fork::Private;
 use process::privacy::Privacy;
 
@@ -17,12 +18,6 @@ pub const RETRY: Duration = Duration::from_millis(5);
 pub const PATIENCE: Duration = Duration::from_secs(10);
 /// Readers that look at the lock hold it for an instant, which must not pass for an owner.
 const GRACE: Duration = Duration::from_millis(200);
-
-pub fn beside(store: &Path, suffix: &str) -> PathBuf {
-    let mut path = store.as_os_str().to_owned();
-    path.push(suffix);
-    path.into()
-}
 
 /// Holds the owner's sockets. Its mode says who may connect.
 pub fn live_folder(store: &Path) -> PathBuf {

@@ -3,20 +3,22 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
 use arrow_array::builder::StringBuilder;
+use arrow_array::{BooleanArray, RecordBatch};
+use arrow_select::filter::filter_record_batch;
 use columns::Builder;
 use model::clock;
 use model::error::Result;
+use model::message::Delivery;
 use process::log::{Level, log};
 
 use super::{BATCH_BYTES, BATCH_ROWS, concerned};
 use crate::catalog::{Catalog, JournalMark, StashSettings};
-use crate::event::{BEGIN_A_GAP, Event, EventKind};
-use crate::forward_mark::{ForwardMark, ForwardStep};
-use crate::journal::{Entry, EntryRow, Frame, JournalPosition, UnreleasedChanges};
 use crate::tables::snapshots::{self, Repeats, SnapshotRow};
 use crate::tables::{Notes, Transaction, parts, unreleased};
+use journal::{BEGIN_A_GAP, Event, EventKind};
+use journal::{Entry, EntryRow, Frame, JournalPosition, Resend, UnreleasedChanges};
+use journal::{ForwardMark, ForwardStep};
 
 const CHUNK_ROWS: usize = BATCH_ROWS / 10;
 const CHUNK_BYTES: usize = BATCH_BYTES / 8;
@@ -29,6 +31,8 @@ pub struct Chunk {
     rows: Builder,
     runs: Vec<(Arc<str>, usize)>,
     snapshots: Vec<SnapshotRow>,
+    /// By their row.
+    resends: BTreeMap<usize, Resend>,
     notes: Notes,
     unreleased: BTreeMap<String, UnreleasedChanges>,
     events: Vec<Event>,
@@ -127,6 +131,7 @@ impl Chunk {
             let gap_event = gap_event.map(|event| event.time);
             self.snapshots.push(SnapshotRow { row: self.rows.len(), snapshot, gap_event });
         }
+        self.resends.extend(row.route.resend.map(|resend| (self.rows.len(), resend)));
         self.rows.push_with(&row.route.connection, row.topic, row.payload, row.rest);
         match self.runs.last_mut() {
             Some((last, count)) if *last == row.route.stash => *count += 1,
@@ -157,10 +162,15 @@ impl Chunk {
                 transaction.edit().define(stash, &StashSettings::default())?;
             }
         }
-        let (runs, rows) = (self.runs.iter().map(|(stash, count)| (&**stash, *count)), self.rows.finish()?);
-        match self.snapshots.is_empty() {
-            true => transaction.append(runs, &rows)?,
-            false => snapshots::append_changed(transaction, runs, &rows, &self.snapshots, repeats)?,
+        let (runs, rows) = (self.runs.iter().map(|(stash, count)| (&**stash, *count)), finish(self.rows)?);
+        if self.snapshots.is_empty() && self.resends.is_empty() {
+            transaction.append(runs, &rows)?;
+        } else {
+            let stashes = Vec::from_iter(runs.flat_map(|(stash, count)| std::iter::repeat_n(stash, count)));
+            let mut keep = transaction.find_new(&stashes, &rows, &self.resends, repeats)?;
+            snapshots::leave_out_repeats(transaction, &stashes, &rows, &self.snapshots, &mut keep, repeats)?;
+            let runs = stashes.iter().zip(&keep).filter(|(_, keep)| **keep).map(|(stash, _)| (*stash, 1));
+            transaction.append(runs, &filter_record_batch(&rows, &BooleanArray::from(keep.clone()))?)?;
         }
         self.notes.into_iter().for_each(|(key, value)| transaction.note(key, value));
         for (key, changes) in self.unreleased {
@@ -177,7 +187,8 @@ impl Chunk {
         catalog: &Catalog,
         importing: Option<&str>,
     ) -> Result<Option<(Catalog, RecordBatch)>> {
-        if self.lost.is_some() || !self.snapshots.is_empty() || self.events.iter().any(Event::bears_on_gaps) {
+        let may_repeat = !self.snapshots.is_empty() || !self.resends.is_empty();
+        if self.lost.is_some() || may_repeat || self.events.iter().any(Event::bears_on_gaps) {
             return Ok(None);
         }
         let (mut catalog, mut names, mut seqs) = (catalog.clone(), StringBuilder::new(), Vec::new());
@@ -189,7 +200,7 @@ impl Chunk {
             seqs.extend(stash.last_seq + 1..=stash.last_seq + *count as i64);
             stash.last_seq += *count as i64;
         }
-        let (rows, live) = columns::split_live(&self.rows.finish()?);
+        let (rows, live) = columns::split_live(&finish(self.rows)?);
         let rows = columns::numbered(names.finish(), seqs, &rows)?;
         // Readers leave out the columns that no table has.
         if !parts::have_columns_for(&catalog.parts, &rows, &live) {
@@ -198,6 +209,12 @@ impl Chunk {
         advance(&mut catalog, self.forwards, self.end, self.time);
         Ok(Some((catalog, columns::with_live(&rows, live.values().iter().collect())?)))
     }
+}
+
+/// A forwarded message brings its own time, and so is not live.
+fn finish(rows: Builder) -> Result<RecordBatch> {
+    let live = rows.deliveries().iter().map(|delivery| *delivery != Delivery::Forwarded).collect();
+    columns::with_live(&rows.finish()?, live)
 }
 
 fn advance(catalog: &mut Catalog, forwards: Forwards, moved: JournalPosition, time: i64) {

@@ -8,10 +8,10 @@ use std::sync::mpsc;
 
 use model::error::Result;
 
-use crate::journal::{Frame, JournalPosition};
 use crate::tables::Transaction;
 use crate::tables::snapshots::Repeats;
 use chunk::{Chunk, Chunks};
+use journal::{Frame, JournalPosition};
 pub use recovery::recover;
 pub use tail::Tail;
 

@@ -7,10 +7,10 @@ use model::error::Result;
 use process::log::{Level, log};
 
 use super::{concerned, move_batch};
-use crate::event::{Event, EventKind};
-use crate::journal::{JournalFolder, JournalReader};
 use crate::tables::Writer;
 use crate::tables::engine::Engine;
+use journal::{Event, EventKind};
+use journal::{JournalFolder, JournalReader};
 
 /// Takes in the journal of an owner that was killed, and notes the kill. Does nothing if the store was closed.
 pub fn recover(

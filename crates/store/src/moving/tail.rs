@@ -9,8 +9,8 @@ use model::error::Result;
 
 use super::chunk::Chunks;
 use crate::catalog::Catalog;
-use crate::journal::{Frame, JournalPosition};
 use crate::tables::TailRows;
+use journal::{Frame, JournalPosition};
 
 /// Small batches are joined up to this size.
 const JOINED_BYTES: usize = 1 << 20;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Commit;
-use crate::journal::{Frame, JournalPosition, Route};
 use crate::moving::{BATCH_BYTES, BATCH_ROWS};
+use journal::{Frame, JournalPosition, Route};
 
 /// Beyond this, acknowledgements wait for DuckDB.
 const MOST_ON_DISK: u64 = 8 << 30;
@@ -24,7 +24,7 @@ pub struct Backlog {
     recent: VecDeque<(Frame, Vec<Route>)>,
     /// The offset at which each stash's last frame ends.
     stash_ends: HashMap<Arc<str>, u64>,
-    /// The commit and the end of each frame with snapshot rows. Only the tables can tell which of those are repeats.
+    /// The commit and the end of each frame with snapshots or resends. Only the tables can tell which of those are repeats.
     snapshots: VecDeque<(Commit, u64)>,
     /// The end of the last frame that begins or ends a gap. Alarms must learn of that before they see later rows.
     gap_change: u64,

@@ -11,7 +11,7 @@ use model::error::Result;
 
 use super::Owner;
 use crate::catalog::Catalog;
-use crate::journal::{Entry, Frame};
+use journal::{Entry, Frame};
 
 pub enum Arrival {
     /// The tables have whatever there is.

@@ -9,10 +9,10 @@ use process::log::{Level, log};
 use super::Owner;
 use super::turns::wait_for;
 use crate::moving::{BATCH_BYTES, BATCH_ROWS};
-use crate::space::sparing_space;
 use crate::tables::engine::StagingConnection;
 use crate::tables::staging::{self, Rewritten, StagedRows};
 use crate::tables::{Transaction, Writer};
+use process::space::sparing_space;
 
 /// An import that is too large for one turn at the writer.
 struct LargeImport<'a> {

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use model::error::{Result, bail};
 
 use super::Owner;
-use crate::event::Event;
-use crate::journal::{Appender, JournalPosition};
+use journal::Event;
+use journal::{Appender, JournalPosition};
 
 /// How long rows that nobody waits for may gather.
 const LINGER: Duration = Duration::from_millis(20);
@@ -94,7 +94,7 @@ impl Owner {
         if was_full {
             self.state.send_modify(|_| {});
         }
-        let (snapshot_commit, started) = (entry.has_snapshots.then_some(commit), Instant::now());
+        let (snapshot_commit, started) = (entry.may_repeat.then_some(commit), Instant::now());
         let changes_gaps = entry.facts.events.iter().any(Event::bears_on_gaps);
         let (frame, routes) = entry.seal(self.journal_id, committer.end)?;
         committer.appender.as_mut().map_or(Ok(()), |appender| appender.append(&frame))?;

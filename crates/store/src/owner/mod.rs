@@ -6,6 +6,7 @@ mod copying;
 mod following;
 mod importing;
 mod journaling;
+mod origins;
 mod queue;
 mod reading;
 mod service;
@@ -28,7 +29,6 @@ use process::runtime::spawn_thread;
 use tokio::sync::watch;
 
 use crate::catalog::{Catalog, JournalMark, StashSettings};
-use crate::journal::{Appender, JournalFolder, JournalId, JournalPosition};
 use crate::locks::identity::FileIdentity;
 use crate::tables::engine::health::Job;
 use crate::tables::engine::{Engine, closed};
@@ -37,6 +37,7 @@ use crate::tables::{Writer, compact};
 use crate::{moving, restoring, vacuum};
 use backlog::Backlog;
 pub use following::Arrival;
+use journal::{Appender, JournalFolder, JournalId, JournalPosition};
 use journaling::Committer;
 pub use queue::{Commit, Queue};
 pub use service::{ServiceCommand, ServiceRequest, StoreStatus};
@@ -135,6 +136,7 @@ impl Owner {
             repeats: Repeats::default(),
             state: OwnerState::default(),
         };
+        let queue = Queue::new(&writer.notes);
         let owner = Arc::new(Self {
             engine,
             journal_id: id,
@@ -150,7 +152,7 @@ impl Owner {
             long_trims: RwLock::default(),
             keeps_journal: AtomicBool::new(false),
             committer: Mutex::new(Some(Committer::new(appender))),
-            queue: Mutex::default(),
+            queue: Mutex::new(queue),
             queued: Condvar::new(),
             progress: Mutex::new(progress),
             progressed: Condvar::new(),

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use model::message::Record;
+use model::forwarded;
+use model::message::{Message, Record};
 
+use super::origins::Origins;
 use crate::clock_steps::StepWatch;
-use crate::event::Event;
-use crate::forward_mark::ForwardMark;
-use crate::journal::{NewEntry, Snapshot, UnreleasedChanges};
+use crate::tables::Notes;
+use journal::Event;
+use journal::ForwardMark;
+use journal::{NewEntry, Resend, Snapshot, UnreleasedChanges};
 
 /// The number of a group commit.
 pub type Commit = u64;
@@ -21,6 +24,7 @@ pub struct Queue {
     taken: Commit,
     entry: NewEntry,
     clock: StepWatch,
+    origins: Origins,
     /// Someone waits for this group, so it must not wait for more.
     pub urgent: bool,
     /// Set during `Owner::enqueue` by a caller that then calls `Owner::commit_or_hand_over`.
@@ -28,6 +32,15 @@ pub struct Queue {
 }
 
 impl Queue {
+    pub(super) fn new(notes: &Notes) -> Self {
+        Self { origins: Origins::load(notes), ..Self::default() }
+    }
+
+    /// For a forwarded message that is about to be pushed. The rest is as for `Origins::see`.
+    pub fn may_be_resent(&mut self, message: &Message, ahead: i64) -> Option<i64> {
+        forwarded::origin(message).and_then(|(stash, seq)| self.origins.see(stash, seq, ahead))
+    }
+
     /// The commit after which everything pushed so far is durable.
     pub fn next_commit(&self) -> Commit {
         self.taken + u64::from(!self.is_empty())
@@ -48,6 +61,7 @@ impl Queue {
     pub(super) fn take(&mut self) -> NewEntry {
         (self.taken, self.urgent, self.is_committed_by_caller) = (self.next_commit(), false, false);
         self.note_clock_step();
+        self.entry.facts.notes.extend(self.origins.take_notes());
         std::mem::take(&mut self.entry)
     }
 
@@ -69,8 +83,15 @@ impl Queue {
         self.urgent || self.entry.size() >= MOST_BYTES / 2
     }
 
-    pub fn push(&mut self, stash: &Arc<str>, connection: &str, record: &Record, snapshot: Option<Snapshot>) {
-        self.entry.push(stash, connection, record, snapshot);
+    pub fn push(
+        &mut self,
+        stash: &Arc<str>,
+        connection: &str,
+        record: &Record,
+        snapshot: Option<Snapshot>,
+        resend: Option<Resend>,
+    ) {
+        self.entry.push(stash, connection, record, snapshot, resend);
     }
 
     pub fn note(&mut self, key: String, value: String) {

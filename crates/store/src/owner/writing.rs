@@ -12,13 +12,13 @@ use process::log::{Level, log};
 
 use super::Owner;
 use super::turns::wait_for;
-use crate::forward_mark::ForwardStep;
-use crate::journal::{Frame, JournalPosition, JournalReader};
 use crate::locks::claim::index_folder;
 use crate::moving;
 use crate::tables::engine::{Engine, closed};
 use crate::tables::snapshots::Repeats;
 use crate::tables::{Notes, Transaction, Writer, retention, totals};
+use journal::ForwardStep;
+use journal::{Frame, JournalPosition, JournalReader};
 
 /// For how long a reader tries to move the journal before it reports why that fails.
 const MOVE_PATIENCE: Duration = Duration::from_secs(3);

@@ -14,11 +14,12 @@ use model::error::Result;
 use parking_lot::Mutex;
 use values::Page;
 
-use super::alarm::{Alarm, AlarmReport, settled_now};
-use super::{Follower, Found};
-use crate::selection::Selection;
+use super::Follower;
 use crate::source::StashSource;
 use crate::store::Store;
+use query::Found;
+use query::Selection;
+use query::{Alarm, AlarmReport, settled_now};
 
 /// New alarms and new gaps are noticed this soon.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);

@@ -9,14 +9,14 @@ use model::cancel::Cancel;
 use model::error::{Result, bail, quoted};
 use values::{ExtraColumns, Skipped, ValueFilter};
 
-use super::Found;
-use super::decoders::SourceDecoders;
-use crate::selection::{Criteria, Selection};
 use crate::sharing::{Reply, Request};
 use crate::source::StashSource;
 use crate::source::pages::{self, Pager};
 use crate::store::Store;
 use crate::tables::{Extent, Read};
+use query::Found;
+use query::SourceDecoders;
+use query::{Criteria, Selection};
 
 /// How often an idle follower moves its cursor past messages that do not match, before retention deletes them.
 const IDLE_SAVE: Duration = Duration::from_secs(5);

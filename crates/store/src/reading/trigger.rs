@@ -13,16 +13,18 @@ use foldhash::HashMap;
 use model::cancel::Cancel;
 use model::clock::{self, SECOND};
 use model::error::{Kind, Result};
+use model::forwarded;
 use model::message::Delivery;
 use process::uptime;
 use values::episodes::{Machine, Phase, Truths};
 use values::{Page, ValueFilter};
 
-use super::decoders::SourceDecoders;
-use super::{Follower, Found};
-use crate::selection::Selection;
+use super::Follower;
 use crate::source::StashSource;
 use crate::store::Store;
+use query::Found;
+use query::Selection;
+use query::SourceDecoders;
 
 const LONGEST_WAIT: i64 = 5 * SECOND;
 const SMALLEST_STEP: i64 = SECOND / 10;
@@ -153,8 +155,9 @@ impl Trigger {
             filter.judge(&clear, by.as_deref(), &alone, |row, group, truths| {
                 // An import's rows are new, but what they tell is not.
                 if times[row] >= self.started_at && outcome.is_ok() {
-                    let (time, is_live) =
-                        (times[row].min(now), deliveries.value(row) == Delivery::Live.as_str());
+                    let (time, delivery) = (times[row].min(now), deliveries.value(row));
+                    let is_live = delivery == Delivery::Live.as_str()
+                        || (delivery == Delivery::Forwarded.as_str() && now - time <= forwarded::ON_TIME);
                     self.fire_due(time);
                     if let Some(due) = self.step(group, time, truths, is_live) {
                         outcome = self

@@ -15,9 +15,9 @@ pub use uds_windows::{UnixListener, UnixStream};
 
 use crate::catalog::Catalog;
 use crate::change::Change;
-use crate::forward_mark::ForwardStep;
 use crate::owner::{ServiceCommand, StoreStatus};
 use crate::tables::Read;
+use journal::ForwardStep;
 
 /// The package's version, and a number that rises with each change to the types here or within them.
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/9");

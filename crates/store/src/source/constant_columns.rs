@@ -7,8 +7,8 @@ use columns::{HIDDEN, SCHEMA, Table};
 use model::error::Result;
 
 use crate::catalog::Catalog;
-use crate::selection::Criteria;
 use crate::tables::parts;
+use query::Criteria;
 
 /// Each name with its text, or with `None` for null.
 pub struct ConstantColumns(Vec<(&'static str, Option<String>)>);

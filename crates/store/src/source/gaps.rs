@@ -7,20 +7,13 @@ use model::clock::{self, SECOND};
 use model::error::Result;
 use values::RecordingGap;
 
-use crate::event::{Event, EventKind};
 use crate::gaps::{self, Gap, KILLED};
 use crate::store::Store;
 use crate::tables::{Read, events};
+use journal::{Event, EventKind};
 
 /// A gap after a kill starts at most this early.
 const KILL_UNCERTAINTY: i64 = 5 * SECOND;
-
-/// By their start, and each once: every stash of a store brings all of its gaps into an archive.
-pub(super) fn in_order(mut gaps: Vec<RecordingGap>) -> Vec<RecordingGap> {
-    gaps.sort_by_key(|gap| (gap.start, gap.connection.clone(), gap.end.is_none(), gap.kept));
-    gaps.dedup_by_key(|gap| (gap.start, gap.connection.clone()));
-    gaps
-}
 
 impl Store {
     pub(super) fn recording_gaps(&self, cancel: &Cancel) -> Result<Vec<RecordingGap>> {
@@ -29,7 +22,7 @@ impl Store {
                 (start? + i64::from(cause == KILLED) * KILL_UNCERTAINTY).min(end.unwrap_or(i64::MAX));
             Some(RecordingGap { connection, start: start?, latest_start, end, kept })
         };
-        Ok(in_order(self.all_gaps(cancel)?.into_iter().filter_map(begun).collect()))
+        Ok(query::gaps_in_order(self.all_gaps(cancel)?.into_iter().filter_map(begun).collect()))
     }
 
     /// The oldest events go beyond a limit. Adding up others may have made room again since.

@@ -20,11 +20,13 @@ use process::privacy::Privacy;
 use values::RecordingGap;
 
 use super::newest_first::{STAMP_COLUMNS, arranged, bounds, from_the_end, within};
-use super::{ArchiveSource, IndexFiles, Source, StashSource, Submit, gaps, pages, pass_on, split_as_scanned};
-use crate::archive::Archive;
+use super::{StashSource, pages};
 use crate::catalog::{ArchiveMark, StashInfo};
-use crate::selection::Criteria;
-use crate::tables::{Read, Summary};
+use crate::tables::Read;
+use archive::{ArchiveSource, DeletedSeqs};
+use query::Criteria;
+use query::Summary;
+use query::{IndexFiles, Source, Submit, gaps_in_order, pass_on, split_as_scanned};
 
 /// The most rows that `newest_first` puts in order at once.
 const PAGE_ROWS: usize = 1 << 16;
@@ -49,7 +51,7 @@ pub struct History {
 impl History {
     /// Whether a call that names this time reaches back into the archive.
     pub fn is_needed(stash: &StashSource, info: &StashInfo, time: i64, cancel: &Cancel) -> Result<bool> {
-        if info.trimmed == 0 || info.archives.is_empty() {
+        if info.trimmed == 0 || info.archives.values().all(|mark| mark.through == 0) {
             return Ok(false);
         } else if info.trimmed_until.is_some_and(|last| time <= last) {
             return Ok(true);
@@ -65,9 +67,11 @@ impl History {
     }
 
     pub fn new(stash: Arc<StashSource>, info: &StashInfo, cancel: &Cancel) -> Result<Self> {
-        let deleted = stash.store.read(Read::Deleted { stash: stash.name.clone() }, cancel)?;
+        let deleted = Arc::new(DeletedSeqs::new(
+            &stash.store.read(Read::Deleted { stash: stash.name.clone() }, cancel)?,
+        ));
         let of_archive = |(folder, mark): (&String, &ArchiveMark)| {
-            archived_segments(&stash.name, info, Path::new(folder), mark, &deleted).map_err(|error| {
+            archived_segments(&stash, info, Path::new(folder), mark, &deleted, cancel).map_err(|error| {
                 error.context(format_args!(
                     "the older messages of {} are in the archive {folder}, which cannot be read; \
                      restore it, name a later time, or give it up with forget_archive",
@@ -75,7 +79,12 @@ impl History {
                 ))
             })
         };
-        let mut all = info.archives.iter().map(of_archive).collect::<Result<Vec<_>>>()?;
+        let mut all = info
+            .archives
+            .iter()
+            .filter(|(_, mark)| mark.through > 0)
+            .map(of_archive)
+            .collect::<Result<Vec<_>>>()?;
         // Retention waits for every archive, so the one with the most of what it has deleted has all that the others have.
         let count = |segment: &Segment| {
             let gone = Criteria {
@@ -214,18 +223,23 @@ fn only(stamps: &[Stamp], criteria: &Criteria) -> Criteria {
 
 /// After a restore, the stash goes on under an alias, from the `seq` at which it parted from the archive.
 fn archived_segments(
-    stash: &str,
+    stash: &StashSource,
     info: &StashInfo,
-    folder: &Path,
+    location: &Path,
     mark: &ArchiveMark,
-    deleted: &Table,
+    deleted: &Arc<DeletedSeqs>,
+    cancel: &Cancel,
 ) -> Result<Vec<Segment>> {
-    Archive::check_id(folder, &mark.id)?;
-    let (mut segments, mut through) = (Vec::new(), mark.through);
-    for id in [&info.id].into_iter().chain(&mark.aliases).rev() {
-        let archive = Arc::new(Archive::open(folder)?.of_one_recorder(id, deleted)?);
-        if let Some(first) = archive.first_seq(stash)?.filter(|first| *first <= through) {
-            let source = Arc::new(ArchiveSource { archive, stash: Some(stash.into()) });
+    let (archive, mut segments) = (stash.store.archives.get(location, None)?, Vec::new());
+    // The store may keep its messages for longer than the archive does.
+    let mut through =
+        if mark.expired_through > info.trimmed { info.trimmed.min(mark.through) } else { mark.through };
+    for (place, id) in [&info.id].into_iter().chain(&mark.aliases).rev().enumerate() {
+        let source = Arc::new(ArchiveSource::of_recorder(&archive, &stash.name, id, deleted.clone()));
+        if place == 0 {
+            source.check_id(&mark.id, cancel)?;
+        }
+        if let Some(first) = source.first_seq(cancel)?.filter(|first| *first <= through) {
             segments.insert(0, Segment { source, after: first - 1, through });
             through = first - 1;
         }
@@ -292,7 +306,7 @@ impl Source for History {
         let first = all.first().map_or(i64::MAX, |gap| gap.start);
         let archived = self.segments[0].source.recording_gaps(cancel)?;
         all.extend(archived.into_iter().filter(|gap| gap.end.is_some_and(|end| end <= first)));
-        Ok(gaps::in_order(all))
+        Ok(gaps_in_order(all))
     }
 
     fn confirmations(&self, topics: Option<&[String]>, cancel: &Cancel) -> Result<Vec<Confirmation>> {
@@ -318,12 +332,21 @@ impl Source for History {
         self.stash.read_births(stash, criteria, cancel)
     }
 
-    /// The index knows nothing of what retention has deleted, even within its files' ranges.
-    fn index_files(&self, cancel: &Cancel) -> Result<Option<IndexFiles>> {
-        Ok(self.stash.index_files(cancel)?.map(|mut files| {
-            files.entries.retain_mut(|entry| entry.survives((0, files.trimmed.unwrap_or(0)), true));
-            files
-        }))
+    /// The store's index knows nothing of what retention has deleted, even within its files' ranges. The archive's does.
+    fn index_files(&self, criteria: &Criteria, cancel: &Cancel) -> Result<Option<IndexFiles>> {
+        let stored = self.stash.index_files(criteria, cancel)?;
+        let trimmed = stored.as_ref().map_or(self.safe_through, |stored| stored.trimmed.unwrap_or(0));
+        let mut files = Vec::new();
+        for Segment { source, after, through } in &self.segments[..self.segments.len() - 1] {
+            for mut file in source.index_files(criteria, cancel)?.into_iter().flat_map(|all| all.files) {
+                (file.entry.after, file.entry.through) =
+                    (file.entry.after.max(*after), file.entry.through.min(trimmed).min(*through));
+                files.extend((file.entry.after < file.entry.through).then_some(file));
+            }
+        }
+        let stored = stored.into_iter().flat_map(|stored| stored.files);
+        files.extend(stored.filter_map(|mut file| file.entry.survives((0, trimmed), true).then_some(file)));
+        Ok(Some(IndexFiles { files, is_by_time: false, trimmed: Some(trimmed) }))
     }
 
     fn privacy(&self) -> Privacy {

@@ -9,11 +9,13 @@ use foldhash::HashMap;
 use model::error::Result;
 use model::newest::{Block, NewestFirst, Stamp};
 
-use super::pages::{PAGE_BYTES, Pager};
+use super::pages::Pager;
 use crate::catalog::Catalog;
 use crate::part::Part;
-use crate::selection::Criteria;
-use crate::tables::{Extent, Read, Summary};
+use crate::tables::{Extent, Read};
+use query::Criteria;
+use query::PAGE_BYTES;
+use query::Summary;
 
 pub const STAMP_COLUMNS: [&str; 3] = ["time", "live", "recorder"];
 /// The newest few mostly lie within so many of the end. Each further window is `WINDOW_GROWTH` times as long.

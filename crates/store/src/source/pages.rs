@@ -6,12 +6,11 @@ use model::cancel::Cancel;
 use model::error::{Kind, Result};
 
 use crate::catalog::Catalog;
-use crate::selection::Criteria;
 use crate::store::Store;
 use crate::tables::parts::LARGE_PAYLOAD;
-use crate::tables::{Extent, Read, Summary};
+use crate::tables::{Extent, Read};
+use query::{Criteria, PAGE_BYTES, Summary};
 
-pub const PAGE_BYTES: usize = 16 << 20;
 /// In rows.
 const LONG_STREAM: i64 = 100_000;
 /// An Arrow batch holds under 2 GiB.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow_array::{RecordBatch, UInt32Array};
 use columns::{OnBatch, Table, gather};
 use decode::{Decoders, DecodersByStash, Decoding};
+use index::{Home, IndexFile};
 use model::cancel::Cancel;
 use model::confirmation::Confirmation;
 use model::error::Result;
@@ -15,12 +16,14 @@ use values::RecordingGap;
 use super::constant_columns::ConstantColumns;
 use super::history::History;
 use super::newest_first::{STAMP_COLUMNS, arranged, needs_stamps};
+use super::pages;
 use super::stash_scan::StashScan;
-use super::{IndexFiles, SHARED_TASK_ROWS, Source, Submit, pages, split_as_scanned};
 use crate::locks::claim::index_folder;
-use crate::selection::Criteria;
 use crate::store::Store;
-use crate::tables::{Extent, Read, Summary};
+use crate::tables::{Extent, Read};
+use query::Criteria;
+use query::Summary;
+use query::{IndexFiles, PAGE_BYTES, SHARED_TASK_ROWS, Source, Submit, split_as_scanned};
 
 const NEWEST_ROWS: i64 = 50_000;
 
@@ -58,7 +61,7 @@ impl Source for StashSource {
         if criteria.is_divisible()
             && criteria.span() > SHARED_TASK_ROWS as i64
             && let catalog = self.store.catalog_without_sync(cancel)?
-            && catalog.sizes.widest <= pages::PAGE_BYTES / 2
+            && catalog.sizes.widest <= PAGE_BYTES / 2
         {
             return StashScan::new(self, catalog, &mut criteria, cancel).split(criteria, submit);
         }
@@ -124,18 +127,18 @@ impl Source for StashSource {
         self.store.read(Read::Births { stash: stash.into(), criteria, only_deleted: false }, cancel)
     }
 
-    fn index_files(&self, cancel: &Cancel) -> Result<Option<IndexFiles>> {
+    fn index_files(&self, _: &Criteria, cancel: &Cancel) -> Result<Option<IndexFiles>> {
         let Some(path) = self.store.path() else { return Ok(None) };
         let (catalog, cache) = (self.store.catalog_without_sync(cancel)?, self.store.index_cache.clone());
         cache.keep_only(|id| catalog.has_index_file(id));
         let info = catalog.stash(&self.name)?;
-        let entries = info.index.0.iter().filter(|entry| entry.is_of_this_version()).cloned().collect();
-        Ok(Some(IndexFiles {
-            folder: index_folder(path),
-            entries,
-            cache,
-            trimmed: info.trimmed_if_limited(),
-        }))
+        let entries = info.index.0.iter().filter(|entry| entry.is_of_this_version()).cloned();
+        let files = entries.map(|entry| IndexFile {
+            entry,
+            home: Home::Folder(index_folder(path)),
+            cache: cache.clone(),
+        });
+        Ok(Some(IndexFiles { files: files.collect(), is_by_time: false, trimmed: info.trimmed_if_limited() }))
     }
 
     fn privacy(&self) -> Privacy {

@@ -9,13 +9,15 @@ use model::cancel::Cancel;
 use model::error::{Result, bail, quoted};
 use model::topic::has_wildcard;
 
+use super::StashSource;
 use super::constant_columns::ConstantColumns;
 use super::newest_first::needs_stamps;
-use super::pages::{self, PAGE_BYTES, Pager};
-use super::{Source, StashSource, Submit, pass_on};
+use super::pages::{self, Pager};
 use crate::catalog::Catalog;
-use crate::selection::Criteria;
-use crate::tables::{Read, Summary};
+use crate::tables::Read;
+use query::Criteria;
+use query::Summary;
+use query::{PAGE_BYTES, Source, Submit, pass_on};
 
 /// What one thread reads and works on at a time.
 const TASK_ROWS: usize = 30_000;

@@ -12,25 +12,18 @@ use model::error::Result;
 use parking_lot::Mutex;
 use values::Page;
 
-use super::select::{self, Rows};
-use super::{Read, Transaction, parts};
+use query::births::{add_all, criteria};
+use query::sql::no_messages;
+use query::sql::select::{self, Rows};
+
+use super::{Read, Transaction};
 use crate::catalog::StashInfo;
-use crate::selection::{Condition, Criteria};
+use query::Criteria;
 
 /// It exists from the first deleted birth on.
 const TABLE: &str = "_deleted_births";
 const IS_BIRTH: &str =
     "contains(topic, 'BIRTH/') AND regexp_matches(topic, '/(NBIRTH/[^/]*|DBIRTH/[^/]*/[^/]*)$')";
-
-/// The births on the topics that `decoders` take for Sparkplug, and perhaps a few other messages.
-pub fn criteria(decoders: &Decoders) -> Criteria {
-    let include = vec![Condition::TopicContains("BIRTH/".into())];
-    Criteria { topics: Some(decoders.sparkplug_filters()), include, ..Criteria::default() }
-}
-
-pub fn add_all(births: &mut Births, batches: Vec<arrow_array::RecordBatch>) {
-    Page { batches, ..Page::default() }.for_each_row(|row| births.add(&row.encoded()));
-}
 
 /// The table's full name, as it may lie in an attached file.
 fn find_table(connection: &Connection) -> Result<Option<String>> {
@@ -47,7 +40,7 @@ pub(super) fn select(
     only_deleted: bool,
     query: &mut Query,
 ) -> Result<String> {
-    let deleted = find_table(connection)?.map_or_else(parts::no_messages, |table| format!("FROM {table}"));
+    let deleted = find_table(connection)?.map_or_else(no_messages, |table| format!("FROM {table}"));
     let stored = if only_deleted { "" } else { "UNION ALL FROM messages" };
     // Births take their place by time.
     let view = format!("(SELECT *, false AS live FROM ({deleted} {stored}))");
@@ -61,7 +54,7 @@ pub(super) fn keep(connection: &Connection, stash: &str, deleted: &Query, cancel
     if run(format!("SELECT count(*) {births}"))?.integer() == Some(0) {
         return Ok(());
     }
-    connection.execute(&format!("CREATE TABLE IF NOT EXISTS {TABLE} AS {}", parts::no_messages()), [])?;
+    connection.execute(&format!("CREATE TABLE IF NOT EXISTS {TABLE} AS {}", no_messages()), [])?;
     run(format!("INSERT INTO {TABLE} {births}"))?;
     // Of those from before the first message, only each topic's last is still in force.
     let superseded = format!(

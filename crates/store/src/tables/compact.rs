@@ -11,11 +11,11 @@ use process::scratch::SpillFolder;
 
 use super::Writer;
 use super::engine::{Engine, OpenMode, STORAGE_VERSION, attach};
-use super::memory::open_limited;
 use crate::catalog::{Catalog, Compacted};
 use crate::locks::claim::{self, beside};
 use crate::locks::identity::FileIdentity;
-use crate::space::sparing_space;
+use process::space::sparing_space;
+use query::database::open_limited;
 
 fn work_folder(store: &Path) -> PathBuf {
     beside(store, ".compacting")

@@ -8,9 +8,9 @@ use model::confirmation::{ConfirmationLog, PrecedingGap, Run};
 use model::error::Result;
 use serde::Serialize;
 
-use super::select;
 use crate::gaps::GapStarts;
-use crate::selection::Criteria;
+use query::Criteria;
+use query::sql::select;
 
 pub const TABLES: [&str; 2] = ["_snapshots", "_confirmations"];
 pub const CREATE: [&str; 2] = [
@@ -86,7 +86,7 @@ struct Numbering {
 
 impl Numbering {
     fn load(connection: &Connection, name: &str) -> Result<Self> {
-        let kinds = crate::event::BEGIN_A_GAP.map(|kind| format!("'{}'", kind.as_str())).join(", ");
+        let kinds = journal::BEGIN_A_GAP.map(|kind| format!("'{}'", kind.as_str())).join(", ");
         let sql = format!(
             "SELECT (SELECT epoch_us(arg_max(time, rowid)) FROM events WHERE connection = $1 AND event IN ({kinds})),
                 max(number), arg_max(gap_event, number) FROM _snapshots WHERE connection = $1"

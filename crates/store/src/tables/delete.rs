@@ -8,9 +8,10 @@ use model::cancel::Cancel;
 use model::error::Result;
 
 use super::index_list::Deleter;
-use super::{Transaction, births, confirmations, deleted, select, totals};
+use super::{Transaction, births, confirmations, deleted, totals};
 use crate::part::Part;
-use crate::selection::Criteria;
+use query::Criteria;
+use query::sql::select;
 
 /// The most rows for one transaction. DuckDB keeps about 12 bytes of each in memory until it commits.
 pub const MOST_DELETED: i64 = 4_000_000;

@@ -41,11 +41,3 @@ pub(super) fn query(stash: &str) -> Query {
         [stash.into()],
     )
 }
-
-/// The rows of `messages` that are not in `deleted`, a table of what `query` gives.
-pub fn without(messages: &str, deleted: &str) -> String {
-    format!(
-        "(SELECT * EXCLUDE (word, bits) FROM {messages} LEFT JOIN {deleted} ON word = seq >> 5
-        WHERE (coalesce(bits, 0) >> (seq & 31)) & 1 = 0)"
-    )
-}

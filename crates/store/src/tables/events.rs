@@ -8,7 +8,7 @@ use duck::Query;
 use model::error::Result;
 
 use super::Transaction;
-use crate::event::{Event, EventKind};
+use journal::{Event, EventKind};
 
 /// The newest this many stay as they are.
 const DETAILED: i64 = 2_000;

@@ -2,13 +2,10 @@
 //!
 //! What recording needs is granted in any case. All else is a share of what the machine or the container has.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use duck::Database;
-use model::error::Result;
 use process::memory::Memory;
-use process::scratch::SpillFolder;
+use query::database::{bytes, threads, total};
 
 use crate::catalog::RowSizes;
 
@@ -16,8 +13,6 @@ const STREAMING: usize = 32 << 20;
 const WRITING: usize = 32 << 20;
 /// Each of its threads pins a block of every column.
 const PER_THREAD: usize = 16 << 20;
-/// There are fewer threads than cores where each would have less memory than this.
-const PER_THREAD_AT_LEAST: usize = 128 << 20;
 /// Added while whole results are asked for, which may need a large sort or join.
 const QUERYING: usize = 2 << 30;
 const QUERYING_KEPT: Duration = Duration::from_secs(10);
@@ -25,26 +20,10 @@ const QUERYING_KEPT: Duration = Duration::from_secs(10);
 const AFTER_FAILURE: usize = 4 << 30;
 const AFTER_FAILURE_KEPT: Duration = Duration::from_secs(300);
 
-fn bytes(count: u64) -> usize {
-    count.try_into().unwrap_or(usize::MAX)
-}
-
-fn total() -> usize {
-    bytes(Memory::measure().total)
-}
-
-fn threads() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from).min(total() / PER_THREAD_AT_LEAST).max(1)
-}
-
 /// What the queries of one database may take together, as of now. Beyond it they spill or fail.
 fn for_queries() -> usize {
     let Memory { total, available } = Memory::measure();
     QUERYING.min(bytes((total / 4).min(available / 2)))
-}
-
-pub fn for_archive() -> usize {
-    (1 << 30).min(total() / 2)
 }
 
 /// For a store that has no file, and for one whose needs are not known yet. It is DuckDB's own default.
@@ -114,19 +93,4 @@ impl MemoryNeeds {
 
 fn is_recent(time: Option<Instant>, kept: Duration) -> bool {
     time.is_some_and(|time| time.elapsed() < kept)
-}
-
-/// A database with these limits, which spills into `spill` or not at all. `settings` come last.
-pub fn open_limited(
-    path: Option<&str>,
-    limit: usize,
-    spill: Option<&SpillFolder>,
-    settings: &[(&str, &str)],
-) -> Result<Arc<Database>> {
-    let (limit, threads) = (format!("{limit}B"), threads().to_string());
-    let folder = spill.map(|spill| spill.path().to_string_lossy()).unwrap_or_default();
-    let room = spill.and_then(SpillFolder::room).map(|room| format!("{room}B"));
-    let mut all = vec![("memory_limit", limit.as_str()), ("threads", &threads), ("temp_directory", &folder)];
-    all.extend(room.as_deref().map(|room| ("max_temp_directory_size", room)));
-    Database::open(path, &[&all, settings].concat())
 }

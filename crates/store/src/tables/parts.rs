@@ -14,15 +14,12 @@ use columns::SCHEMA;
 use duck::{Connection, Query, sql_type};
 use model::cancel::Cancel;
 use model::error::Result;
+use query::sql::{SIZED, no_messages};
 
 use crate::part::{ColumnGroup, Part};
 
 /// DuckDB decompresses 2,048 payloads to get at one. Those above this size are kept uncompressed, and read singly.
 pub const LARGE_PAYLOAD: usize = 256 << 10;
-
-/// `messages`, and also `payload_bytes`, and `large_bytes` for a large payload. Neither reads a large payload.
-/// It also has `live`, which is null for the rows of earlier formats.
-pub const SIZED: &str = "_sized_messages";
 
 /// How the names of the tables begin: those behind the views, and those that are being filled aside.
 pub const LISTED: &str = "_messages_";
@@ -78,15 +75,6 @@ fn needed_groups(rows: &RecordBatch, live: &BooleanArray) -> BTreeSet<ColumnGrou
         (live.false_count() > 0).then_some(ColumnGroup::Live),
     ];
     needed.chain(others.into_iter().flatten()).collect()
-}
-
-/// The 22 columns with no row.
-pub fn no_messages() -> String {
-    let typed = SCHEMA
-        .fields()
-        .iter()
-        .map(|field| format!("NULL::{} AS {}", sql_type(field.data_type()), field.name()));
-    format!("SELECT {} WHERE false", typed.collect::<Vec<_>>().join(", "))
 }
 
 /// Whether one `select` serves for both tables, which DuckDB plans faster than two.

@@ -6,12 +6,14 @@ use duck::{Connection, Memory, Param, Query};
 use model::error::Result;
 use serde::{Deserialize, Serialize};
 
-use super::parts::SIZED;
-use super::select::{self, Rows};
-use super::totals::{self, Coverage};
-use super::{Summary, births, confirmations, deleted, events};
+use query::Summary;
+use query::sql::SIZED;
+use query::sql::select::{self, Rows};
+use query::sql::totals::{self, Coverage};
+
+use super::{births, confirmations, deleted, events};
 use crate::catalog::{Catalog, StashInfo};
-use crate::selection::Criteria;
+use query::Criteria;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Read {

@@ -8,11 +8,11 @@ use model::clock;
 use model::error::Result;
 
 use super::index_list::Deleter;
-use super::parts::SIZED;
 use super::spared::spare_latest;
 use super::{Transaction, totals};
 use crate::catalog::StashInfo;
-use crate::event::{Event, EventKind};
+use journal::{Event, EventKind};
+use query::sql::SIZED;
 
 const BYTES: &str = "strlen(topic) + payload_bytes";
 /// The most rows that one transaction deletes from a stash, for which a reader may have to wait.

@@ -1,17 +1,18 @@
 //! Leaves out the retained messages that a broker repeats, unchanged, at each subscription.
 
+use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::TimestampMicrosecondType;
-use arrow_array::{BooleanArray, RecordBatch};
 use columns::Table;
 use duck::Connection;
 use foldhash::{HashMap, HashMapExt};
 
+use super::Transaction;
 use super::confirmations::{self, Repeat};
-use super::parts::SIZED;
-use super::{Transaction, newest, totals};
-use crate::journal::Snapshot;
-use model::error::{Error, Result};
+use journal::Snapshot;
+use model::error::Result;
+use query::sql::SIZED;
+use query::sql::{newest, totals};
 
 /// How many messages were left out, by `Snapshot::counter`.
 pub type Repeats = HashMap<u64, u64>;
@@ -37,14 +38,18 @@ struct Newest<'a> {
     flagged: Option<Stored<'a>>,
 }
 
-pub fn append_changed<'n>(
+/// Of the rows that `keep` has, it takes out those that are repeats. `stashes` has each row's stash.
+pub fn leave_out_repeats(
     transaction: &mut Transaction,
-    runs: impl Iterator<Item = (&'n str, usize)>,
+    stashes: &[&str],
     rows: &RecordBatch,
     snapshots: &[SnapshotRow],
+    keep: &mut [bool],
     repeats: &mut Repeats,
 ) -> Result<()> {
-    let stashes: Vec<&str> = runs.flat_map(|(stash, count)| std::iter::repeat_n(stash, count)).collect();
+    if snapshots.is_empty() {
+        return Ok(());
+    }
     let (topics, payloads) = (rows["topic"].as_string::<i32>(), rows["payload"].as_binary::<i32>());
     let (connections, flags) = (rows["connection"].as_string::<i32>(), rows["retain"].as_boolean());
     let times = rows["time"].as_primitive::<TimestampMicrosecondType>();
@@ -54,7 +59,7 @@ pub fn append_changed<'n>(
     let mut last_seqs: HashMap<_, _> =
         transaction.catalog().stashes.iter().map(|(name, stash)| (name.as_str(), stash.last_seq)).collect();
     let (mut snapshots, mut counted, mut confirmed) = (snapshots.iter().peekable(), None, Vec::new());
-    let keep = (0..rows.num_rows()).map(|row| {
+    for (row, keep) in keep.iter_mut().enumerate() {
         let (stash, connection, topic) = (stashes[row], connections.value(row), topics.value(row));
         let (newest, payload) = (known.entry((stash, connection, topic)).or_default(), payloads.value(row));
         let is_repeated = |stored: &Stored| stored.payload == payload;
@@ -63,30 +68,28 @@ pub fn append_changed<'n>(
             && if snapshot.flags_kept { newest.flagged } else { newest.any }.as_ref().is_some_and(is_repeated)
         {
             // One message, however many stashes it is left out of.
-            if counted.replace(topic) != Some(topic) {
+            if counted.replace(topic) != Some(topic) && *keep {
                 *repeats.entry(snapshot.counter).or_default() += 1;
             }
             // The broker cannot vouch for another value that came later without the flag.
             if let Some(Stored { seq, time, .. }) = newest.any.filter(is_repeated) {
                 confirmed.push(Repeat { stash, connection, topic, seq, time, gap_event });
             }
-            return false;
+            *keep = false;
+        }
+        if !*keep {
+            continue;
         }
         let seq = last_seqs.entry(stash).or_default();
         *seq += 1;
         newest.any = Some(Stored { seq: *seq, time: times.value(row), payload });
         newest.flagged = if flags.value(row) { newest.any } else { newest.flagged };
-        true
-    });
-    let keep: Vec<bool> = keep.collect();
+    }
     confirmations::record(transaction.connection, &confirmed)?;
     if !confirmed.is_empty() {
         transaction.edit().gap_changes += 1;
     }
-    let runs = stashes.iter().zip(&keep).filter(|(_, keep)| **keep).map(|(stash, _)| (*stash, 1));
-    let rows = arrow_select::filter::filter_record_batch(rows, &BooleanArray::from(keep.clone()))
-        .map_err(Error::from)?;
-    transaction.append(runs, &rows)
+    Ok(())
 }
 
 fn read_newest(connection: &Connection, topics: &[&str]) -> Result<Table> {

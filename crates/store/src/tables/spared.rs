@@ -4,10 +4,12 @@ use duck::Query;
 use model::error::Result;
 use model::message::Verdict;
 
-use super::totals::{self, VALUES};
-use super::{Transaction, newest};
+use super::Transaction;
+use super::totals::coverage;
 use crate::catalog::StashInfo;
-use crate::selection::Criteria;
+use query::Criteria;
+use query::sql::newest;
+use query::sql::totals::{self, VALUES};
 
 /// Names a table that has the `seq` of each topic's newest accepted message.
 pub fn spare_latest(transaction: &mut Transaction, name: &str, stash: &StashInfo) -> Result<String> {
@@ -18,7 +20,7 @@ pub fn spare_latest(transaction: &mut Transaction, name: &str, stash: &StashInfo
         // Only the messages since the last pass are read.
         let criteria = Criteria { verdict: Some(Verdict::Accept), after: known, ..Criteria::default() };
         let (connection, mut query) = (transaction.connection, Query::default());
-        let coverage = totals::coverage(connection, name, &criteria)?.unwrap_or_default();
+        let coverage = coverage(connection, name, &criteria)?.unwrap_or_default();
         let new = totals::select(&criteria, name, coverage, &mut query);
         let earlier = known.map_or(String::new(), |_| format!("UNION ALL FROM {seen}"));
         let totals = totals::add_up(&format!("SELECT topic, {VALUES} FROM ({new}) {earlier}"), "topic");

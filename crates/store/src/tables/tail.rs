@@ -8,9 +8,9 @@ use duck::{Connection, Query};
 use model::cancel::Cancel;
 use model::error::Result;
 
-use super::parts::SIZED;
 use super::writer::CATALOG;
 use crate::catalog::Catalog;
+use query::sql::SIZED;
 
 #[derive(Clone, Default)]
 pub struct TailRows {

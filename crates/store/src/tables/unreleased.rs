@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Transaction;
-use crate::journal::UnreleasedChanges;
+use journal::UnreleasedChanges;
 
 /// Each id with a checksum of its message.
 pub type Checksums = BTreeMap<u16, u32>;

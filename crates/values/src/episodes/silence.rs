@@ -66,7 +66,7 @@ impl Silences {
         }
         if let Some(start) = self.overdue_since(time).filter(|_| time > self.lead_in.end) {
             let ending = Moment { is_late: true, ..Moment::default() };
-            let moments = (like.delivery != Delivery::Live).then(|| Box::new([Moment::default(), ending]));
+            let moments = (!like.delivery.is_dated()).then(|| Box::new([Moment::default(), ending]));
             self.outcome.episodes.push(Episode {
                 start,
                 rank: 0,
@@ -76,7 +76,7 @@ impl Silences {
             });
         }
         self.last = Some((time, like.connection));
-        let is_on_time = like.delivery == Delivery::Live || like.clock != Clock::Message;
+        let is_on_time = like.delivery.is_dated() || like.clock != Clock::Message;
         let before = is_on_time.then(|| self.last_on_time.replace(time)).flatten();
         let interval = before.map_or(0, |before| self.holds.recorded(like.connection, before..time));
         self.rhythm.observe(interval);

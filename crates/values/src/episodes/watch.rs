@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use decode::Value;
 use model::error::{Result, bail, quoted};
-use model::message::Delivery;
 
 use super::machine::{Machine, Phase, Truths};
 use super::{Episode, EpisodeTrack, Extremes, Moment, Outcome};
@@ -96,13 +95,7 @@ struct Slot {
 
 impl Slot {
     fn new(content: Content, hold: Hold, like: &Reading) -> Self {
-        Self {
-            content,
-            hold,
-            connection: like.connection,
-            is_new: true,
-            is_late: like.delivery != Delivery::Live,
-        }
+        Self { content, hold, connection: like.connection, is_new: true, is_late: !like.delivery.is_dated() }
     }
 }
 

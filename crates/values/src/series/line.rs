@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use model::message::Delivery;
 use model::words;
 
 use crate::readings::{
@@ -116,7 +115,7 @@ pub struct Trace {
 }
 
 fn is_on_time(reading: &Reading) -> bool {
-    reading.delivery == Delivery::Live || reading.clock != Clock::Message
+    reading.delivery.is_dated() || reading.clock != Clock::Message
 }
 
 impl Track for Trace {

@@ -13,8 +13,9 @@ use super::OpenMode;
 use super::wal::PrivateWal;
 use crate::locks::claim::{self, Claim};
 use crate::locks::file_lock::FileLock;
-use crate::tables::memory::{self, open_limited};
+use crate::tables::memory;
 use crate::tables::{migration, schema};
+use query::database::open_limited;
 
 /// Otherwise DuckDB 2 writes files that DuckDB 1 cannot open.
 pub const STORAGE_VERSION: &str = "v1.4.0";
@@ -47,7 +48,7 @@ fn open_database(path: Option<&Path>, writable: bool, spill: Option<&SpillFolder
 
 pub fn attach(connection: &Connection, path: &Path, name: &str, options: &str) -> Result<()> {
     // ATTACH takes no parameter.
-    let path = crate::tables::select::literal(utf8(path)?);
+    let path = query::sql::select::literal(utf8(path)?);
     connection.execute(&format!("ATTACH {path} AS {name} (TYPE duckdb, {options})"), []).map(drop)
 }
 

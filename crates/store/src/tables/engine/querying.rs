@@ -1,15 +1,16 @@
 //! Running a reader's query, on the tables and the journal's tail.
 
 use columns::{OnBatch, Table, gather};
+use decode::DecodersByStash;
 use duck::{Connection, Memory, Query};
 use model::cancel::Cancel;
 use model::error::Result;
 use sql::Permissions;
 
 use super::Engine;
-use crate::space::sparing_memory;
-use crate::tables::user_sql::{self, UserSql};
 use crate::tables::{Read, TailRows, tail, totals};
+use process::space::sparing_memory;
+use query::sql::user_sql::{self, UserSql};
 
 impl Engine {
     pub fn table(&self, read: &Read, tail: Option<&TailRows>, cancel: &Cancel) -> Result<Table> {
@@ -42,7 +43,14 @@ impl Engine {
         let user_sql = match read {
             Read::Sql { text, params, stashes } => {
                 let mut sql = UserSql::parse(text, params, self.permissions()?)?;
-                sql.borrow_decoders(stashes, &self.births, &|read| self.table(&read, tail, &cancel))?;
+                let of_stash = |(name, stash): (&String, _)| {
+                    let read = |read| self.table(&read, tail, &cancel);
+                    Ok((name.clone(), self.births.decoders(name, stash, &Default::default(), &read)?))
+                };
+                let are_set = stashes.values().any(|stash| !stash.decoding.is_empty());
+                sql.lend(are_set, || {
+                    stashes.iter().map(of_stash).collect::<Result<_>>().map(DecodersByStash)
+                })?;
                 Some(sql)
             }
             _ => None,
