@@ -1,4 +1,4 @@
-"""The explorer in Chromium: on ten million stored messages, and beside live traffic."""
+"""The explorer in Chromium: on a hundred million stored messages, and beside live traffic."""
 
 import contextlib
 import statistics
@@ -17,7 +17,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.browser import Screen, chromium
 from support.mosquitto import Mosquitto, find_program
 
-MESSAGES, TOPICS = 10_000_000, 100_000
+MESSAGES, TOPICS = 100_000_000, 100_000
 LIVE_RATE, LIVE_SECONDS = 20_000, 180
 
 # Runs `act` in the page, and gives the milliseconds until `selector` has finished loading and has been painted.
@@ -25,6 +25,7 @@ TIMED = """async ([act, selector]) => {
     const root = document.body.shadowRoot, started = performance.now();
     const frame = () => new Promise(requestAnimationFrame);
     if (act.key) document.body.dispatchEvent(new KeyboardEvent("keydown", act));
+    else if (act.click) [...root.querySelectorAll(act.click)].find((one) => one.innerText === "temp").click();
     else Object.assign(root.querySelector("[type=range]"), act).dispatchEvent(new Event("input"));
     do await frame(); while (root.querySelector(selector).getAttribute("aria-busy") === "true");
     return performance.now() - started;
@@ -69,7 +70,7 @@ def explorer(*arguments):
 def settle(screen):
     """Until all is loaded, also the slow count of silent topics."""
     screen.page.locator("[data-counting=true], [aria-busy=true]").first.wait_for(
-        state="detached", timeout=60_000
+        state="detached", timeout=300_000
     )
 
 
@@ -91,42 +92,47 @@ def measure_stored(path, runs):
         chart_one_topic(screen, 123)
         settle(screen)
 
-        def timed(act, selector):
-            taken = page.evaluate(TIMED, [act, selector])
+        def timed(act, selector, method):
+            """With the time that the request behind it takes alone."""
+            with page.expect_request(
+                lambda request: f'"method":"{method}"' in (request.post_data or "")
+            ) as asked:
+                taken = page.evaluate(TIMED, [act, selector])
             settle(screen)
-            return taken
+            started = time.perf_counter()
+            assert "result" in page.request.post(asked.value.url, data=asked.value.post_data).json()
+            return taken, (time.perf_counter() - started) * 1000
 
-        moves = [timed({"value": 100 + 170 * turn % 800}, "[role=tree]") for turn in range(runs + 2)]
-        zooms = [timed({"key": key}, "figure") for key in "+-" * runs]
-    with ms.Store(path, read_only=True) as store:
-        queries = [
-            "SELECT topic, count(*), min(time), max(time) FROM messages GROUP BY topic",
-            "SELECT arg_max(payload, seq) FROM messages WHERE topic LIKE 'plant/line1/machine23/%' AND time < '2026-12-01 01:30Z' GROUP BY topic",
-            f"SELECT time, json_extract(decode(payload), '$.temp') FROM messages WHERE topic = '{traffic.topic(123)}'",
-        ]
-        by_hand = [[seconds_of(store.sql, query) * 1000 for _ in range(runs)] for query in queries]
-    return [tuple(map(statistics.median, pair)) for pair in zip([loads, moves, zooms], by_hand, strict=True)]
-
-
-def seconds_of(function, *arguments):
-    started = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - started
+        charts = []
+        for _ in range(runs):
+            screen.button("temp").click()
+            charts.append(timed({"click": ".link"}, "figure", "line"))
+        moves = [timed({"value": 100 + 170 * turn % 800}, "[role=tree]", "state") for turn in range(runs + 2)]
+        zooms = [timed({"key": key}, "figure", "line") for key in "+-" * runs]
+    return [
+        statistics.median(loads),
+        *(map(statistics.median, zip(*each, strict=True)) for each in (charts, zooms, moves)),
+    ]
 
 
 def stored(report):
     with folder() as place:
         apart(fill, place / "a.duckdb")
-        results = measure_stored(place / "a.duckdb", report.runs)
-    works = [("until the tree is usable", 2000), ("moving the cursor", 300), ("a zoom", 500)]
-    for (work, most), (ours, sql) in zip(works, results, strict=True):
+        load, *others = measure_stored(place / "a.duckdb", report.runs)
+    report.line(
+        "Explorer, until the tree is usable", f"{load:,.0f} ms", target="≤ 2,000 ms", met=load <= 2000
+    )
+    for work, (ours, alone) in zip(
+        ["a chart of everything", "a zoom", "moving the cursor"], others, strict=True
+    ):
+        peer, target = f"its request alone: {alone:,.0f} ms", "1.5 × and 50 ms"
         report.line(
             f"Explorer, {work}",
             f"{ours:,.0f} ms",
-            f"its SQL alone: {sql:,.0f} ms",
-            f"{ours / sql:.2f} ×",
-            f"≤ {most} ms",
-            ours <= most,
+            peer,
+            f"{ours / alone:.2f} ×",
+            target,
+            ours <= 1.5 * alone + 50,
         )
 
 

@@ -3,6 +3,7 @@
 import argparse
 
 import acknowledging
+import archives
 import decoding
 import exploring
 import forwarding
@@ -34,6 +35,7 @@ PARTS = {
     "decoders": questions.decoders,
     "dashboards": serving.dashboards,
     "alarms": serving.alarms,
+    "bucket": archives.in_a_bucket,
     "growth": growth.by_topic,
     "large": growth.large_payloads,
     "explore": exploring.stored,

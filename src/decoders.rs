@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use decode::{DecoderSetting, DecodersByStash, Encoded, Field, Position, Wanted};
+use decode::{DecoderSetting, DecodersByStash, Encoded, Field, Fields, Position, Value, Wanted};
 use model::error::{error, quoted};
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pythonize::{PythonizeError, depythonize, pythonize};
+use values::ComparedField;
 
 use crate::call::Call;
 use crate::error::Result;
@@ -75,6 +76,35 @@ impl PyDecoders {
         Converter::new(py)?.decoded(value.map_err(|reason| {
             error!(InvalidInput, "the payload on {} is {}", quoted(&message.1), reason.0)
         })?)
+    }
+
+    /// A payload that does not decode has no fields.
+    fn compare(
+        &self,
+        py: Python<'_>,
+        later: MessageParts,
+        earlier: Option<MessageParts>,
+    ) -> Vec<ComparedField> {
+        py.detach(|| {
+            let [later, earlier] = [Some(&later), earlier.as_ref()].map(|message| {
+                let decoded =
+                    message.map(|one| self.0.of(one.0.as_deref()).decode(&one.encoded(), &Wanted::All));
+                decoded.and_then(Result::ok).unwrap_or_default()
+            });
+            values::compare_fields(&later, &earlier)
+        })
+    }
+
+    /// Each reading in a payload of metrics: its name, its value as text, its time, and whether it is historical.
+    fn metrics(&self, message: MessageParts) -> Vec<(String, String, Option<i64>, bool)> {
+        let (decoders, mut all) = (self.0.of(message.0.as_deref()), Vec::new());
+        for metric in decoders.metrics(&message.encoded(), &Wanted::All).unwrap_or_default() {
+            let root = Value::Map(vec![(metric.name, metric.value)]);
+            Fields::of(&root).for_each(&mut String::new(), &mut |name, value| {
+                all.push((name.to_owned(), value.text().into_owned(), metric.time, metric.is_historical));
+            });
+        }
+        all
     }
 
     /// For a binary payload: its format's name, and its value as JSON if it decodes.

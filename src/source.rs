@@ -142,6 +142,13 @@ impl PySource {
         self.call_for_table(selection, Some(at), move |pinned, cancel| pinned.silent(at, longer_than, cancel))
     }
 
+    /// With the time since which nothing at all has arrived, if that is unusually long.
+    fn activity(&self, selection: &PySelection, at: i64) -> Result<Call> {
+        self.call_at(selection, Some(at), move |pinned, cancel| {
+            pinned.activity(at, cancel).map(|(found, quiet_since)| (PyTable::from(found), quiet_since))
+        })
+    }
+
     fn check_fields(&self, selection: &PySelection, options: &PySeriesOptions) -> Result<Call> {
         let options = options.0.clone();
         self.call(selection, move |pinned, cancel| pinned.check_fields(&options, cancel))

@@ -24,9 +24,14 @@ def browser(request):
 
 
 @pytest.fixture
-def page(browser):
+def zone():
+    return "UTC"
+
+
+@pytest.fixture
+def page(browser, zone):
     """Fails the test on any error in its scripts."""
-    options = {"viewport": {"width": 1400, "height": 900}, "timezone_id": "UTC"}
+    options = {"viewport": {"width": 1400, "height": 900}, "timezone_id": zone}
     with browser.new_context(**options, permissions=["clipboard-read", "clipboard-write"]) as context:
         page, errors = context.new_page(), []
         page.on("pageerror", lambda error: errors.append(error))
@@ -40,7 +45,9 @@ def serve(spawn, tmp_path):
 
     def serve(*arguments, name="explore"):
         port = [] if "--port" in arguments else ["--port", 0]
-        process = spawn(command(name, *arguments, *port), env={"XDG_STATE_HOME": str(tmp_path / "state")})
+        process = spawn(
+            command(name, *arguments, *port), env={"XDG_STATE_HOME": str(tmp_path / "state"), "TZ": "UTC"}
+        )
         process.address = process.said("?token=")
         return process
 
@@ -56,6 +63,25 @@ def explore(page, serve):
         return screen
 
     return explore
+
+
+@pytest.fixture
+def stored(path):
+    """Makes a store of `(seconds after the start, topic, payload)`, or of whole rows."""
+
+    def stored(*rows, **settings):
+        def whole(row):
+            return (
+                row
+                if isinstance(row, dict)
+                else {"time": START + timedelta(seconds=row[0]), "topic": row[1], "payload": row[2]}
+            )
+
+        with ms.Store(path) as store:
+            store.stash("all", **settings).append(sorted(map(whole, rows), key=lambda row: row["time"]))
+        return path
+
+    return stored
 
 
 @pytest.fixture

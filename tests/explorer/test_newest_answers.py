@@ -7,6 +7,7 @@ import pytest
 
 import mqttstash as ms
 from mqttstash.explorer import messages, tree
+from mqttstash.explorer.scope import Scope
 from mqttstash.explorer.view import micros
 from support.processes import output, python
 
@@ -19,15 +20,15 @@ def at(minute, payload):
 
 def test_a_backfill_is_counted_once_and_takes_its_place(stash):
     stash.append([at(5, "235")])
-    before = asyncio.run(tree.topics(stash, None, None))
+    before = asyncio.run(tree.topics(Scope(stash), None, None))
     stash.append([at(2, "22"), at(0, "20"), at(1, "21")])
-    added = asyncio.run(tree.topics(stash, None, before["through"]))
+    added = asyncio.run(tree.topics(Scope(stash), None, before["through"]))
     assert (added["counts"], added["through"]) == ([3], 4)
-    assert asyncio.run(tree.topics(stash, None, None))["through"] == 4
-    assert [row["value"] for row in asyncio.run(messages.newest(stash, {}, 3))] == ["235", "22", "21"]
+    assert asyncio.run(tree.topics(Scope(stash), None, None))["through"] == 4
+    assert [row["value"] for row in asyncio.run(messages.newest(Scope(stash), {}, 3))] == ["235", "22", "21"]
     for is_forward, first, expected in [(True, 3, ["21", "22", "235"]), (False, 1, ["22", "21", "20"])]:
-        row, stepped = {"seq": first, "time": micros(stash.read()[first - 1].time)}, []
-        while row := asyncio.run(messages.step(stash, {}, row["time"], row["seq"], is_forward)):
+        row, stepped = {"topic": "oven", "seq": first, "time": micros(stash.read()[first - 1].time)}, []
+        while row := asyncio.run(messages.step(Scope(stash), {}, row["time"], row, is_forward)):
             stepped.append(row["value"])
         assert stepped == expected
 
@@ -47,11 +48,13 @@ def test_the_tree_shows_what_came_last_though_the_clock_was_set_back(path, tmp_p
         for stash in [store["all"], other["all"]][:recorders]:
             stash.archive(tmp_path / "archive")
         source = ms.Archive(tmp_path / "archive")["all"] if recorders else store["all"]
-        [greatest] = asyncio.run(tree.topics(source, "valve", None))["lasts"]
+        [greatest] = asyncio.run(tree.topics(Scope(source), "valve", None))["lasts"]
         assert greatest == micros(store["all"].read()[0].time)
-        [state] = asyncio.run(tree.state(source, ["valve"], None, greatest))
+        [state] = asyncio.run(tree.state(Scope(source), ["valve"], None, greatest))
         assert state["value"] == "closed"
-        assert [row["value"] for row in asyncio.run(messages.newest(source, {"node": "valve"}, 9))] == [
+        assert [
+            row["value"] for row in asyncio.run(messages.newest(Scope(source), {"node": "valve"}, 9))
+        ] == [
             "closed",
             "open",
         ]

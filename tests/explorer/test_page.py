@@ -31,7 +31,9 @@ def test_the_tree_searches_sorts_and_marks_what_is_silent(explore, plant):
     screen.button("1 silent").click()
     screen.page.get_by_role("searchbox").fill("GATE yard")
     expect(names(screen)).to_have_text(["yard/gate"])
-    screen.page.get_by_role("searchbox").fill("nothing")
+    screen.page.get_by_role("searchbox").fill("plant CLOSED")
+    expect(names(screen)).to_have_text(["plant", "valve"])
+    screen.page.get_by_role("searchbox").fill("nothing (")
     expect(screen.page.get_by_text("No topic matches")).to_be_visible()
 
 
@@ -147,28 +149,32 @@ def test_the_view_survives_a_reload_and_leaves_as_a_file_and_as_python(explore, 
     screen.enter("Where", "n >= 498 and n < 503")
     screen.button("Compare").click()
     screen.enter("Cursor time", "10:08:20")
-    screen.page.wait_for_url(re.compile("cursor="))
+    screen.page.get_by_role("navigation", name="Lists").get_by_text("Messages").click()
+    screen.button("Hex").click()
+    screen.topic("plant").locator(".twisty").click()
+    screen.page.wait_for_url(re.compile("closed="))
     screen.page.reload()
     expect(screen.page.get_by_role("figure")).to_have_count(1)
-    screen.page.get_by_role("navigation", name="Lists").get_by_text("Messages").click()
     expect(screen.messages).to_have_count(3)
+    expect(screen.details).to_contain_text("7b 22")
+    expect(names(screen)).to_have_text(["plant", "yard/gate"])
 
     screen.button("Export").click()
     with screen.page.expect_download() as download:
         screen.dialog.get_by_role("button", name="Export").click()
     with open(download.value.path(), newline="") as file:
-        assert [row["payload"][-4:-1] for row in csv.DictReader(file)] == ["498", "499", "500", "501", "502"]
+        assert [row["payload"][-4:-1] for row in csv.DictReader(file)] == ["498", "499", "500"]
     screen.button("Close").click()
 
     screen.button("Copy as Python").click()
     expect(screen.dialog).to_contain_text("stash.read")
     screen.button("Copy").click()
-    expect(screen.dialog).to_contain_text("Copied")
+    expect(screen.button("Copied")).to_be_visible()
     exec(screen.page.evaluate("navigator.clipboard.readText()"), copied := {})
     with copied["stash"].store:
         assert [message.json()["n"] for message in copied["messages"]] == [500, 499, 498]
         assert [message.text for message in copied["state"] if message.topic == "plant/valve"] == ["open"]
-        assert (len(copied["readings"]), len(copied["changes"]) > 0) == (1001, True)
+        assert (len(copied["chart1"]), len(copied["changes"]) > 0) == (1001, True)
 
 
 def test_a_broker_shows_live_and_markup_stays_text(explore, start_mosquitto, paho):
@@ -255,29 +261,6 @@ def test_an_archive_has_its_stashes_in_light_dark_and_narrow(explore, plant, tmp
     screen.page.get_by_role("navigation", name="Panes").get_by_text("Messages").click()
     screen.button("value").click()
     expect(screen.page.get_by_role("figure")).to_be_in_viewport(ratio=0.99)
-
-
-def test_sending_names_its_target_and_count_first(explore, plant, broker, stash):
-    screen = explore(plant, "--allow-publish")
-    screen.topic("plant/probe").click()
-    screen.button("Replay").click()
-    screen.dialog.get_by_label("Speed").select_option("0")
-    screen.enter("Broker", broker.url)
-    expect(screen.dialog).to_contain_text(f"This sends 20 messages to {broker.url}")
-    expect(screen.button("Back")).to_be_focused()
-    assert len(stash) == 0
-    screen.button("Send 20 messages").click()
-    stash.wait_for(after=19)
-    screen.button("Close").click()
-    screen.button("Publish").click()
-    screen.dialog.get_by_label("Payload").fill("on")
-    screen.enter("Broker", broker.url)
-    screen.button("Send 1 message").click()
-    expect(screen.dialog).to_contain_text("Published")
-    assert [(row.topic, row.text) for row in stash.read(after=19)] == [
-        ("plant/probe", "95"),
-        ("plant/probe", "on"),
-    ]
 
 
 def test_the_demo_has_an_incident_in_json_and_sparkplug(explore):

@@ -57,6 +57,7 @@ def test_it_only_reads_and_names_what_is_wrong(serve, plant, broker, stash):
         (caller.ask("topics", stash="plant"), "reload"),
         (caller.ask("export", stash="plant", view={}, format="../x"), "format"),
         (caller.ask("newest", stash="plant", view={"where": "1; DROP TABLE notes"}, limit=1), "where"),
+        (caller.ask("count", stash="plant", view={}, options={"decode": {"#": "a.proto:B"}}), "is a file"),
         (caller.ask("state", stash="plant", topics=["a"] * 501, at=None, likely_since=None), "at most 500"),
     ]:
         assert cause in answer["error"]
@@ -91,6 +92,13 @@ def test_a_broker_is_kept_in_bounded_memory_or_in_a_store(serve, mosquitto, paho
 def test_it_says_what_is_not_installed(plant, sabotage, said):
     done = run(python(f"{sabotage}; from mqttstash.cli import main; sys.exit(main())", "explore", plant))
     assert (done.returncode, said in done.stderr, "Traceback" in done.stderr) == (1, True, False)
+
+
+def test_deleting_the_secret_revokes_a_running_servers_token(serve, plant, tmp_path):
+    caller = Caller(serve(plant).address)
+    assert caller.request("/")[0] == 200
+    (tmp_path / "state" / "mqttstash" / "explorer-secret").unlink()
+    assert (caller.request("/")[0], caller.request("/api/v1/stashes")[0]) == (403, 401)
 
 
 def test_a_missing_file_is_not_created(path):

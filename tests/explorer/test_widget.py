@@ -11,7 +11,7 @@ from support.browser import Screen
 
 def test_the_widget_asks_through_the_kernel(browser, spawn, plant, tmp_path):
     cells = [
-        f"import mqttstash as ms\nstash = ms.Store({str(plant)!r})['plant']\nstash.explore()",
+        f"import mqttstash as ms\nstash = ms.Store({str(plant)!r})['plant']\nstash.explore(allow_publish=True)",
         "stash.append('yard/gate', 'down')",
     ]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
@@ -32,7 +32,7 @@ def test_the_widget_asks_through_the_kernel(browser, spawn, plant, tmp_path):
     lab = spawn([sys.executable, "-m", "jupyterlab", *options], env=folders)
     address = lab.said("/lab?token=").split()[-1].replace("/lab?", "/lab/tree/look.ipynb?")
     try:
-        with browser.new_context(viewport={"width": 1100, "height": 1100}, timezone_id="UTC") as context:
+        with browser.new_context(viewport={"width": 1500, "height": 1100}, timezone_id="UTC") as context:
             page = context.new_page()
             page.goto(address)
             expect(page.get_by_text("Python 3 (ipykernel) | Idle")).to_be_visible(timeout=60_000)
@@ -46,6 +46,21 @@ def test_the_widget_asks_through_the_kernel(browser, spawn, plant, tmp_path):
             screen.topic("plant/valve").click()
             page.keyboard.press("m")
             expect(screen.button("Compare")).to_have_attribute("aria-pressed", "true")
+            page.keyboard.press("m")
+            expect(screen.button("Compare")).to_have_attribute("aria-pressed", "false")
+            screen.messages.first.click()
+            for key in "mmm":
+                page.keyboard.press(key)
+            expect(screen.button("Compare")).to_have_attribute("aria-pressed", "true")
+            page.keyboard.press("l")
+
+            screen.button("Publish").click()
+            screen.dialog.get_by_label("Payload").press_sequentially("a\nm")
+            expect(screen.dialog.get_by_label("Payload")).to_have_value("a\nm")
+            screen.button("Close").click()
+            screen.enter("Where", "value IN ('open', 'closed')")
+            expect(page.get_by_text("1 episode")).to_be_visible()
+
             screen.button("Export").click()
             screen.dialog.get_by_role("button", name="Export").click()
             expect(screen.dialog).to_contain_text("Exported 2 messages to messages-1.csv")

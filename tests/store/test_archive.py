@@ -64,7 +64,7 @@ def test_it_touches_only_the_dates_it_needs(stash, folder):
         next((folder / "stash=all" / f"date=2026-01-{date}").iterdir()).write_text("damaged")
     assert ms.Archive(folder).read(since="2026-01-02", until="2026-01-03", tz="UTC")["payload"] == [b"2"]
     assert len(ms.Archive(folder).read(since="2027-01-01").to_arrow().schema) == 22
-    with pytest.raises(ms.FileError, match="date=2026-01-01.* is damaged"):
+    with pytest.raises(ms.FileError, match=r"date=2026-01-01.* is damaged"):
         ms.Archive(folder).read()
 
 

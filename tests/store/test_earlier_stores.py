@@ -240,3 +240,18 @@ def test_what_format_2_deleted_does_not_come_back_from_its_archive(tmp_path):
         store["sensors"].archive(tmp_path / "archive")
         stash = store.stash("sensors", max_messages=1)
         assert (stash.read()["seq"], stash.read(since="1999-01-01")["seq"]) == ([7], [1, 3, 4, 6, 7])
+
+
+def test_an_archive_of_format_2_is_merged_with_what_comes_later(tmp_path):
+    path, folder = unpack("format-2-archived.tar.gz", tmp_path), tmp_path / "archive"
+    with ms.Store(path) as store:
+        stash = store["sensors"]
+        oldest = min(stash.read()["time"])
+        stash.append("valve", "on the same day", time=oldest)
+        assert stash.archive(folder) == 1
+        assert [
+            "merged" in file.name for file in folder.glob(f"*/date={oldest.astimezone(UTC).date()}/*")
+        ] == [True]
+        assert sorted(map(dict, ms.Archive(folder).read()), key=lambda row: row["seq"]) == [
+            *map(dict, stash.read())
+        ]

@@ -25,7 +25,7 @@ class Screen:
         self.page = page
         self.details = page.get_by_role("region", name="Message", exact=True)
         self.messages = page.get_by_role("listbox", name="Messages").get_by_role("option")
-        self.rows = page.get_by_role("treeitem")
+        self.rows = page.get_by_role("tree", name="Topics").get_by_role("treeitem")
         self.dialog = page.get_by_role("dialog")
         self.cursor = page.get_by_label("Cursor time")
 

@@ -9,7 +9,7 @@ import { Workspace } from "./Workspace";
 export function App({ host }: { host: Host }) {
   const theme = useTheme();
   const [view, update] = useView(host.isWholePage);
-  const { info, error, epoch } = useStatus(host, view.stash);
+  const { info, error, epoch, refresh } = useStatus(host, view.stash);
   useEffect(() => {
     if (host.isWholePage && info) document.title = `${info.title} · mqttstash`;
   }, [host, info]);
@@ -22,7 +22,11 @@ export function App({ host }: { host: Host }) {
         </p>
       )}
       {info?.stash ? (
-        <Workspace key={info.stash} {...{ host, info, epoch, theme, view, update }} isAnswering={!error} />
+        <Workspace
+          key={info.stash}
+          {...{ host, info, epoch, refresh, theme, view, update }}
+          isAnswering={!error}
+        />
       ) : info ? (
         <Notice title={`There is no stash in ${info.title}`}>
           Record or import messages, and they will show here.

@@ -3,7 +3,14 @@ import { useExplorer } from "./explorer";
 import { CommittedInput } from "./parts/CommittedInput";
 import { INITIAL } from "./view";
 
-export function Toolbar({ open, toEnd }: { open: (name: DialogName) => void; toEnd: () => void }) {
+interface Props {
+  open: (name: DialogName) => void;
+  toEnd: () => void;
+  /** Whether nothing arrives. */
+  isQuiet: boolean;
+}
+
+export function Toolbar({ open, toEnd, isQuiet }: Props) {
   const { info, view, update } = useExplorer();
   const isAtEnd = view.cursor === null && view.message === null;
   const isLive = info.is_recording && isAtEnd && view.until === null;
@@ -14,7 +21,7 @@ export function Toolbar({ open, toEnd }: { open: (name: DialogName) => void; toE
         <select
           aria-label="Stash"
           value={info.stash ?? ""}
-          onChange={(event) => update({ ...INITIAL, stash: event.currentTarget.value })}
+          onChange={(event) => update({ ...INITIAL, zone: view.zone, stash: event.currentTarget.value })}
         >
           {info.stashes.map((name) => (
             <option key={name} value={name}>
@@ -43,10 +50,11 @@ export function Toolbar({ open, toEnd }: { open: (name: DialogName) => void; toE
             type="button"
             class="live"
             data-live={isLive}
+            data-quiet={isQuiet}
             title={isLive ? "Pause" : "Follow new messages (l)"}
             onClick={isLive ? () => update({ cursor: info.now }) : toEnd}
           >
-            {isLive ? "Live" : "Go live"}
+            {isLive ? (isQuiet ? "No data" : "Live") : "Go live"}
           </button>
         ) : (
           <button type="button" disabled={isAtEnd} title="Nothing is being recorded (l)" onClick={toEnd}>

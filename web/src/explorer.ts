@@ -1,15 +1,20 @@
 import { createContext } from "preact";
 import { useContext } from "preact/hooks";
-import type { Ask, Host, Info, Selection } from "./api";
+import type { Ask, Get, Host, Info, Selection } from "./api";
 import type { Theme } from "./theme";
 import type { Range } from "./time/range";
 import type { Update, View } from "./view";
+import type { Zone } from "./zone";
 
 /** What every pane needs. */
 export interface Explorer {
   host: Host;
   ask: Ask;
+  get: Get;
   info: Info;
+  /** Asks for `info` at once. */
+  refresh: () => void;
+  zone: Zone;
   theme: Theme;
   view: View;
   update: Update;
@@ -17,6 +22,7 @@ export interface Explorer {
   recording?: Range;
   /** The part of it that the timeline and the charts show. */
   range?: Range;
+  /** What is listed, exported and replayed: the range, up to the cursor. */
   selection: Selection;
   revisions: {
     /** For an answer that new messages cannot change. */
@@ -40,5 +46,5 @@ export function useExplorer(): Explorer {
 
 /** The selection as a query's key. A range that follows the clock stays the same choice. */
 export function selectionKey({ selection, view }: Explorer): unknown[] {
-  return [{ ...selection, since: view.since }, view.last];
+  return [{ ...selection, since: view.last ?? selection.since }];
 }

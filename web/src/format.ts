@@ -40,28 +40,3 @@ export function rate(perSecond: number): string {
   ];
   return `${brief.format((perSecond * size) / SECOND)}/${unit}`;
 }
-
-/** In the browser's time zone, as `2026-03-01T14:05:09.250`. */
-export function localIso(time: number): string {
-  const date = new Date(Math.floor(time / MILLISECOND));
-  return new Date(date.getTime() - date.getTimezoneOffset() * 60_000).toISOString().slice(0, -1);
-}
-
-export const clock = (time: number): string => localIso(time).slice(11);
-export const dateAndClock = (time: number): string => localIso(time).replace("T", " ");
-
-export function zone(time: number): string {
-  const parts = new Intl.DateTimeFormat("en", { timeZoneName: "short" }).formatToParts(time / MILLISECOND);
-  return parts.find((part) => part.type === "timeZoneName")?.value ?? "";
-}
-
-/** An axis's labels. The first, and each that begins a day, has the date below it. */
-export function tickLabels(times: number[], step: number): string[] {
-  const stamps = times.map(localIso);
-  return stamps.map((stamp, at) => {
-    const date = stamp.slice(0, 10);
-    if (step >= DAY) return date;
-    const label = stamp.slice(11, step >= MINUTE ? 16 : step >= SECOND ? 19 : 23);
-    return stamps[at - 1]?.startsWith(date) ? label : `${label}\n${date}`;
-  });
-}

@@ -13,7 +13,8 @@ const IDLE_POLL_MS = 1500;
 const NO_ANSWER_MS = 8000;
 
 /** Polls the back end, one request at a time and only while the page can be seen. */
-export function useStatus(host: Host, stash: string | null): Status {
+export function useStatus(host: Host, stash: string | null): Status & { refresh: () => void } {
+  const [refreshes, setRefreshes] = useState(0);
   const [status, setStatus] = useState<Status>({ epoch: 0 });
   useEffect(() => {
     const controller = new AbortController();
@@ -24,7 +25,7 @@ export function useStatus(host: Host, stash: string | null): Status {
       let pause = IDLE_POLL_MS;
       if (isFirst || !document.hidden) {
         timer = setTimeout(() => fail(host.noAnswer), NO_ANSWER_MS);
-        const info = await asking(host, stash)("info", {}, controller.signal).catch(causeOf);
+        const info = await asking(host, { stash })("info", {}, controller.signal).catch(causeOf);
         clearTimeout(timer);
         if (controller.signal.aborted) return;
         if (typeof info === "string") fail(info);
@@ -33,7 +34,7 @@ export function useStatus(host: Host, stash: string | null): Status {
             const isVoid = error !== undefined || info.revision < (earlier?.revision ?? 0);
             return { info, epoch: epoch + Number(isVoid) };
           });
-          if (info.is_recording) pause = RECORDING_POLL_MS;
+          if (info.is_recording || info.sending?.outcome === null) pause = RECORDING_POLL_MS;
         }
       }
       timer = setTimeout(() => poll(false), pause);
@@ -44,6 +45,6 @@ export function useStatus(host: Host, stash: string | null): Status {
       controller.abort();
       clearTimeout(timer);
     };
-  }, [host, stash]);
-  return status;
+  }, [host, stash, refreshes]);
+  return { ...status, refresh: () => setRefreshes((count) => count + 1) };
 }

@@ -21,6 +21,8 @@ const render: Render<{ height: number }> = ({ model, el }) => {
         signal?.addEventListener("abort", () => waiting.delete(id) && model.send({ id }));
         model.send({ id, ...request });
       }),
+    get: (name, given, scope, signal) =>
+      host.send({ method: "api", arguments: { name, arguments: given, ...scope } }, signal),
     deliver: (file) => `${file}, in the notebook's working folder`,
     noAnswer:
       "The kernel does not answer. Wait for the running cell, or after a restart run this cell again.",
@@ -31,6 +33,8 @@ const render: Render<{ height: number }> = ({ model, el }) => {
   const resize = () => frame.style.setProperty("height", `${model.get("height")}px`);
   // Keeps JupyterLab from taking our keys as its commands.
   frame.dataset.lmSuppressShortcuts = "true";
+  frame.addEventListener("keydown", (event) => event.stopPropagation());
+  Object.assign(frame.style, { resize: "vertical", overflow: "hidden", minHeight: "320px" });
   resize();
   model.on("change:height", resize);
   model.on("msg:custom", receive);

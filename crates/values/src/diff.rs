@@ -231,7 +231,7 @@ impl TopicState {
 }
 
 /// Many encoders write 20.0 as 20.
-fn is_same(one: &Value, other: &Value) -> bool {
+pub(crate) fn is_same(one: &Value, other: &Value) -> bool {
     match (one, other) {
         (Value::Integer(_), Value::Float(_)) | (Value::Float(_), Value::Integer(_)) => {
             one.number() == other.number()

@@ -4,7 +4,9 @@
 
 #![forbid(unsafe_code)]
 
+mod activity;
 mod arrival_counts;
+mod comparison;
 mod condition;
 mod diff;
 pub mod episodes;
@@ -22,7 +24,9 @@ mod skipped;
 mod topics;
 mod unpack;
 
+pub use activity::RATE_WINDOW;
 pub use arrival_counts::ArrivalCounts;
+pub use comparison::{ComparedField, compare_fields};
 pub use condition::{Known, KnownField};
 pub use diff::{DiffRules, States};
 pub use extent::Extent;

@@ -46,20 +46,15 @@ impl TopicArrivals {
         }
     }
 
-    /// Its silence, its last time and its usual interval, if it is overdue.
-    fn overdue(
-        mut self,
-        at: i64,
-        longer_than: Option<i64>,
-        holds: &ValidityIntervals,
-    ) -> Option<(i64, i64, Option<i64>)> {
+    /// `None` without a message.
+    fn judge(mut self, at: i64, holds: &ValidityIntervals) -> Option<Judged> {
         self.forget_old();
-        let (last, connection) = self.newest.finish().or(self.newest_snapshot.finish())?;
-        let rhythm: Rhythm =
+        let newest = self.newest.finish();
+        let (is_snapshot, (last, connection)) = (newest.is_none(), newest.or(self.newest_snapshot.finish())?);
+        let rhythm =
             self.on_time.windows(2).map(|pair| holds.recorded(connection, pair[0]..pair[1])).collect();
         let silence = holds.recorded(connection, last.time..at);
-        let is_overdue = longer_than.map_or_else(|| rhythm.is_overdue(silence), |allowed| silence > allowed);
-        is_overdue.then(|| (silence, last.time, rhythm.usual_interval()))
+        Some(Judged { last_time: last.time, is_snapshot, connection, rhythm, silence, on_time: self.on_time })
     }
 
     fn forget_old(&mut self) {
@@ -67,6 +62,17 @@ impl TopicArrivals {
         self.on_time.dedup();
         self.on_time.drain(..self.on_time.len().saturating_sub(Arrivals::REMEMBERED));
     }
+}
+
+/// One topic at one moment.
+pub(crate) struct Judged {
+    pub last_time: i64,
+    /// Whether it has only come in retained snapshots.
+    pub is_snapshot: bool,
+    pub connection: u16,
+    pub rhythm: Rhythm,
+    pub silence: i64,
+    pub on_time: Vec<i64>,
 }
 
 /// Each recorder's messages must be added in `seq` order.
@@ -118,14 +124,23 @@ impl Arrivals {
         }
     }
 
+    pub(crate) fn judge_each<T: Send>(
+        self,
+        at: i64,
+        holds: &ValidityIntervals,
+        conclude: impl Fn(String, Judged) -> Option<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let work = |(topic, arrivals): (String, TopicArrivals)| conclude(topic, arrivals.judge(at, holds)?);
+        Ok(parallel::map_each(self.0, TASK_TOPICS, work)?.into_iter().flatten().collect())
+    }
+
     /// The longest silent first. `longer_than` takes the place of the rhythm.
     pub fn overdue(self, at: i64, longer_than: Option<i64>, holds: &ValidityIntervals) -> Result<Table> {
-        let overdue = |(topic, arrivals): (String, TopicArrivals)| {
-            let (silence, last_time, usual) = arrivals.overdue(at, longer_than, holds)?;
-            Some((Reverse(silence), topic, last_time, usual))
-        };
-        let mut rows =
-            Vec::from_iter(parallel::map_each(self.0, TASK_TOPICS, overdue)?.into_iter().flatten());
+        let mut rows = self.judge_each(at, holds, |topic, Judged { last_time, rhythm, silence, .. }| {
+            let is_overdue =
+                longer_than.map_or_else(|| rhythm.is_overdue(silence), |allowed| silence > allowed);
+            is_overdue.then(|| (Reverse(silence), topic, last_time, rhythm.usual_interval()))
+        })?;
         rows.sort_unstable();
         let columns: [(_, ArrayRef); 4] = [
             ("topic", Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.1)))),

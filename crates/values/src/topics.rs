@@ -123,6 +123,10 @@ impl TopicTotals {
         }
     }
 
+    pub fn count(&self, topic: &str) -> i64 {
+        self.0.get(topic).map_or(0, |(sums, _)| sums.count)
+    }
+
     pub fn topic_count(&self) -> usize {
         self.0.len()
     }

@@ -14,37 +14,33 @@ from mqttstash._base import values
 from mqttstash._base.calls import wait_async
 from mqttstash._base.runtime import log
 from mqttstash.errors import Error, InvalidInput, NotFound
-from mqttstash.explorer import charts, messages, tree
+from mqttstash.explorer import charts, details, messages, tree
 from mqttstash.explorer.python_code import python_code
+from mqttstash.explorer.scope import Scope
 from mqttstash.explorer.sending import Sending
 from mqttstash.explorer.subject import Explorable, Subject
 from mqttstash.explorer.view import Json, View
-from mqttstash.read.reader import Reader
 
 Method = Callable[..., Awaitable[Any]]
 
 
 class Backend:
-    """`exports` is the folder that exported files are written into."""
+    """`exports` is the folder that exported files are written into. `more` are further methods."""
 
-    def __init__(self, subject: Subject, exports: Path, allow_publish: bool) -> None:
-        self._subject, self._exports, self._allow_publish = subject, exports, allow_publish
+    def __init__(self, subject: Subject, exports: Path, allow_publish: bool, *more: Method) -> None:
+        self._subject, self._exports = subject, exports
+        self._sending = sending = Sending(subject) if allow_publish else None
         self._stashes: Mapping[str, Explorable] = {}
         methods: list[Method] = [
+            *more,
             *(self.info, self.export, self.python),
-            *(tree.topics, tree.state, tree.metrics, tree.silent, tree.changes),
-            *(messages.newest, messages.step, messages.details, charts.timeline, charts.line),
+            *(tree.topics, tree.state, tree.metrics, tree.activity, tree.search, tree.changes),
+            *(messages.newest, messages.count, messages.step, charts.timeline, charts.line),
+            *(details.details, details.payload, details.outline, details.saving_decoders),
         ]
-        if allow_publish:
-            sending = Sending(subject)
-            methods += [
-                sending.prepare_publish,
-                sending.prepare_replay,
-                sending.confirm,
-                sending.progress,
-                sending.stop,
-            ]
-        self._methods = {method.__name__: method for method in methods}
+        if sending:
+            methods += [sending.prepare_publish, sending.prepare_replay, sending.confirm, sending.stop]
+        self._methods = {method.__name__.lstrip("_"): method for method in methods}
 
     async def answer(self, request: object) -> Json:
         """For `method` and its `arguments`, a `result` or an `error`."""
@@ -63,10 +59,11 @@ class Backend:
             case _:
                 raise InvalidInput("There is no such request. Publishing and replaying need --allow-publish.")
         signature = inspect.signature(method)
-        stash = None if "stash" in signature.parameters else arguments.pop("stash", None)
-        if "source" in signature.parameters:
-            arguments["source"] = await self._source(stash)
+        options = arguments.pop("options", {})
+        stash = arguments.get("stash") if "stash" in signature.parameters else arguments.pop("stash", None)
+        source = await self._source(stash) if "scope" in signature.parameters else None
         try:
+            arguments |= {} if source is None else {"scope": Scope(source, **options)}
             signature.bind(**arguments)
         except TypeError as error:
             raise InvalidInput(f"The page is of another version; reload it. ({error})") from None
@@ -86,13 +83,15 @@ class Backend:
         chosen = next(
             (name for name in (stash, subject.first_stash, *self._stashes) if name in self._stashes), None
         )
-        revision, is_recording = 0, False
-        if chosen is not None and (store := self._stashes[chosen]._store):
+        revision, is_recording, has_archive = 0, False, False
+        store = None if chosen is None else self._stashes[chosen]._store
+        if store:
             status = await wait_async(store._core.status(True))
-            revision, is_recording = (
+            revision, has_archive = (
                 status["stashes"][chosen].last_seq,
-                bool(status["pid"] and status["recording"]),
+                bool(status["stashes"][chosen].archives),
             )
+            is_recording = bool(status["pid"] and status["recording"])
         recorder = subject.recorder
         return {
             "title": subject.title,
@@ -105,19 +104,20 @@ class Backend:
             "trouble": None
             if recorder is None or recorder.connected
             else recorder._core.trouble or recorder._state(),
-            "can_publish": self._allow_publish,
+            "is_store": store is not None,
+            "has_archive": has_archive,
+            "can_publish": self._sending is not None,
+            "sending": self._sending and self._sending.status(),
         }
 
-    async def export(self, source: Explorable, view: Json, format: str) -> Json:
+    async def export(self, scope: Scope, view: Json, format: str) -> Json:
         suffix = values.choice("format", format, ["parquet", "jsonl", "csv"])
-        reader = Reader(source, **View.of(view).selection)
+        reader = scope.reader(**View.of(view).selection)
         for number in itertools.count(1):
             if not (path := self._exports / f"messages-{number}.{suffix}").exists():
                 break
         count = await reader.export_async(path, progress=False)
         return {"file": path.name, "count": count}
 
-    async def python(
-        self, stash: str, view: Json, charts: list[list[str]], mark: int | None, limit: int
-    ) -> str:
-        return python_code(self._subject.opening(values.text("stash", stash)), view, charts, mark, limit)
+    async def python(self, stash: str, scope: Scope, view: Json, moments: Json, charts: list[Json]) -> str:
+        return python_code(self._subject.opening(stash), scope, view, moments, charts)

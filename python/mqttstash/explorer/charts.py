@@ -6,10 +6,9 @@ import math
 
 from mqttstash._base import values
 from mqttstash._base.calls import wait_async
-from mqttstash.explorer.subject import Explorable
-from mqttstash.explorer.view import Json, period, with_birth
+from mqttstash.explorer.scope import Scope
+from mqttstash.explorer.view import Json, micros, period, with_birth
 from mqttstash.read.messages import Messages
-from mqttstash.read.reader import Reader
 from mqttstash.read.series import SeriesQuery
 from mqttstash.views.lines import Line
 
@@ -19,12 +18,12 @@ _FOR_RHYTHM = 25
 
 
 async def timeline(
-    source: Explorable, filter: str | None, where: str | None, since: int, width: int, buckets: int
+    scope: Scope, filter: str | None, where: str | None, since: int, width: int, buckets: int
 ) -> Json:
     """How many messages came in each `width`, and the gaps in their recording."""
     until = since + values.integer("width", width, 1) * values.integer("buckets", buckets, 1, _MOST_BUCKETS)
-    reader = Reader(source, filter, where=where, **period(since, until - 1))
-    counts, gaps = await wait_async(source._source.arrival_counts(reader._for_core(), since, width))
+    reader = scope.reader(filter, where=where, **period(since, until - 1))
+    counts, gaps = await wait_async(scope.source._source.arrival_counts(reader._for_core(), since, width))
     return {
         "since": since,
         "width": width,
@@ -37,16 +36,21 @@ async def timeline(
     }
 
 
-async def line(source: Explorable, topic: str, field: str, since: int, until: int) -> Json:
-    query = SeriesQuery(with_birth(topic), field, by=None)
-    earlier = Reader(source, query.topic, newest_first=True, limit=_FOR_RHYTHM, **period(None, since - 1))
-    lead_in = Messages(await wait_async(source._source.read(earlier._for_core().accepted_by_default())))
-    start = min([since, *((time - values.EPOCH) // values.MICROSECOND for time in lead_in["time"])])
-    selected = Reader(source, query.topic, **period(start, until))._for_core().accepted_by_default()
-    lines, _, _ = await wait_async(source._source.lines(selected, query.core, style=None, fills_range=True))
-    if not lines:
-        return {"times": [], "values": [], "states": [], "is_stepped": False}
-    found = Line(*lines[0])
+async def line(scope: Scope, topic: str, field: str, since: int, until: int) -> Json:
+    query, core = SeriesQuery(with_birth(topic), field, by=None), scope.source._source
+    earlier = scope.reader(query.topic, newest_first=True, limit=_FOR_RHYTHM, **period(None, since - 1))
+    lead_in = Messages(await wait_async(core.read(earlier._for_core().accepted_by_default())))
+    start = min([since, *map(micros, lead_in["time"])])
+    selected = scope.reader(query.topic, **period(start, until))._for_core().accepted_by_default()
+
+    async def drawn(style: str | None) -> Line:
+        lines, _, _ = await wait_async(core.lines(selected, query.core, style=style, fills_range=True))
+        return Line(*lines[0]) if lines else Line("", 0, [], [], True, 0, None)
+
+    found = await drawn(None)
+    # Between two readings there is no line to join them, only the value that holds.
+    if not found.is_stepped and sum(time >= since for time, _ in found.points) < 2:
+        found = await drawn("steps")
     states = sorted(found.states, key=str.casefold)
     points = found.with_states(states).points
     points = points[max(0, sum(time < since for time, _ in points) - 1) :]
@@ -55,4 +59,6 @@ async def line(source: Explorable, topic: str, field: str, since: int, until: in
         "values": [value if math.isfinite(value) else None for _, value in points],
         "states": states,
         "is_stepped": found.is_stepped,
+        "unit": found.unit,
+        "topics": query.topic,
     }

@@ -2,45 +2,59 @@
 
 from __future__ import annotations
 
-from mqttstash._base import values
+from mqttstash.explorer.scope import Scope
 from mqttstash.explorer.view import Json, View, few, given, moment, period, with_birth
 
 
-def _call(target: str, method: str, *positional: object, **keywords: object) -> str:
-    positional += (keywords.pop("topic"),) if "topic" in keywords else ()
-    arguments = [*map(repr, positional), *(f"{name}={value!r}" for name, value in keywords.items())]
-    line = f"{target} = stash.{method}({', '.join(arguments)})"
-    if len(line) <= 88:
-        return line
-    return "\n".join([f"{target} = stash.{method}(", *(f"    {argument}," for argument in arguments), ")"])
+def decode_code(scope: Scope) -> str:
+    rules = scope.options["decode"].items()
+    return (
+        "{"
+        + ", ".join(f"{topics!r}: {'' if isinstance(one, str) else 'ms.'}{one!r}" for topics, one in rules)
+        + "}"
+    )
 
 
-def python_code(opening: str, view: Json, charts: list[list[str]], mark: int | None, limit: int) -> str:
-    shown = View.of(view)
+def python_code(opening: str, scope: Scope, view: Json, moments: Json, charts: list[Json]) -> str:
+    """`moments` has the `cursor`, the `mark`, and the `until` of the charts."""
+    shown, cursor, mark = View.of(view), moments["cursor"], moments["mark"]
+    decode = [f"decode={decode_code(scope)}"] if "decode" in scope.options else []
+
+    def call(target: str, method: str, *positional: object, **keywords: object) -> str:
+        positional += (keywords.pop("topic"),) if "topic" in keywords else ()
+        keywords |= given(tz=scope.options.get("tz")) if {"where", "every"} & {*keywords} else {}
+        arguments = [
+            *map(repr, positional),
+            *(f"{name}={value!r}" for name, value in keywords.items()),
+            *decode,
+        ]
+        if len(line := f"{target} = stash.{method}({', '.join(arguments)})") <= 88:
+            return line
+        return "\n".join(
+            [f"{target} = stash.{method}(", *(f"    {argument}," for argument in arguments), ")"]
+        )
+
     everywhere = given(topic=shown.filter)
     parts = [
         "import mqttstash as ms",
         opening,
         "# The tree: each topic's last message\n"
-        + _call("state", "read", **everywhere, **period(None, shown.cursor), latest=True),
-        "# The list\n"
-        + _call("messages", "read", **shown.listed, newest_first=True, limit=values.integer("limit", limit)),
+        + call("state", "read", **everywhere, **period(None, cursor), latest=True),
+        "# The list\n" + call("messages", "read", **shown.selection, newest_first=True),
     ]
-    if columns := {
-        f"{topic}:{field}": (with_birth(topic), field) for topic, field in few("charts", charts, 50)
-    }:
-        entries = [
-            f"    {name!r}: {(topics if topics[1:] else topics[0], field)!r},"
-            for name, (topics, field) in columns.items()
-        ]
-        within = "".join(f", {name}={time!r}" for name, time in period(shown.since, shown.until).items())
-        readings = f"readings = stash.series(columns{within})"
-        parts.append(
-            "\n".join(
-                ["# The charts. stash.plot takes the same arguments.", "columns = {", *entries, "}", readings]
-            )
+    for number, chart in enumerate(few("charts", charts, 50), 1):
+        topics, within = with_birth(chart["topic"]), period(shown.since, moments["until"])
+        buckets = {name: chart[name] for name in ("every", "agg") if chart["agg"]}
+        series = call(
+            f"chart{number}",
+            "series",
+            topics if topics[1:] else topics[0],
+            chart["field"],
+            **buckets,
+            **within,
         )
+        parts.append(series if number > 1 else f"# The charts\n{series}")
     if mark is not None:
-        moments = [moment(mark), "0s"] if shown.cursor is None else map(moment, sorted([mark, shown.cursor]))
-        parts.append("# What changed\n" + _call("changes", "diff", *moments, **everywhere))
+        ends = [moment(mark), "0s"] if cursor is None else map(moment, sorted([mark, cursor]))
+        parts.append("# What changed\n" + call("changes", "diff", *ends, **everywhere))
     return "\n\n".join(parts) + "\n"

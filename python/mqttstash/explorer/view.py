@@ -12,6 +12,7 @@ from mqttstash.errors import InvalidInput
 
 Json: TypeAlias = dict[str, Any]
 
+EARLIEST = "0001-01-02T00:00Z"
 _YEAR_1, _YEAR_10000 = -62_135_596_800_000_000, 253_402_300_799_000_000
 
 
@@ -58,7 +59,6 @@ class View:
     is_branch: bool = False
     since: int | None = None
     until: int | None = None
-    cursor: int | None = None
 
     @classmethod
     def of(cls, parts: Json) -> View:
@@ -77,14 +77,8 @@ class View:
 
     @property
     def selection(self) -> Json:
-        """What is exported and replayed."""
+        """What is listed, exported and replayed."""
         return given(topic=self.topic, where=self.where) | period(self.since, self.until)
-
-    @property
-    def listed(self) -> Json:
-        """The selection up to the cursor."""
-        ends = [end for end in (self.until, self.cursor) if end is not None]
-        return self.selection | period(None, min(ends, default=None))
 
 
 def few(name: str, items: object, most: int) -> list[Any]:

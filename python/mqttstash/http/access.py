@@ -21,6 +21,8 @@ from mqttstash.explorer import bundle
 if TYPE_CHECKING:
     import ssl
 
+_SECRET_OF_THIS_RUN = secrets.token_bytes(32)
+
 
 @dataclass(frozen=True)
 class Listening:
@@ -85,7 +87,7 @@ def _user_secret() -> bytes:
     except (OSError, RuntimeError):
         secret = b""
     # Without a home to keep one in, the token lasts for one run.
-    return secret if len(secret) >= 32 else secrets.token_bytes(32)
+    return secret if len(secret) >= 32 else _SECRET_OF_THIS_RUN
 
 
 def token_for(*purpose: object) -> str:

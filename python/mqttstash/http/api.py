@@ -237,7 +237,9 @@ async def _written(
             if is_first:
                 response.headers["Mqttstash-Skipped"] = str(table.skipped[0])
                 response.headers.update(
-                    {"Mqttstash-Notes": json.dumps(table.notes)[:2000]} if table.notes else {}
+                    {"Mqttstash-Notes": json.dumps([note[:300] for note in table.notes[:3]])}
+                    if table.notes
+                    else {}
                 )
             step = max(1, _CELLS_AT_ONCE // len(table.names))
             for start in range(0, max(len(table), 1), step):

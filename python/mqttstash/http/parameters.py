@@ -20,6 +20,7 @@ from mqttstash._base.options import Option, marks
 from mqttstash.config.checking import checked
 from mqttstash.config.keys import FieldTable
 from mqttstash.errors import InvalidInput
+from mqttstash.read.decoders import parse_decoder
 from mqttstash.read.selection import ARGUMENTS, ReadOptions
 
 _OPTIONS = dict(marks(ReadOptions, Option))
@@ -75,6 +76,10 @@ class Parameter:
         return text
 
     def _table(self, table: dict[str, Any]) -> object:
+        if self.name == "decode":
+            return {
+                topics: parse_decoder(values.text("a decoder", one), None) for topics, one in table.items()
+            }
         return checked(dict[str, FieldTable], table, Path(), self.name) if self.name == "fields" else table
 
     def schema(self) -> dict[str, Any]:

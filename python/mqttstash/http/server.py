@@ -9,7 +9,7 @@ import hmac
 import logging
 import socket
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from urllib.parse import quote
 
@@ -58,12 +58,14 @@ def _listen(host: str, port: int | None) -> socket.socket:
             del ports[0]
 
 
-def _application(backend: Backend, api: Api, host: str, token: str, exports: Path) -> web.Application:
+def _application(
+    backend: Backend, api: Api, host: str, token: Callable[[], str], exports: Path
+) -> web.Application:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
         given = bearer.strip() if scheme.lower() == "bearer" else request.query.get("token", "")
-        has_token = hmac.compare_digest(given.encode(errors="replace"), token.encode())
+        has_token = hmac.compare_digest(given.encode(errors="replace"), token().encode())
         try:
             is_own_host = access.is_own_host(request.url.host, host)
         except ValueError:
@@ -77,14 +79,17 @@ def _application(backend: Backend, api: Api, host: str, token: str, exports: Pat
             advice = "the token is missing or wrong; send it as `Authorization: Bearer TOKEN`"
             raise web.HTTPUnauthorized(text=advice, headers={"WWW-Authenticate": "Bearer"})
         if not has_token:
-            raise web.HTTPForbidden(text="Open the address that mqttstash printed, with its ?token=.")
+            raise web.HTTPForbidden(
+                text="Open the address that mqttstash printed, with its ?token=. "
+                "If that was revoked, start mqttstash again."
+            )
         return await handler(request)
 
     async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(_HEADERS)
 
     async def page(_: web.Request) -> web.Response:
-        return web.Response(text=_PAGE.format(token=quote(token, "")), content_type="text/html")
+        return web.Response(text=_PAGE.format(token=quote(token(), "")), content_type="text/html")
 
     async def page_script(_: web.Request) -> web.Response:
         return web.Response(text=bundled("page.js"), content_type="text/javascript")
@@ -130,7 +135,11 @@ async def serving(
     host, tls = listening.host, listening.tls_context()
     with _listen(host, listening.port) as listener, tempfile.TemporaryDirectory() as folder:
         port = listener.getsockname()[1]
-        token = listening.token or access.token_for(subject.title, host, port, allow_publish)
+
+        def token() -> str:
+            """Worked out for each request, so that deleting the secret revokes it at once."""
+            return listening.token or access.token_for(subject.title, host, port, allow_publish)
+
         backend, api = Backend(subject, Path(folder), allow_publish), Api(subject.origin, status)
         runner = web.AppRunner(
             _application(backend, api, host, token, Path(folder)),
@@ -145,6 +154,6 @@ async def serving(
         try:
             await web.SockSite(runner, listener, ssl_context=tls).start()
             name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-            yield f"{'https' if tls else 'http'}://{name}:{port}", token
+            yield f"{'https' if tls else 'http'}://{name}:{port}", token()
         finally:
             await runner.cleanup()

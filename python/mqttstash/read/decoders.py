@@ -128,9 +128,10 @@ def decode_rules(decode: object) -> list[dict[str, object]]:
     ]
 
 
-def _parse_decoder(text: str, folder: Path) -> Decoder:
+def parse_decoder(text: str, folder: Path | None) -> Decoder:
+    """Without a folder it reads no file, as for a text from another machine."""
     if nested := re.fullmatch(rf"nested:([^:]+):(?:({'|'.join(_ENCODINGS)}):)?(.+)", text):
-        return Nested(nested[1], _parse_decoder(nested[3], folder), nested[2])
+        return Nested(nested[1], parse_decoder(nested[3], folder), nested[2])
     source, colon, last = text.rpartition(":")
     names = [name.strip() for name in last.split(",")]
     if not colon:
@@ -138,6 +139,8 @@ def _parse_decoder(text: str, folder: Path) -> Decoder:
     if source.startswith("delimited:"):
         return Delimited(source.removeprefix("delimited:").replace("\\t", "\t"), names)
     if "." in source:
+        if folder is None:
+            raise InvalidInput("a Protobuf schema is a file, so it must be saved with the stash")
         return Protobuf(folder / values.path("a decoder's schema", source), last)
     return Struct(source, names)
 
@@ -149,5 +152,5 @@ def parse_decode(rules: Iterable[str], folder: Path = Path()) -> Decode:
         topics, equals, decoder = rule.partition("=")
         if not equals or rule.count("nested:") > 8:
             raise InvalidInput(f"write the decoder {values.short_repr(rule)} like {DECODE_EXAMPLES}")
-        decode.setdefault(topics, _parse_decoder(decoder, folder))
+        decode.setdefault(topics, parse_decoder(decoder, folder))
     return decode

@@ -61,7 +61,7 @@ class StashSettings:
                     registering.cancel()
                     raise FileError(f"{archive.location} does not answer")
             except FileError as error:
-                # A new folder may be a mistake in the file. Retention waits for a known one, and for a bucket.
+                # A new folder may be a mistake. Retention waits for a known one, and for a bucket.
                 if archives.key(archive.location) not in self._infos()[name].archives:
                     raise
                 log.error("cannot archive %r for now: %s", name, error)

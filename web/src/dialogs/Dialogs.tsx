@@ -1,5 +1,6 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { IconButton } from "../parts/Icon";
+import { Decoder } from "./Decoder";
 import { Export } from "./Export";
 import { Help } from "./Help";
 import { Python } from "./Python";
@@ -10,6 +11,7 @@ const TITLES = {
   export: "Export the selection",
   publish: "Publish a message",
   replay: "Replay the selection",
+  decoder: "Try a decoder",
   help: "Help",
 };
 
@@ -18,11 +20,11 @@ export type DialogName = keyof typeof TITLES;
 export function Dialogs({
   name,
   close,
-  limit,
+  decoderTopic,
 }: {
   name: DialogName | null;
   close: () => void;
-  limit: number;
+  decoderTopic: string;
 }) {
   const element = useRef<HTMLDialogElement>(null);
   useLayoutEffect(() => {
@@ -38,7 +40,8 @@ export function Dialogs({
           <IconButton name="close" label="Close" onClick={() => element.current?.close()} />
         </header>
       )}
-      {name === "python" && <Python limit={limit} />}
+      {name === "python" && <Python />}
+      {name === "decoder" && <Decoder topic={decoderTopic} />}
       {name === "export" && <Export />}
       {name === "publish" && <Publish />}
       {name === "replay" && <Replay />}

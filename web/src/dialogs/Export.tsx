@@ -2,11 +2,12 @@ import { useState } from "preact/hooks";
 import { useExplorer } from "../explorer";
 import { counted } from "../format";
 import { Failure } from "../parts/Notice";
-import { SelectionSummary } from "./SelectionSummary";
+import { Facts, selectionFacts } from "./Facts";
 import { useSubmit } from "./submit";
 
 export function Export() {
-  const { ask, host, selection } = useExplorer();
+  const explorer = useExplorer();
+  const { ask, host, selection } = explorer;
   const [outcome, setOutcome] = useState("");
   const { isBusy, error, onSubmit } = useSubmit(async (entry) => {
     const { file, count } = await ask("export", { view: selection, format: entry("format") });
@@ -14,7 +15,7 @@ export function Export() {
   });
   return (
     <form onSubmit={onSubmit}>
-      <SelectionSummary />
+      <Facts facts={selectionFacts(explorer)} />
       <label>
         Format
         <select name="format">

@@ -9,7 +9,8 @@ export function Help() {
       </p>
       <p>
         <b>Where</b> is a condition on a message's fields, like <code>celsius &gt; 80 and state = 'RUN'</code>
-        . It narrows the messages, the timeline and exports.
+        . It narrows the messages, the timeline and exports, and the times in which it held are bands on the
+        timeline.
       </p>
       <table>
         <tbody>
@@ -18,6 +19,12 @@ export function Help() {
               <kbd>Arrows</kbd>
             </td>
             <td>Move through the tree or a list, open and close branches, or slide the cursor</td>
+          </tr>
+          <tr>
+            <td>
+              <kbd>#</kbd>
+            </td>
+            <td>In the tree, choose between a topic and its whole branch</td>
           </tr>
           {KEYS.map(({ key, does }) => (
             <tr key={key}>

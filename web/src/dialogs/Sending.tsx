@@ -1,58 +1,48 @@
 import type { ComponentChildren } from "preact";
-import { useEffect, useState } from "preact/hooks";
+import { useState } from "preact/hooks";
 import type { Prepared } from "../api";
 import { useExplorer } from "../explorer";
 import { counted } from "../format";
 import { Failure } from "../parts/Notice";
-import { useQuery } from "../query";
-import { SelectionSummary } from "./SelectionSummary";
+import { type Fact, Facts, selectionFacts } from "./Facts";
+import { SendingStatus } from "./SendingStatus";
 import { useSubmit } from "./submit";
 
-const PROGRESS_POLL_MS = 250;
+/** With the facts as they were when it was prepared. */
+type Offer = Prepared & { facts: Fact[] };
 
-/** Names the target and the count, and sends only when that is confirmed. Closing the dialog stops it. */
-function Confirmation({ prepared, back }: { prepared: Prepared; back: () => void }) {
-  const { ask } = useExplorer();
-  const { ticket, target, count, is_own, warning } = prepared;
-  const [polls, setPolls] = useState<number | null>(null);
-  const progress = useQuery(polls === null ? null : [], `${polls}`, (signal) =>
-    ask("progress", { ticket }, signal),
-  );
-  const { done = 0, outcome = null, has_failed = false } = progress.data ?? {};
-  const isSending = polls !== null && outcome === null;
-  const stop = () => void ask("stop", { ticket }).catch(() => undefined);
-  useEffect(() => {
-    const timer = isSending ? setTimeout(() => setPolls(polls + 1), PROGRESS_POLL_MS) : undefined;
-    return () => clearTimeout(timer);
-  }, [polls, isSending]);
-  useEffect(() => stop, []);
-  const confirmation = useSubmit(async () => {
+/** Says what would go where, and sends only when that is confirmed. */
+function Confirmation({ offer, back }: { offer: Offer; back: () => void }) {
+  const { ask, info, refresh } = useExplorer();
+  const { ticket, target, count, is_own, warning, facts } = offer;
+  const [isConfirmed, setConfirmed] = useState(false);
+  const { error, onSubmit } = useSubmit(async () => {
     await ask("confirm", { ticket });
-    setPolls(0);
+    setConfirmed(true);
+    refresh();
   });
-  const error = confirmation.error ?? progress.error ?? (has_failed ? outcome : null);
   return (
-    <form onSubmit={confirmation.onSubmit}>
+    <form onSubmit={onSubmit}>
       <p>
         This sends <b>{counted(count, "message")}</b> to <b>{target}</b>
         {is_own && ", the broker that you are exploring"}. Its subscribers may act on what they get.
       </p>
+      <Facts facts={facts} />
       {warning && <p role="alert">{warning}</p>}
-      {polls !== null && <progress max={count} value={done} />}
       {error && <Failure error={error} />}
+      {/* Its room is kept, so that Stop does not appear under a pointer that has just clicked Send. */}
+      <div class="sending-room">
+        {(info.sending?.ticket === ticket || info.sending?.outcome === null) && <SendingStatus />}
+      </div>
       <footer>
-        <span role="status">
-          {isSending ? `Sent ${done.toLocaleString("en")}. Closing this stops it.` : !has_failed && outcome}
-        </span>
+        <span />
         {/* The harmless button takes the focus, so that a second Enter sends nothing. */}
-        <button type="button" ref={polls === null ? focus : null} onClick={isSending ? stop : back}>
-          {isSending ? "Stop" : "Back"}
+        <button type="button" ref={focus} onClick={back}>
+          Back
         </button>
-        {polls === null && (
-          <button type="submit" class="primary">
-            Send {counted(count, "message")}
-          </button>
-        )}
+        <button type="submit" class="primary" disabled={isConfirmed}>
+          Send {counted(count, "message")}
+        </button>
       </footer>
     </form>
   );
@@ -62,12 +52,12 @@ const focus = (element: HTMLElement | null) => queueMicrotask(() => element?.foc
 
 interface Props {
   target: string;
-  prepare: (entry: (name: string) => string) => Promise<Prepared>;
+  prepare: (entry: (name: string) => string) => Promise<Offer>;
   children: ComponentChildren;
 }
 
 function SendingForm({ target, prepare, children }: Props) {
-  const [prepared, setPrepared] = useState<Prepared>();
+  const [prepared, setPrepared] = useState<Offer>();
   const { isBusy, error, onSubmit } = useSubmit(async (entry) => setPrepared(await prepare(entry)));
   return (
     <>
@@ -91,21 +81,31 @@ function SendingForm({ target, prepare, children }: Props) {
           </button>
         </footer>
       </form>
-      {prepared && <Confirmation prepared={prepared} back={() => setPrepared(undefined)} />}
+      {prepared && <Confirmation offer={prepared} back={() => setPrepared(undefined)} />}
     </>
   );
 }
 
 export function Publish() {
   const { ask, info, view } = useExplorer();
-  const prepare: Props["prepare"] = (entry) =>
-    ask("prepare_publish", {
-      url: entry("url"),
-      topic: entry("topic"),
-      payload: entry("payload"),
-      qos: Number(entry("qos")),
-      retain: entry("retain") !== "",
-    });
+  const prepare: Props["prepare"] = async (entry) => {
+    const [topic, payload, qos, retain] = [
+      entry("topic"),
+      entry("payload"),
+      entry("qos"),
+      entry("retain") !== "",
+    ];
+    const facts: Fact[] = [
+      ["Topic", topic],
+      ["Payload", payload.length > 200 ? `${payload.slice(0, 200)}…` : payload || "empty"],
+      ["QoS", qos],
+      ["Retain", retain ? `yes: it ${payload ? "replaces" : "deletes"} the broker's retained value` : "no"],
+    ];
+    return {
+      ...(await ask("prepare_publish", { url: entry("url"), topic, payload, qos: Number(qos), retain })),
+      facts,
+    };
+  };
   return (
     <SendingForm target={info.broker ?? ""} prepare={prepare}>
       <label>
@@ -138,9 +138,21 @@ export function Publish() {
 }
 
 export function Replay() {
-  const { ask, selection } = useExplorer();
-  const prepare: Props["prepare"] = (entry) =>
-    ask("prepare_replay", { url: entry("url"), view: selection, speed: Number(entry("speed")) || null });
+  const explorer = useExplorer();
+  const prepare: Props["prepare"] = async (entry) => {
+    const [speed, retain, prime] = [
+      Number(entry("speed")) || null,
+      entry("retain") !== "",
+      entry("prime") !== "",
+    ];
+    const facts: Fact[] = [
+      ...selectionFacts(explorer),
+      ["Before", prime ? "the Sparkplug births and retained values that held at the start" : null],
+      ["Retain", retain ? "as recorded, which replaces the broker's retained values" : "no"],
+    ];
+    const given = { url: entry("url"), view: explorer.selection, speed, retain, prime };
+    return { ...(await explorer.ask("prepare_replay", given)), facts };
+  };
   return (
     <SendingForm target="" prepare={prepare}>
       <label>
@@ -152,7 +164,15 @@ export function Replay() {
           <option value="0">As fast as it goes</option>
         </select>
       </label>
-      <SelectionSummary />
+      <label class="option">
+        <input type="checkbox" name="prime" />
+        First send the Sparkplug births and retained values that held at the start
+      </label>
+      <label class="option">
+        <input type="checkbox" name="retain" />
+        Keep the retain flags
+      </label>
+      <Facts facts={selectionFacts(explorer)} />
     </SendingForm>
   );
 }

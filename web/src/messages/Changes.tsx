@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
 import type { Change } from "../api";
 import { useExplorer } from "../explorer";
-import { clock, counted, dateAndClock, localIso } from "../format";
+import { counted } from "../format";
 import { Failure, Notice } from "../parts/Notice";
 import { VirtualList } from "../parts/VirtualList";
 import { useQuery } from "../query";
@@ -10,7 +10,7 @@ const keyOf = ([topic, field]: Change) => JSON.stringify([topic, field]);
 
 /** The fields that differ between the mark and the cursor. */
 export function Changes() {
-  const { ask, view, update, selection, revisions } = useExplorer();
+  const { ask, zone, view, update, selection, revisions } = useExplorer();
   const { mark, cursor } = view;
   const { filter } = selection;
   const before = Math.min(mark ?? 0, cursor ?? Infinity);
@@ -25,8 +25,8 @@ export function Changes() {
   if (!changes.data) return <Notice title="Comparing…" />;
   const { count, rows } = changes.data;
   if (count === 0) return <Notice title="Nothing has changed">Move the cursor away from the mark.</Notice>;
-  const isOneDay = after !== null && localIso(before).startsWith(localIso(after).slice(0, 10));
-  const shown = isOneDay ? clock : dateAndClock;
+  const shown = (time: number) =>
+    after === null ? zone.dateAndClock(time) : zone.brief(time, [before, after]);
   return (
     <>
       <p class="summary">
@@ -54,6 +54,7 @@ export function Changes() {
             </span>
             <span class="value" title={`${earlier ?? "none"} → ${later ?? "none"}`}>
               {earlier ?? <i>none</i>} → <b>{later ?? <i>none</i>}</b>
+              {earlier === later && <i> in its type, or beyond what is shown</i>}
             </span>
           </>
         )}

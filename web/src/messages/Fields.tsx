@@ -2,42 +2,42 @@ import type { Details } from "../api";
 import { useExplorer } from "../explorer";
 import { duration } from "../format";
 import { Icon } from "../parts/Icon";
-import { useQuery } from "../query";
 import { MOST_CHARTS } from "../view";
 
-/** A message's fields beside those of the one before it on its topic. A click on a name charts that field. */
-export function Fields({ details, onChart }: { details: Details; onChart: () => void }) {
-  const { ask, view, update, revisions } = useExplorer();
-  const { topic, time, earlier, is_sparse: isSparse } = details;
-  const held = useQuery(
-    isSparse ? [topic, view.message, view.cursor] : null,
-    `${revisions.fixed}:${time}`,
-    (signal) =>
-      // Just before the message, which gives both what each metric was and those that it leaves out.
-      ask("metrics", { topics: [topic], at: time - 1 }, signal),
+function ChartButton({ topic, field }: { topic: string; field: string }) {
+  const { view, update } = useExplorer();
+  const others = view.charts.filter((charted) => charted.topic !== topic || charted.field !== field);
+  const isCharted = others.length < view.charts.length;
+  const added = [...others.slice(1 - MOST_CHARTS), { topic, field, agg: "", every: "" }];
+  const toggle = () => update(isCharted ? { charts: others } : { charts: added, pane: "Charts" });
+  return (
+    <button type="button" class="link" aria-pressed={isCharted} title="Chart this field" onClick={toggle}>
+      <Icon name="chart" />
+      {field}
+    </button>
   );
-  const now = new Map(details.fields);
-  const before = new Map(isSparse ? held.data?.[topic] : earlier?.fields);
-  const names = [
-    ...new Set(isSparse ? [...before.keys(), ...now.keys()] : [...now.keys(), ...before.keys()]),
-  ];
-  const isCompared = isSparse ? held.data !== undefined : earlier !== null;
+}
 
-  function chartButton(field: string) {
-    const others = view.charts.filter((charted) => charted[0] !== topic || charted[1] !== field);
-    const isCharted = others.length < view.charts.length;
-    function toggle() {
-      update({ charts: isCharted ? others : [...others.slice(1 - MOST_CHARTS), [topic, field]] });
-      if (!isCharted) onChart();
-    }
-    return (
-      <button type="button" class="link" aria-pressed={isCharted} title="Chart this field" onClick={toggle}>
-        <Icon name="chart" />
-        {field}
-      </button>
-    );
-  }
+function Table({ last, children }: { last: string; children: preact.ComponentChildren }) {
+  return (
+    <table class="fields">
+      <thead>
+        <tr>
+          <th>Field</th>
+          <th>Value</th>
+          <th>{last}</th>
+        </tr>
+      </thead>
+      <tbody>{children}</tbody>
+    </table>
+  );
+}
 
+/** A message's fields beside those of the one before it on its topic. A click on a name charts that field. */
+export function Fields({ details }: { details: Details }) {
+  const { zone } = useExplorer();
+  const { topic, time, fields, buffered, earlier, is_sparse: isSparse } = details;
+  const sinceEarlier = earlier && `${duration(time - earlier.time)} before`;
   return (
     <>
       {details.notes.map((note) => (
@@ -45,33 +45,42 @@ export function Fields({ details, onChart }: { details: Details; onChart: () => 
           {note}
         </p>
       ))}
-      {names.length === 0 ? (
-        <p class="summary">This payload has no fields. Text and Hex show it.</p>
+      {fields.length === 0 ? (
+        <p class="summary">
+          This payload has no fields.{" "}
+          {earlier && `It ${earlier.is_same ? "equals" : "differs from"} the one ${sinceEarlier}.`}
+        </p>
       ) : (
-        <table class="fields">
-          <thead>
-            <tr>
-              <th>Field</th>
-              <th>Value</th>
-              <th>{earlier && !isSparse ? `${duration(time - earlier.time)} before` : "Before"}</th>
+        <Table last={sinceEarlier ?? "Before"}>
+          {fields.map(([name, value, before, differs]) => {
+            const isChanged = differs && (isSparse || earlier !== null);
+            const isHeld = isSparse && value === null && !differs;
+            return (
+              <tr key={name} data-changed={isChanged}>
+                <td>
+                  <ChartButton topic={topic} field={name} />
+                </td>
+                <td class="value">
+                  {(isHeld ? before : value) ?? <i>none</i>} {isHeld && <i class="faint">held</i>}
+                </td>
+                <td class="value">{isChanged && (before ?? <i>none</i>)}</td>
+              </tr>
+            );
+          })}
+        </Table>
+      )}
+      {buffered.length > 0 && (
+        <Table last="Buffered, from">
+          {buffered.map(([name, value, readAt], at) => (
+            <tr key={at}>
+              <td>
+                <ChartButton topic={topic} field={name} />
+              </td>
+              <td class="value">{value}</td>
+              <td class="value">{readAt !== null && zone.brief(readAt, [time])}</td>
             </tr>
-          </thead>
-          <tbody>
-            {names.map((name) => {
-              const value = now.get(name) ?? (isSparse ? before.get(name) : undefined);
-              const isChanged = isCompared && value !== before.get(name);
-              return (
-                <tr key={name} data-changed={isChanged}>
-                  <td>{chartButton(name)}</td>
-                  <td class="value">
-                    {value ?? <i>none</i>} {isSparse && !now.has(name) && <i class="faint">held</i>}
-                  </td>
-                  <td class="value">{isChanged && (before.get(name) ?? <i>none</i>)}</td>
-                </tr>
-              );
-            })}
-          </tbody>
-        </table>
+          ))}
+        </Table>
       )}
     </>
   );

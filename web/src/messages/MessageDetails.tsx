@@ -1,46 +1,15 @@
 import { useState } from "preact/hooks";
-import type { Details, MessageKey, Pair } from "../api";
+import { type Details, type MessageKey, messageId, messageKey, type Pair } from "../api";
 import { useExplorer } from "../explorer";
-import { counted, dateAndClock } from "../format";
+import { counted } from "../format";
 import { Failure, Notice } from "../parts/Notice";
 import { Tabs } from "../parts/Tabs";
+import { imageType } from "../payload/bytes";
+import { Outline } from "../payload/Outline";
+import { Bytes, PayloadButtons, Picture } from "../payload/Payload";
 import { useQuery } from "../query";
+import { DETAIL_TABS } from "../view";
 import { Fields } from "./Fields";
-
-const TABS = ["Fields", "Text", "Hex", "Properties"] as const;
-const BYTES_A_LINE = 8;
-
-const hexBytes = (hex: string): string[] => hex.match(/../g) ?? [];
-
-function asText(hex: string): string {
-  return new TextDecoder().decode(Uint8Array.from(hexBytes(hex), (byte) => Number.parseInt(byte, 16)));
-}
-
-function asHexDump(hex: string): string {
-  const lines = hex.match(new RegExp(`.{1,${2 * BYTES_A_LINE}}`, "g")) ?? [];
-  return lines
-    .map((line, at) => {
-      const bytes = hexBytes(line);
-      const letters = String.fromCharCode(...bytes.map((byte) => Number.parseInt(byte, 16)));
-      const offset = (at * BYTES_A_LINE).toString(16).padStart(4, "0");
-      return `${offset}  ${bytes.join(" ").padEnd(3 * BYTES_A_LINE)} ${letters.replace(/[^ -~]/g, ".")}`;
-    })
-    .join("\n");
-}
-
-function Payload({ details: { hex, bytes }, show }: { details: Details; show: (hex: string) => string }) {
-  const isCut = hex.length / 2 < bytes;
-  return (
-    <>
-      <p class="summary">
-        {counted(bytes, "byte")}
-        {isCut &&
-          `, of which these are the first ${(hex.length / 2).toLocaleString("en")}. Export gives them all.`}
-      </p>
-      <pre>{show(hex)}</pre>
-    </>
-  );
-}
 
 function Properties({ details }: { details: Details }) {
   const groups: [string, Pair[]][] = [
@@ -70,18 +39,52 @@ function Properties({ details }: { details: Details }) {
   );
 }
 
-export function MessageDetails({ message, onChart }: { message?: MessageKey; onChart: () => void }) {
-  const { ask, revisions } = useExplorer();
-  const [tab, setTab] = useState<(typeof TABS)[number]>("Fields");
-  const query = useQuery(message ? [message.seq] : null, revisions.fixed, (signal) => {
-    const { topic, time, seq } = message as MessageKey;
-    return ask("details", { topic, time, seq }, signal);
-  });
-  const details = query.data;
+function Heading({ details, tryDecoder }: { details: Details; tryDecoder: (topic: string) => void }) {
+  const { zone, view } = useExplorer();
+  const [failure, setFailure] = useState<string>();
+  return (
+    <header>
+      <h2>{details.topic}</h2>
+      <p class="summary">
+        {zone.dateAndClock(details.time)}, {counted(details.bytes, "byte")}{" "}
+        {details.is_retained && (
+          <span class="tag">{details.is_snapshot ? "retained, age unknown" : "retained"}</span>
+        )}{" "}
+        {details.is_denied && <span class="tag danger">denied</span>}
+      </p>
+      <div class="small-buttons">
+        <PayloadButtons details={details} onFailure={setFailure} />
+        <button type="button" aria-pressed={view.decoder !== ""} onClick={() => tryDecoder(details.topic)}>
+          Try a decoder
+        </button>
+      </div>
+      {failure && <Failure error={failure} />}
+    </header>
+  );
+}
+
+export function MessageDetails({
+  message,
+  tryDecoder,
+}: {
+  message?: MessageKey;
+  tryDecoder: (topic: string) => void;
+}) {
+  const { ask, view, update, revisions } = useExplorer();
+  const query = useQuery(message ? [messageId(message)] : null, revisions.fixed, (signal) =>
+    ask("details", messageKey(message as MessageKey), signal),
+  );
+  const [details, tab] = [query.data, view.detailTab];
+  const image = details && imageType(details.start);
   return (
     <section class="details" aria-label="Message" aria-busy={query.isLoading}>
       <div class="bar">
-        <Tabs label="Parts of the message" names={TABS} chosen={tab} choose={setTab} />
+        <Tabs
+          label="Parts of the message"
+          names={DETAIL_TABS}
+          chosen={tab}
+          choose={(detailTab) => update({ detailTab })}
+        />
       </div>
       {query.error ? (
         <Failure error={query.error} />
@@ -90,15 +93,12 @@ export function MessageDetails({ message, onChart }: { message?: MessageKey; onC
           {!message && "Choose a topic or a message."}
         </Notice>
       ) : (
-        <div class="scrolling">
-          <h2>{details.topic}</h2>
-          <p class="summary">
-            {dateAndClock(details.time)} {details.is_retained && <span class="tag">retained</span>}{" "}
-            {details.is_denied && <span class="tag danger">denied</span>}
-          </p>
-          {tab === "Fields" && <Fields details={details} onChart={onChart} />}
-          {tab === "Text" && <Payload details={details} show={asText} />}
-          {tab === "Hex" && <Payload details={details} show={asHexDump} />}
+        <div class="scrolling" data-tab={tab}>
+          <Heading {...{ details, tryDecoder }} />
+          {tab === "Fields" &&
+            (image ? <Picture details={details} type={image} /> : <Fields details={details} />)}
+          {tab === "Tree" && <Outline details={details} />}
+          {(tab === "Text" || tab === "Hex") && <Bytes details={details} way={tab} />}
           {tab === "Properties" && <Properties details={details} />}
         </div>
       )}

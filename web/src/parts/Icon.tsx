@@ -1,5 +1,6 @@
 const PATHS = {
   chevron: "M6 4l4 4-4 4",
+  left: "M10 4L6 8l4 4",
   close: "M4 4l8 8M12 4l-8 8",
   back: "M4 3.5v9M12 3.5L7 8l5 4.5",
   forward: "M12 3.5v9M4 3.5L9 8l-5 4.5",

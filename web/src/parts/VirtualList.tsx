@@ -13,7 +13,7 @@ interface Props<Row> {
   /** The list scrolls to the chosen row when this changes, and stays put when that row only moves. */
   chosenKey: unknown;
   isLoading: boolean;
-  choose: (row: Row) => void;
+  choose: (row: Row, event?: MouseEvent) => void;
   keyOf: (row: Row) => string | number;
   draw: (row: Row) => ComponentChildren;
   attributes?: (row: Row) => HTMLAttributes<HTMLDivElement>;
@@ -80,7 +80,7 @@ export function VirtualList<Row>(props: Props<Row>) {
             "aria-selected": index === chosen,
             style: { top: `${start}px`, height: `${ROW_HEIGHT}px` },
             // On the press, because a live list may have moved by the release.
-            onMouseDown: () => choose(row),
+            onMouseDown: (event) => choose(row, event),
             ...props.attributes?.(row),
           };
           return (

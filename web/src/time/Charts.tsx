@@ -1,15 +1,16 @@
-import { useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 import type { Charted, Gap, Line } from "../api";
 import { useExplorer } from "../explorer";
-import { dateAndClock } from "../format";
 import { IconButton } from "../parts/Icon";
 import { Failure } from "../parts/Notice";
 import { useQuery } from "../query";
-import type { Range } from "./range";
-import { TimePlot } from "./TimePlot";
+import { AGGREGATES, BUCKETS, bucketFor, unitOf, useBuckets } from "./buckets";
+import { type Range, rangeKey, spanOf } from "./range";
+import { type Band, TimePlot } from "./TimePlot";
 
-const NO_LINE: Line = { times: [], values: [], states: [], is_stepped: false };
+const NO_LINE: Line = { times: [], values: [], states: [], is_stepped: false, unit: null, topics: [] };
 const LONGEST_LABEL = 10;
+const STATE_COLOURS = 8;
 
 function axisLabel(value: number, step: number): string {
   const plain = value.toLocaleString("en", {
@@ -18,8 +19,44 @@ function axisLabel(value: number, step: number): string {
   return plain.length <= LONGEST_LABEL ? plain : value.toExponential(3);
 }
 
-function shortened(state = ""): string {
-  return state.length > LONGEST_LABEL ? `${state.slice(0, LONGEST_LABEL - 1)}…` : state;
+const stateClass = (place: number) => `state colour-${place % STATE_COLOURS}`;
+
+/** A band for each time in which one state held. */
+function strip({ times, values, states }: Line, range: Range): Band[] {
+  const runs: (Range & { place: number })[] = [];
+  values.forEach((place, at) => {
+    const [since, until, last] = [times[at], times[at + 1], runs.at(-1)];
+    if (place === null || since === undefined || until === undefined) return;
+    if (last?.place === place && last.until === since) last.until = until;
+    else runs.push({ since, until, place });
+  });
+  const hasRoom = (run: Range) => spanOf(run) > spanOf(range) / 25;
+  return runs.map((run) => ({
+    ...run,
+    class: stateClass(run.place),
+    label: hasRoom(run) ? states[run.place] : undefined,
+  }));
+}
+
+function Choice(props: {
+  label: string;
+  value: string;
+  names: [string, string][];
+  choose: (value: string) => void;
+}) {
+  return (
+    <select
+      aria-label={props.label}
+      value={props.value}
+      onChange={(event) => props.choose(event.currentTarget.value)}
+    >
+      {props.names.map(([value, name]) => (
+        <option key={value} value={value}>
+          {name}
+        </option>
+      ))}
+    </select>
+  );
 }
 
 interface Props {
@@ -30,44 +67,93 @@ interface Props {
 }
 
 function Chart({ charted, range, gaps, isLast }: Props) {
-  const { ask, view, update, revisions } = useExplorer();
-  const [topic, field] = charted;
-  const line = useQuery([charted, view.since, view.until, view.last], revisions.range, (signal) =>
+  const explorer = useExplorer();
+  const { ask, zone, view, update, revisions } = explorer;
+  const { topic, field, agg, every } = charted;
+  const line = useQuery([topic, field, rangeKey(explorer)], revisions.range, (signal) =>
     ask("line", { topic, field, ...range }, signal),
   );
+  const buckets = useBuckets(explorer, charted, range, line.data?.topics);
   const [hovered, setHovered] = useState<number | null>(null);
-  const { times, values, states, is_stepped } = line.data ?? NO_LINE;
-  const [time, value] = hovered === null ? [] : [times[hovered], values[hovered]];
+  const { states, is_stepped } = line.data ?? NO_LINE;
+  const isStrip = !agg && states.length > 0;
+  const bands = useMemo(() => (isStrip && line.data ? strip(line.data, range) : []), [line.data, isStrip]);
+  const shown = agg ? buckets : line;
+  const { times, values } = shown.data ?? NO_LINE;
+  // A bucket has two points, and is named by its first.
+  const [time, value] = hovered === null ? [] : [times[agg ? hovered & ~1 : hovered], values[hovered]];
+  const unit = unitOf(agg, line.data?.unit ?? null);
+  const error = line.error ?? buckets.error;
+  const change = (changes: Partial<Charted>) =>
+    update({ charts: view.charts.map((other) => (other === charted ? { ...other, ...changes } : other)) });
   return (
-    <figure class="chart" aria-label={`${field} of ${topic}`} aria-busy={line.isLoading}>
+    <figure
+      class="chart"
+      data-strip={isStrip}
+      aria-label={`${field} of ${topic}`}
+      aria-busy={line.isLoading || buckets.isLoading}
+    >
       <figcaption>
-        <strong>{field}</strong>
+        <strong>{unit ? `${field} (${unit})` : field}</strong>
         <span class="faint" title={topic}>
           {topic}
         </span>
         <span class="readout">
           {time !== undefined && value != null && (
             <>
-              <b>{states[value] ?? value}</b> at {dateAndClock(time)}
+              <b>{isStrip ? states[value] : agg ? Number(value.toPrecision(8)) : value}</b>{" "}
+              {agg ? "from" : "at"} {zone.dateAndClock(time).slice(0, agg ? 19 : undefined)}
             </>
           )}
-          {line.data && times.length === 0 && "No number or state in this range"}
-          {!line.data && line.isLoading && "Loading…"}
+          {isStrip &&
+            value == null &&
+            states.slice(0, STATE_COLOURS).map((state, place) => (
+              <span key={state} class={`tag ${stateClass(place)}`}>
+                {state}
+              </span>
+            ))}
+          {shown.data && values.every((one) => one === null) && "No number or state in this range"}
+          {!shown.data && shown.isLoading && "Loading…"}
         </span>
+        {!isStrip && (
+          <Choice
+            label="Aggregate"
+            value={agg}
+            names={[
+              ["", "Readings"],
+              ...Object.entries(AGGREGATES).map(([key, [name]]): [string, string] => [key, name]),
+            ]}
+            choose={(chosen) => change({ agg: chosen, every: every || bucketFor(range) })}
+          />
+        )}
+        {agg && (
+          <Choice
+            label="Bucket"
+            value={every}
+            names={Object.entries(BUCKETS).map(([key, [name]]) => [key, `per ${name}`])}
+            choose={(chosen) => change({ every: chosen })}
+          />
+        )}
         <IconButton
           name="close"
           label={`Remove the chart of ${field}`}
           onClick={() => update({ charts: view.charts.filter((other) => other !== charted) })}
         />
       </figcaption>
-      {line.error ? (
-        <Failure error={line.error} />
+      {buckets.data?.notes.map((note) => (
+        <p class="summary" key={note}>
+          {note}
+        </p>
+      ))}
+      {error ? (
+        <Failure error={error} />
       ) : (
         <TimePlot
-          {...{ range, times, values, gaps, states }}
-          isStepped={is_stepped}
+          {...{ range, times, values, gaps, bands, isStrip }}
+          isStepped={agg !== "" || is_stepped}
+          isFilled={AGGREGATES[agg]?.[1]}
           hasTimeLabels={isLast}
-          label={states.length > 0 ? (place) => shortened(states[place]) : axisLabel}
+          label={axisLabel}
           onHover={setHovered}
         />
       )}
@@ -83,7 +169,7 @@ export function Charts({ gaps }: { gaps: Gap[] }) {
       {range && charts.length > 0 ? (
         charts.map((charted, at) => (
           <Chart
-            key={JSON.stringify(charted)}
+            key={JSON.stringify([charted.topic, charted.field])}
             {...{ charted, range, gaps }}
             isLast={at === charts.length - 1}
           />

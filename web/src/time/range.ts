@@ -1,3 +1,4 @@
+import type { Explorer } from "../explorer";
 import { MILLISECOND, SECOND } from "../format";
 import type { View } from "../view";
 
@@ -28,4 +29,15 @@ export function zoomed(range: Range, factor: number, centre: number, recording: 
   if (span >= spanOf(recording)) return WHOLE;
   const since = Math.max(recording.since, Math.min(centre - span / 2, recording.until - span));
   return fixedRange(since, since + span);
+}
+
+/** The range follows where the cursor would leave it. */
+export function moveCursor({ range, recording, update }: Explorer, cursor: number): void {
+  const isOutside = range && recording && (cursor < range.since || cursor > range.until);
+  update({ cursor, message: null, ...(isOutside && zoomed(range, 1, cursor, recording)) });
+}
+
+/** The range as a query's key. One that follows the clock stays the same choice. */
+export function rangeKey({ view, recording }: Explorer): unknown[] {
+  return [view.since, view.until, view.last, view.withArchive && recording?.since];
 }

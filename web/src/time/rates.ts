@@ -2,7 +2,7 @@ import type { Rates } from "../api";
 import type { Explorer } from "../explorer";
 import { DAY, HOUR, MINUTE, SECOND } from "../format";
 import { type Query, useQuery } from "../query";
-import { type Range, spanOf } from "./range";
+import { type Range, rangeKey, spanOf } from "./range";
 
 const MOST_BUCKETS = 300;
 /** Round widths, which keep a steady rhythm from looking like a beat and a live timeline from flickering. */
@@ -12,9 +12,10 @@ const WIDTHS = [
   ...[1, 2, 6, 12].map((count) => count * HOUR),
 ];
 
-export function useRates({ ask, view, selection, range, revisions }: Explorer): Query<Rates> {
+export function useRates(explorer: Explorer): Query<Rates> {
+  const { ask, selection, range, revisions } = explorer;
   const { filter, where } = selection;
-  const key = range ? [filter, where, view.since, view.until, view.last] : null;
+  const key = range ? [filter, where, rangeKey(explorer)] : null;
   return useQuery(key, revisions.range, (signal) => {
     const { since: start, until } = range as Range;
     const least = (until - start) / MOST_BUCKETS;

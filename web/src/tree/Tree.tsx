@@ -1,99 +1,114 @@
-import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { useExplorer } from "../explorer";
 import { counted } from "../format";
 import { Failure, Notice } from "../parts/Notice";
 import { VirtualList } from "../parts/VirtualList";
 import type { Query } from "../query";
-import { SORTS } from "../view";
-import { countUpwards, depthToOpen, flatten, type TreeRow } from "./rows";
+import { INITIAL, SORTS, type View } from "../view";
+import type { TreeActivity } from "./activity";
+import { busiest, countUpwards, depthToOpen, flatten, type TreeRow } from "./rows";
 import { TopicRow } from "./TopicRow";
-import type { Topics } from "./topics";
-import { useLastValues, useSilent } from "./values";
+import { MOST_LEVELS, type Topics } from "./topics";
+import { useLastValues, useSearch } from "./values";
 
 const HEADINGS = {
   name: ["Topic and last value", "Sort by name"],
-  rate: ["Rate", "Sort by the mean rate over the recording"],
+  rate: ["Rate", "List the busiest topics at the cursor"],
   age: ["Age", "Sort by the newest message"],
 };
+const MOST_FOLDS = 200;
 
-/** Which branches are open: as many levels as fit, the way to the chosen row, and then what the user chose. */
-function useOpenBranches(topics: Topics | undefined, narrowing: string, chosen: string | null) {
+type Folds = Pick<View, "opened" | "closed">;
+
+function withFold({ opened, closed }: Folds, path: string, isOpen: boolean): Folds {
+  const change = (paths: string[], isAmong: boolean) =>
+    [...paths.filter((other) => other !== path), ...(isAmong ? [path] : [])].slice(-MOST_FOLDS);
+  return { opened: change(opened, isOpen), closed: change(closed, !isOpen) };
+}
+
+/** Which branches are open: as many levels as fit, and then what the user chose. A search has folds of its own. */
+function useOpenBranches(topics: Topics | undefined, narrowing: string) {
+  const { view, update } = useExplorer();
   const depth = useRef(0);
-  const [toggled, setToggled] = useState({ narrowing, paths: new Map<string, boolean>() });
-  const paths = toggled.narrowing === narrowing ? toggled.paths : undefined;
+  const [inSearch, setInSearch] = useState<Folds & { narrowing: string }>();
+  const { opened, closed } = narrowing ? (inSearch?.narrowing === narrowing ? inSearch : INITIAL) : view;
   // The depth stands still once the user is at work, however many topics arrive.
-  const isSettled = depth.current > 0 && (toggled.paths.size > 0 || chosen !== null);
+  const isSettled = depth.current > 0 && (opened.length + closed.length > 0 || view.node !== null);
   depth.current = useMemo(() => (topics && !isSettled ? depthToOpen(topics.root) : depth.current), [topics]);
-  const opened = useRef(new Set<string>()).current;
-  useMemo(() => {
-    for (let end = chosen?.indexOf("/") ?? -1; chosen && end >= 0; end = chosen.indexOf("/", end + 1)) {
-      opened.add(chosen.slice(0, end));
-      paths?.delete(chosen.slice(0, end));
-    }
-  }, [chosen]);
+  useLayoutEffect(() => {
+    const levels = view.node?.split("/", MOST_LEVELS).slice(0, -1) ?? [];
+    const above = levels.map((_, at) => levels.slice(0, at + 1).join("/"));
+    const { opened, closed } = above.reduce<Folds>((folds, path) => withFold(folds, path, true), view);
+    update({ opened, closed });
+  }, [view.node]);
   return {
-    revision: [toggled, depth.current, chosen],
+    revision: [[...opened].sort().join(), closed.join(), depth.current],
     isOpen: (path: string, level: number) =>
-      paths?.get(path) ?? (narrowing !== "" || level < depth.current || opened.has(path)),
-    toggle: (row: TreeRow) =>
-      setToggled({ narrowing, paths: new Map(paths).set(row.node.path, !row.isOpen) }),
+      !closed.includes(path) && (narrowing !== "" || level < depth.current || opened.includes(path)),
+    toggle({ node, isOpen }: TreeRow) {
+      const folds = withFold({ opened, closed }, node.path, !isOpen);
+      if (narrowing) setInSearch({ ...folds, narrowing });
+      else update(folds);
+    },
   };
 }
 
-export function Tree({ topics }: { topics: Query<Topics> }) {
+interface Props {
+  topics: Query<Topics>;
+  activity: Query<TreeActivity>;
+  onValuesShown: (cursor: number | null) => void;
+}
+
+export function Tree({ topics, activity, onValuesShown }: Props) {
   const explorer = useExplorer();
   const { info, view, update, recording } = explorer;
   const { data } = topics;
   const [[first, end], setInSight] = useState([0, 0]);
-  // Finding all silent topics reads the most, so it waits until the values at the cursor are shown.
-  const [valuesAt, setValuesAt] = useState<number | null>();
-  const silent = useSilent(explorer, null, valuesAt !== view.cursor && !view.onlySilent);
-  const silentCounts = useMemo(
-    () => countUpwards([...(silent.data?.keys() ?? [])].map((topic) => data?.byTopic.get(topic))),
-    [silent.data, data],
-  );
-  const search = view.search.trim().toLowerCase();
-  const matches = useMemo(() => {
-    if (!data || !(search || view.onlySilent)) return undefined;
-    const words = search.split(/\s+/);
-    const among = [...((view.onlySilent ? silent.data : data.byTopic)?.keys() ?? [])];
-    const found = among.filter((topic) => words.every((word) => topic.toLowerCase().includes(word)));
-    return countUpwards(found.map((topic) => data.byTopic.get(topic)));
-  }, [data, search, view.onlySilent && silent.data]);
-  const branches = useOpenBranches(data, matches ? `${view.onlySilent}:${search}` : "", view.node);
-  const rows = useMemo(
-    () =>
-      data ? flatten(data.root, view.sort, matches, (node, depth) => branches.isOpen(node.path, depth)) : [],
-    [data, view.sort, matches, ...branches.revision],
-  );
+  const search = useSearch(explorer, data);
+  const found = useMemo(() => {
+    if (!view.onlySilent) return search.data && new Set(search.data);
+    const own = activity.data?.own;
+    return new Set([...(search.data ?? own?.keys() ?? [])].filter((node) => own?.get(node)?.silentCount));
+  }, [search.data, view.onlySilent && (activity.data ?? true)]);
+  const matches = useMemo(() => found && countUpwards(found), [found]);
+  const branches = useOpenBranches(data, found ? `${view.onlySilent}:${view.search}` : "");
+  const order = view.sort === "name" ? undefined : activity.data;
+  const rows = useMemo(() => {
+    if (!data) return [];
+    if (view.sort === "rate") return busiest(data.byTopic.values(), found, order);
+    return flatten(data.root, order, matches, (node, depth) => branches.isOpen(node.path, depth));
+  }, [data, view.sort, order, matches, ...branches.revision]);
   const values = useLastValues(
     explorer,
     rows.slice(first, end).map((row) => row.node),
   );
-  const silentInSight = useSilent(explorer, values.topics, values.isLoading);
   useEffect(() => {
-    if (end > 0 && !values.isLoading) setValuesAt(view.cursor);
+    if (end > 0 && !values.isLoading) onValuesShown(view.cursor);
   });
 
   const chosen = useMemo(() => rows.findIndex((row) => row.node.path === view.node), [rows, view.node]);
-  const choose = ({ node }: TreeRow) =>
-    update({ node: node.path, isBranch: node.children.length > 0, message: null });
+  const choose = ({ node }: TreeRow, event?: Event) => {
+    const isOnBranch = event?.target instanceof Element && event.target.matches(".branch");
+    update({ node: node.path, isBranch: !node.own || isOnBranch, message: null });
+  };
 
   function onKey({ key }: KeyboardEvent) {
     const row = rows[chosen];
     if (!row) return;
-    const canOpen = row.node.children.length > 0 && !row.isOpen;
     if (key === "Escape") update({ node: null, isBranch: false, message: null });
-    else if (key === "Enter" || (key === "ArrowRight" && canOpen) || (key === "ArrowLeft" && row.isOpen)) {
+    else if (key === "#" && row.canOpen) update({ isBranch: !row.node.own || !view.isBranch, message: null });
+    else if (row.canOpen && (key === "Enter" || key === (row.isOpen ? "ArrowLeft" : "ArrowRight")))
       branches.toggle(row);
-    } else if (key === "ArrowRight" && row.isOpen) choose(rows[chosen + 1] ?? row);
+    else if (key === "ArrowRight" && row.isOpen) choose(rows[chosen + 1] ?? row);
     else if (key === "ArrowLeft") choose(row.parent ?? row);
   }
 
+  const failure = topics.error ?? values.error ?? activity.error ?? search.error;
   function whyEmpty() {
-    if (topics.error) return <Failure error={topics.error} />;
-    if (topics.isLoading || (view.onlySilent && silent.isLoading)) return <Notice title="Loading topics…" />;
-    if (recording && search) return <Notice title="No topic matches">Search for other words.</Notice>;
+    if (failure) return null;
+    if (topics.isLoading || search.isLoading || (view.onlySilent && activity.isLoading))
+      return <Notice title="Loading topics…" />;
+    if (recording && search.data) return <Notice title="No topic matches">Search for other words.</Notice>;
     if (recording) return <Notice title="No topic is silent">All were on time at this moment.</Notice>;
     if (view.filter) {
       return (
@@ -112,24 +127,24 @@ export function Tree({ topics }: { topics: Query<Topics> }) {
   }
 
   const total = data?.root.topicCount ?? 0;
-  const silentTotal = (data && silentCounts.get(data.root)) ?? 0;
+  const silentTotal = (data && activity.data?.branches.get(data.root)?.silentCount) ?? 0;
   return (
-    <section class="tree" aria-label="Topic tree" data-counting={silent.isLoading}>
+    <section class="tree" aria-label="Topic tree" data-counting={activity.isLoading}>
       <div class="bar">
         <input
           type="search"
           aria-label="Search topics"
-          placeholder={total ? `Search ${counted(total, "topic")}` : "Search topics"}
+          placeholder={total ? `Search ${counted(total, "topic")} and their values` : "Search topics"}
           value={view.search}
           onInput={(event) => update({ search: event.currentTarget.value })}
         />
         <button
           type="button"
           aria-pressed={view.onlySilent}
-          title={silent.error ?? "Show only topics that are overdue, judged by their own rhythm"}
+          title="Show only topics that are overdue, judged by their own rhythm"
           onClick={() => update({ onlySilent: !view.onlySilent })}
         >
-          {silent.data ? `${silentTotal.toLocaleString("en")} silent` : "Silent"}
+          {activity.data ? `${silentTotal.toLocaleString("en")} silent` : "Silent"}
         </button>
       </div>
       <div class="headings">
@@ -145,7 +160,7 @@ export function Tree({ topics }: { topics: Query<Topics> }) {
           </button>
         ))}
       </div>
-      {values.error && !topics.error && <Failure error={values.error} />}
+      {failure && <Failure error={failure} />}
       {rows.length === 0 ? (
         whyEmpty()
       ) : (
@@ -159,25 +174,18 @@ export function Tree({ topics }: { topics: Query<Topics> }) {
           onVisible={(...span) => setInSight(span)}
           attributes={(row) => ({
             "aria-level": row.depth + 1,
-            "aria-expanded": row.node.children.length > 0 ? row.isOpen : undefined,
+            "aria-expanded": row.canOpen ? row.isOpen : undefined,
             onClick: (event) => {
               const isOnTwisty = (event.target as Element).closest(".twisty");
-              if (!isOnTwisty && !row.isOpen) branches.toggle(row);
+              if (!isOnTwisty && row.canOpen && !row.isOpen) branches.toggle(row);
             },
           })}
           draw={(row) => (
             <TopicRow
               row={row}
               last={values.lastOf(row.node.path)}
-              moment={view.cursor ?? recording?.until ?? 0}
-              perSecond={row.node.perSecond(data?.root.last ?? 0)}
+              activity={activity.data}
               foundCount={matches?.get(row.node)}
-              silentCount={
-                row.node.children.length > 0
-                  ? (silentCounts.get(row.node) ?? 0)
-                  : Number(silentInSight.data?.has(row.node.path) ?? 0)
-              }
-              usualInterval={silentInSight.data?.get(row.node.path)}
               toggle={() => branches.toggle(row)}
             />
           )}

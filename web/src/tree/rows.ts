@@ -1,4 +1,4 @@
-import type { Sort } from "../view";
+import type { TreeActivity } from "./activity";
 import type { TopicNode } from "./topics";
 
 export interface TreeRow {
@@ -6,17 +6,10 @@ export interface TreeRow {
   /** Levels with a single child share its row. */
   label: string;
   depth: number;
+  canOpen: boolean;
   isOpen: boolean;
   parent?: TreeRow;
 }
-
-type Order = (one: TopicNode, other: TopicNode) => number;
-
-const ordersUntil = (end: number): Record<Sort, Order | undefined> => ({
-  name: undefined,
-  rate: (one, other) => other.perSecond(end) - one.perSecond(end),
-  age: (one, other) => other.last - one.last,
-});
 
 const ROWS_AT_FIRST = 80;
 
@@ -46,15 +39,28 @@ export function countUpwards(nodes: Iterable<TopicNode | undefined>): Map<TopicN
   return counts;
 }
 
-/** The rows of the open branches. With `shown`, only those of its nodes. */
+/** The topics without their branches, the busiest first. With `shown`, only those of its nodes. */
+export function busiest(
+  topics: Iterable<TopicNode>,
+  shown: Set<TopicNode> | undefined,
+  activity?: TreeActivity,
+): TreeRow[] {
+  const rated = Array.from(shown ?? topics, (node) => ({ node, rate: activity?.own.get(node)?.rate ?? 0 }));
+  rated.sort((one, other) => other.rate - one.rate || (one.node.path < other.node.path ? -1 : 1));
+  return rated.map(({ node }) => ({ node, label: node.path, depth: 0, canOpen: false, isOpen: false }));
+}
+
+/** The rows of the open branches. With `shown`, only those of its nodes. With `byAge`, the newest come first. */
 export function flatten(
   root: TopicNode,
-  sort: Sort,
+  byAge: TreeActivity | undefined,
   shown: Map<TopicNode, number> | undefined,
   isOpen: (node: TopicNode, depth: number) => boolean,
 ): TreeRow[] {
   const rows: TreeRow[] = [];
-  const order = ordersUntil(root.last)[sort];
+  const last = (node: TopicNode) =>
+    Math.max(-Number.MAX_VALUE, (byAge?.branches.get(node) ?? byAge?.own.get(node))?.last ?? -Infinity);
+  const order = byAge && ((one: TopicNode, other: TopicNode) => last(other) - last(one));
   function addChildren(branch: TopicNode, depth: number, parent?: TreeRow) {
     const children = shown
       ? branch.sortedChildren.filter((child) => shown.has(child))
@@ -62,7 +68,8 @@ export function flatten(
     for (const child of order ? children.toSorted(order) : children) {
       const node = endOfChain(child);
       const label = child.name + node.path.slice(child.path.length);
-      const row = { node, label, depth, parent, isOpen: node.children.length > 0 && isOpen(node, depth) };
+      const canOpen = node.children.length > 0;
+      const row = { node, label, depth, parent, canOpen, isOpen: canOpen && isOpen(node, depth) };
       rows.push(row);
       if (row.isOpen) addChildren(node, depth + 1, row);
     }

@@ -1,15 +1,13 @@
 import { useRef } from "preact/hooks";
 import type { Ask, Totals } from "../api";
-import { SECOND } from "../format";
 import { type Query, useQuery } from "../query";
 
 /** A level of the tree. It may be both a topic and the parent of others. */
 export class TopicNode {
   /** This topic's own messages, if it is one. */
   own?: { count: number; first: number; last: number };
-  /** These four cover all that is below it, too. */
+  /** These three cover all that is below it, too. */
   topicCount = 0;
-  count = 0;
   first = Infinity;
   last = -Infinity;
   private byName?: Map<string, TopicNode>;
@@ -46,11 +44,6 @@ export class TopicNode {
     return own && own.last > own.first ? (own.last - own.first) / (own.count - 1) : Infinity;
   }
 
-  /** From its first message to `end`. Each topic's first is left out, as it may be an old retained one. */
-  perSecond(end: number): number {
-    return ((this.count - this.topicCount) * SECOND) / Math.max(SECOND, end - this.first);
-  }
-
   child(name: string): TopicNode {
     this.byName ??= new Map();
     let child = this.byName.get(name);
@@ -65,13 +58,11 @@ export class TopicNode {
 
   addUp(): void {
     this.topicCount = this.own ? 1 : 0;
-    this.count = this.own?.count ?? 0;
     this.first = this.own?.first ?? Infinity;
     this.last = this.own?.last ?? -Infinity;
     for (const child of this.inOrder) {
       child.addUp();
       this.topicCount += child.topicCount;
-      this.count += child.count;
       this.first = Math.min(this.first, child.first);
       this.last = Math.max(this.last, child.last);
     }
@@ -79,7 +70,7 @@ export class TopicNode {
 }
 
 /** Levels below this many stay together as one, so that no topic can exhaust the call stack. */
-const MOST_LEVELS = 64;
+export const MOST_LEVELS = 64;
 
 class TopicTree {
   readonly root = new TopicNode("", "");
@@ -114,7 +105,7 @@ class TopicTree {
 export type Topics = Pick<TopicTree, "root" | "byTopic">;
 
 /** Loads all topics, and then mostly what is new. Only a whole load shows what retention has deleted. */
-export function useTopics(ask: Ask, filter: string | null, epoch: number, revision: string): Query<Topics> {
+export function useTopics(ask: Ask, filter: string | null, epoch: string, revision: string): Query<Topics> {
   const kept = useRef<{ key: string; tree: TopicTree; reloadAt: number } | undefined>(undefined);
   const key = `${epoch}:${filter}`;
   return useQuery([key], revision, async (signal) => {

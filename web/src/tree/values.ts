@@ -1,7 +1,10 @@
+import { useMemo } from "preact/hooks";
 import type { LastValue } from "../api";
 import type { Explorer } from "../explorer";
 import { useQuery } from "../query";
-import type { TopicNode } from "./topics";
+import type { TopicNode, Topics } from "./topics";
+
+const MOST_WORDS = 10;
 
 /** The last message, at the cursor, of the topics in sight. */
 export function useLastValues({ ask, view, revisions }: Explorer, inSight: TopicNode[]) {
@@ -24,17 +27,28 @@ export function useLastValues({ ask, view, revisions }: Explorer, inSight: Topic
   function lastOf(topic: string): LastValue | undefined {
     const last = state.data?.get(topic);
     const metrics = last?.is_sparse ? held.data?.[topic] : undefined;
-    return last && metrics ? { ...last, value: metrics.map((pair) => pair.join(": ")).join(", ") } : last;
+    return last && metrics ? { ...last, value: metrics } : last;
   }
-  return { topics, lastOf, isLoading: state.isLoading || held.isLoading, error: state.error };
+  return { lastOf, isLoading: state.isLoading || held.isLoading, error: state.error ?? held.error };
 }
 
-/** The topics that are overdue at the cursor, with their usual interval: among `topics`, or with null among all. */
-export function useSilent(explorer: Explorer, topics: string[] | null, isHeld: boolean) {
-  const { ask, info, view, selection, recording, revisions } = explorer;
+/** The topics that have each word of the search in their name or in their payload at the cursor. */
+export function useSearch({ ask, view, selection, revisions }: Explorer, topics: Topics | undefined) {
   const { filter } = selection;
-  const at = view.cursor ?? (info.is_recording ? null : (recording?.until ?? null));
-  const key = recording && topics?.length !== 0 ? [filter, topics, view.cursor] : null;
-  const load = async (signal: AbortSignal) => new Map(await ask("silent", { filter, topics, at }, signal));
-  return useQuery(key, revisions.cursor, load, isHeld);
+  const words = view.search.toLowerCase().split(/\s+/).filter(Boolean).slice(0, MOST_WORDS);
+  const inValues = useQuery(
+    words.length > 0 ? [filter, words, view.cursor] : null,
+    revisions.cursor,
+    async (signal) => {
+      const found = await ask("search", { filter, words, at: view.cursor }, signal);
+      return new Map(words.map((word, at) => [word, new Set(found[at])]));
+    },
+  );
+  const found = useMemo(() => {
+    const has = (topic: string, word: string) =>
+      topic.toLowerCase().includes(word) || inValues.data?.get(word)?.has(topic);
+    const all = topics && words.length > 0 ? [...topics.byTopic.values()] : undefined;
+    return all?.filter(({ path }) => words.every((word) => has(path, word)));
+  }, [topics, view.search, inValues.data]);
+  return { ...inValues, data: found };
 }

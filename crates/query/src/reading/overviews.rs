@@ -172,6 +172,19 @@ impl Pinned {
     }
 
     pub fn silent(mut self, at: i64, longer_than: Option<i64>, cancel: &Cancel) -> Result<Found> {
+        let (arrivals, holds, skipped) = self.arrivals_up_to(at, cancel)?;
+        Ok(Found { skipped, ..arrivals.overdue(at, longer_than, &holds)?.into() })
+    }
+
+    /// See `Arrivals::activity`.
+    pub fn activity(mut self, at: i64, cancel: &Cancel) -> Result<(Found, Option<i64>)> {
+        let (arrivals, holds, _) = self.arrivals_up_to(at, cancel)?;
+        let window = Criteria { since: Some(at + 1 - values::RATE_WINDOW), ..self.criteria.clone() };
+        let (table, quiet_since) = arrivals.activity(at, &self.topic_totals(window, cancel)?, &holds)?;
+        Ok((table.into(), quiet_since))
+    }
+
+    fn arrivals_up_to(&mut self, at: i64, cancel: &Cancel) -> Result<(Arrivals, ValidityIntervals, Skipped)> {
         (self.criteria.until, self.criteria.by_arrival) = (Some(at + 1), true);
         let holds = ValidityIntervals::new(self.source.recording_gaps(cancel)?, Vec::new());
         let indexed = self.with_index(&self.criteria, cancel, |index| {
@@ -204,6 +217,6 @@ impl Pinned {
         parts.sort_by_key(|(after, _)| *after);
         let mut arrivals = Arrivals::default();
         parts.into_iter().for_each(|(_, part)| arrivals.merge(part));
-        Ok(Found { skipped, ..arrivals.overdue(at, longer_than, &holds)?.into() })
+        Ok((arrivals, holds, skipped))
     }
 }
