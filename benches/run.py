@@ -13,6 +13,7 @@ import questions
 import reading
 import recording
 import serving
+import small_machine
 import timing
 import waiting
 from harness import Report
@@ -43,6 +44,7 @@ PARTS = {
     "memory": reading.memory,
     "disk": reading.disk,
     "rest": timing.at_rest,
+    **small_machine.PARTS,
 }
 
 

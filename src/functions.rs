@@ -34,6 +34,11 @@ pub fn topic_matches(filter: &str, topic: &str) -> Result<bool> {
 }
 
 #[pyfunction]
+pub fn limit_memory(bytes: u64) {
+    process::memory::Memory::limit_to(bytes);
+}
+
+#[pyfunction]
 pub fn topic_filter_for(topic: &str) -> String {
     topic::filter_for(topic)
 }

@@ -38,9 +38,9 @@ mod _native {
         decoders::{PyDecoders, check_decoder, describe_field, named_decoder, protobuf_decoder},
         forward::PyForward,
         functions::{
-            aggregates, bind_duckdb, check_topic, duration, instant, load_config, next_notifications,
-            note_fork, shown_url, sleep, sparkplug_birth_topic, sparkplug_has_values, topic_filter_for,
-            topic_matches, wake_dispatcher,
+            aggregates, bind_duckdb, check_topic, duration, instant, limit_memory, load_config,
+            next_notifications, note_fork, shown_url, sleep, sparkplug_birth_topic, sparkplug_has_values,
+            topic_filter_for, topic_matches, wake_dispatcher,
         },
         import::{PyImportOptions, PyInput},
         message::{PyMessage, PyProperties},

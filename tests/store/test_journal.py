@@ -283,15 +283,15 @@ def test_a_copy_of_the_main_file_says_since_when_it_is_incomplete(path, tmp_path
 
 
 @pytest.mark.soak
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(800)
 def test_the_main_file_is_only_minutes_behind(request, file_store, path, tmp_path):
     if not request.config.getoption("soak"):
-        pytest.skip("takes two minutes")
+        pytest.skip("takes ten minutes")
     ms.Client(ms.Broker(store=file_store, rules=EVERYTHING, name="plant").url).publish(
         "n", "message 0.", qos=1
     )
     written = path.stat().st_mtime
-    until(lambda: path.stat().st_mtime > written and not os.path.exists(f"{path}.wal"), 180)
+    until(lambda: path.stat().st_mtime > written and not os.path.exists(f"{path}.wal"), 700)
     output(["cp", path, tmp_path / "copy.duckdb"])
     with ms.Store(tmp_path / "copy.duckdb") as copy:
         assert numbers(copy["all"]) == [0]

@@ -22,6 +22,8 @@ int failure;
 /* While set, every operation waits, and says so in `is_holding`. */
 volatile int holds, is_holding;
 long clock_offset_seconds;
+/* Counts the syncs, and makes each take so much longer. */
+int syncs, sync_microseconds;
 
 static int fails_at(const char *path) {
     if (fnmatch(pattern, path, 0)) return 0;
@@ -47,8 +49,15 @@ ssize_t pwrite(int fd, const void *data, size_t size, off_t at) {
     return fails_on(fd) ? -1 : REAL(pwrite)(fd, data, size, at);
 }
 ssize_t pwrite64(int fd, const void *data, size_t size, off64_t at) { return pwrite(fd, data, size, at); }
-int fsync(int fd) { return fails_on(fd) ? -1 : REAL(fsync)(fd); }
-int fdatasync(int fd) { return fails_on(fd) ? -1 : REAL(fdatasync)(fd); }
+static int fails_to_sync(int fd) {
+    __atomic_add_fetch(&syncs, 1, __ATOMIC_SEQ_CST);
+    if (sync_microseconds) usleep(sync_microseconds);
+    return fails_on(fd);
+}
+int fsync(int fd) { return fails_to_sync(fd) ? -1 : REAL(fsync)(fd); }
+int fdatasync(int fd) {
+    return fails_to_sync(fd) ? -1 : REAL(fdatasync)(fd);
+}
 int unlink(const char *path) { return fails_at(path) ? -1 : REAL(unlink)(path); }
 int rmdir(const char *path) { return fails_at(path) ? -1 : REAL(rmdir)(path); }
 

@@ -37,3 +37,11 @@ def release():
 def step_clock(seconds):
     """To this far from the right time."""
     ctypes.c_long.in_dll(_library, "clock_offset_seconds").value = seconds
+
+
+def count_syncs():
+    return ctypes.c_int.in_dll(_library, "syncs").value
+
+
+def slow_syncs(seconds):
+    ctypes.c_int.in_dll(_library, "sync_microseconds").value = round(seconds * 1e6)

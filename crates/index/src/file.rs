@@ -130,7 +130,7 @@ impl FileWriter {
         let footer =
             Footer { paths: self.paths.drain(..).collect(), blocks: std::mem::take(&mut self.blocks) };
         self.write(&packed_footer(self.id, &footer)?)?;
-        let synced = self.out.flush().and_then(|()| self.out.get_ref().sync_data());
+        let synced = self.out.flush().and_then(|()| process::files::sync_data(self.out.get_ref()));
         synced.map(|()| self.written).map_err(|cause| Error::file(&self.path, cause))
     }
 }

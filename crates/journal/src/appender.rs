@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 
 use model::error::Result;
+use process::files::sync_data;
 
 use super::{Frame, JournalFolder};
 
@@ -27,13 +28,18 @@ impl Appender {
         Ok(Self { folder, segment, start: 0, file_size: 0 })
     }
 
-    /// Returns once the frame is durable.
     pub fn append(&mut self, frame: &Frame) -> Result<()> {
-        self.write_and_sync(frame).map_err(|cause| self.folder.error(cause))
+        self.write(frame).map_err(|cause| self.folder.error(cause))
     }
 
-    fn write_and_sync(&mut self, frame: &Frame) -> io::Result<()> {
+    /// Returns once all frames are durable.
+    pub fn sync(&mut self) -> Result<()> {
+        sync_data(&self.segment).map_err(|cause| self.folder.error(cause))
+    }
+
+    fn write(&mut self, frame: &Frame) -> io::Result<()> {
         if frame.start.offset - self.start >= SEGMENT_BYTES {
+            sync_data(&self.segment)?;
             (self.segment, self.start, self.file_size) =
                 (self.folder.create(frame.start.offset)?, frame.start.offset, 0);
         }
@@ -44,6 +50,6 @@ impl Appender {
             // On a disk that is nearly full, the frame counts even if the zeros do not fit.
             self.file_size = end + self.segment.write(&vec![0; ZEROS_AHEAD]).unwrap_or(0) as u64;
         }
-        self.segment.sync_data()
+        Ok(())
     }
 }

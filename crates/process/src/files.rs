@@ -27,9 +27,27 @@ pub fn real_path(path: &Path) -> Result<PathBuf> {
     })
 }
 
+pub fn sync_data(file: &File) -> io::Result<()> {
+    file.sync_data().or_else(|cause| sync_plainly(file, cause))
+}
+
+pub fn sync_all(file: &File) -> io::Result<()> {
+    file.sync_all().or_else(|cause| sync_plainly(file, cause))
+}
+
+/// On macOS the standard library asks for a full sync, which network shares do not have.
+#[cfg_attr(not(unix), allow(unused_variables))]
+fn sync_plainly(file: &File, cause: io::Error) -> io::Result<()> {
+    #[cfg(unix)]
+    if [libc::ENOTSUP, libc::ENOTTY, libc::EINVAL].map(Some).contains(&cause.raw_os_error()) {
+        return Ok(rustix::fs::fsync(file)?);
+    }
+    Err(cause)
+}
+
 /// Makes a rename survive a power cut. Windows has no such call.
 pub fn sync_folder_of(path: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(folder_of(path))?.sync_all() } else { Ok(()) }
+    if cfg!(unix) { sync_all(&File::open(folder_of(path))?) } else { Ok(()) }
 }
 
 /// Leaves the file's position to other threads.
@@ -75,10 +93,22 @@ impl Replacement {
 
     pub fn commit(self) -> Result<()> {
         let commit = || {
-            self.temporary.as_file().sync_all()?;
+            sync_all(self.temporary.as_file())?;
             self.temporary.persist(&self.target)?;
             sync_folder_of(&self.target)
         };
         commit().map_err(|cause| Error::file(&self.target, cause))
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_sync_that_the_disk_does_not_have_is_made_up_for() {
+        let file = tempfile::tempfile().unwrap();
+        let after = |code| sync_plainly(&file, io::Error::from_raw_os_error(code)).is_ok();
+        assert_eq!([libc::ENOTSUP, libc::EIO, libc::ENOSPC].map(after), [true, false, false]);
     }
 }

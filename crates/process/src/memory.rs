@@ -3,11 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use systemstat::{Platform, System};
 
 /// Taken for a machine that does not tell.
 const UNKNOWN_MACHINE: u64 = 4 << 30;
+
+static CHOSEN: AtomicU64 = AtomicU64::new(u64::MAX);
 
 /// In bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,13 +21,24 @@ pub struct Memory {
 }
 
 impl Memory {
+    /// From now on, counts as if a container had this limit.
+    pub fn limit_to(bytes: u64) {
+        CHOSEN.store(bytes, Ordering::Relaxed);
+    }
+
     pub fn measure() -> Self {
         static GROUPS: OnceLock<Vec<PathBuf>> = OnceLock::new();
         let groups =
             GROUPS.get_or_init(|| group_folders(&read("/proc/self/cgroup"), &read("/proc/self/mountinfo")));
         let machine = System::new().memory().map(|found| (found.total.as_u64(), found.free.as_u64()));
         let (total, available) = machine.unwrap_or((UNKNOWN_MACHINE, UNKNOWN_MACHINE));
-        Self { total, available }.within(groups)
+        let found = Self { total, available }.within(groups);
+        match CHOSEN.load(Ordering::Relaxed) {
+            total if total < found.total => {
+                Self { total, available: found.available.min(total.saturating_sub(used_by_process())) }
+            }
+            _ => found,
+        }
     }
 
     fn within(mut self, groups: &[PathBuf]) -> Self {

@@ -7,7 +7,7 @@ use std::path::Path;
 use model::cancel::Cancel;
 use model::clock;
 use model::error::{Error, Result, bail};
-use process::files::{real_path, sync_folder_of};
+use process::files::{real_path, sync_all, sync_data, sync_folder_of};
 use process::privacy::Privacy;
 
 use crate::locks::claim::{self, Claim, beside};
@@ -42,7 +42,7 @@ impl Store {
             let publish = || {
                 let file = File::options().write(true).open(&copy)?;
                 Privacy::of(store).impose(&file);
-                file.sync_all()?;
+                sync_all(&file)?;
                 fs::rename(&copy, &target)?;
                 sync_folder_of(&target).and_then(|()| file.metadata())
             };
@@ -74,7 +74,7 @@ fn copy_file(from: &Path, to: &Path, most: u64, cancel: &Cancel) -> Result<()> {
     let mut source = (&source).take(most.min(source.metadata().map_err(failed)?.len()));
     while io::copy(&mut (&mut source).take(STEP), &mut copy).map_err(failed)? > 0 {
         // Unwritten pages would pile up, and a journal's sync on the same disk would wait for them all.
-        copy.sync_data().map_err(failed)?;
+        sync_data(&copy).map_err(failed)?;
         cancel.check()?;
     }
     Ok(())

@@ -111,10 +111,14 @@ impl Change {
                 })
                 .map(|()| 0),
             Self::Compact => owner.compact(cancel),
-            Self::SaveNotes(notes) => owner.transact(cancel, |transaction| {
-                notes.iter().for_each(|(key, value)| transaction.note(key.clone(), value.clone()));
-                Ok(0)
-            }),
+            Self::SaveNotes(notes) => {
+                // An alarm's position must not be ahead of what outlasts a power cut.
+                owner.await_journal(cancel)?;
+                owner.transact(cancel, |transaction| {
+                    notes.iter().for_each(|(key, value)| transaction.note(key.clone(), value.clone()));
+                    Ok(0)
+                })
+            }
             Self::Index { stash, step } => {
                 owner.transact(cancel, |transaction| transaction.step_index(stash, step).map(|()| 0))
             }

@@ -92,7 +92,7 @@ def _plan(arguments: Namespace, setup: keys.Config) -> Plan:
 
 def _reloaded_plan(arguments: Namespace, first: keys.Config) -> Plan:
     setup = _load_setup(arguments)
-    for key in ("store", "admit_group"):
+    for key in ("store", "admit_group", "memory"):
         if setup.get(key, False) != first.get(key, False):
             raise InvalidInput(f"a change of {key} needs a restart")
     return _plan(arguments, setup)
@@ -108,7 +108,8 @@ def run(arguments: Namespace) -> int:
     with contextlib.ExitStack() as stack:
         store = None
         if "store" in setup:
-            store = stack.enter_context(Store(setup["store"], admit_group=setup.get("admit_group", False)))
+            admit_group, memory = setup.get("admit_group", False), setup.get("memory")
+            store = stack.enter_context(Store(setup["store"], admit_group=admit_group, memory=memory))
         service = Service(store, lambda: _reloaded_plan(arguments, setup))
         try:
             service.start(plan)

@@ -256,6 +256,9 @@ class Config(TypedDict, total=False):
     admit_group: Annotated[
         bool, Option(action="store_const", const=True, help="let the file's group read while this runs")
     ]
+    memory: Annotated[
+        str | int, Option(metavar="SIZE", help="budget as if the machine had no more, like 200MB")
+    ]
     stashes: dict[str, StashKeys]
     rules: Rules
     connections: list[ConnectionKeys]

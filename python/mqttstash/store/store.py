@@ -40,6 +40,9 @@ def _limit(convert: Callable[[str, object], int], name: str, value: object) -> o
     )
 
 
+_LEAST_MEMORY = 150_000_000
+
+
 class Store:
     """Opens the store at `path`, or creates it. Without a path it lives in memory.
 
@@ -50,6 +53,7 @@ class Store:
         read_only: Forbids all writes except the positions of cursors and forwards.
         admit_group: While this is the owner, other users in the file's group may read too.
         storage_options: The endpoint and the login for its archives in buckets. They are not saved.
+        memory: A size such as `200MB`. This whole process then budgets as if the machine had no more.
     """
 
     _pathless = "in memory"
@@ -61,8 +65,9 @@ class Store:
         read_only: bool = False,
         admit_group: bool = False,
         storage_options: archives.StorageOptions | None = None,
+        memory: int | str | None = None,
     ) -> None:
-        run(self._open(path, read_only, admit_group, storage_options))
+        run(self._open(path, read_only, admit_group, storage_options, memory))
 
     @classmethod
     async def open_async(
@@ -72,15 +77,25 @@ class Store:
         read_only: bool = False,
         admit_group: bool = False,
         storage_options: archives.StorageOptions | None = None,
+        memory: int | str | None = None,
     ) -> Self:
         """The constructor, without blocking the event loop."""
         store = cls.__new__(cls)
-        await run_async(store._open(path, read_only, admit_group, storage_options))
+        await run_async(store._open(path, read_only, admit_group, storage_options, memory))
         return store
 
     def _open(
-        self, path: values.PathLike | None, read_only: bool, admit_group: bool, storage_options: object
+        self,
+        path: values.PathLike | None,
+        read_only: bool,
+        admit_group: bool,
+        storage_options: object,
+        memory: object,
     ) -> Operation[None]:
+        if memory is not None:
+            if (size := values.size("memory", memory)) < _LEAST_MEMORY:
+                raise InvalidInput(f"memory must be at least 150MB, not {values.short_repr(memory)}")
+            _native.limit_memory(size)
         file = None if path is None or path == ":memory:" else values.path("path", path)
         self.read_only = values.flag("read_only", read_only)
         runtime.start_dispatcher()
@@ -181,7 +196,7 @@ class Store:
     ) -> Operation[list[Gap]]:
         """When a Client or Broker was not recording. `gaps(at=moment)` is empty if all of them were.
 
-        After a kill, the gap starts when the recorder was last known to run, at most five seconds early.
+        After a kill, the gap starts when the recorder was last known to run, at most a minute early.
         """
         if at is not None and (since is not None or until is not None):
             raise InvalidInput("pass either at, or since and until")

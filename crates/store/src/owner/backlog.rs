@@ -19,6 +19,8 @@ const RECENT_BYTES: u64 = 2 << 20;
 pub struct Backlog {
     pub start: JournalPosition,
     pub end: JournalPosition,
+    /// Only heartbeats follow this offset, which are not worth a write to the tables.
+    pub content_end: u64,
     is_in_memory: bool,
     /// The last frames, and for a store in memory all.
     recent: VecDeque<(Frame, Vec<Route>)>,
@@ -42,7 +44,7 @@ impl Backlog {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.bytes() == 0
+        self.start.offset >= self.content_end
     }
 
     pub fn is_full(&self) -> bool {
@@ -65,8 +67,17 @@ impl Backlog {
         self.gap_change = self.end.offset;
     }
 
-    pub fn push(&mut self, frame: Frame, routes: Vec<Route>, snapshot_commit: Option<Commit>) {
+    pub fn push(
+        &mut self,
+        frame: Frame,
+        routes: Vec<Route>,
+        snapshot_commit: Option<Commit>,
+        has_content: bool,
+    ) {
         self.end = frame.end();
+        if has_content {
+            self.content_end = self.end.offset;
+        }
         self.stash_ends.extend(routes.iter().map(|route| (route.stash.clone(), self.end.offset)));
         self.snapshots.extend(snapshot_commit.map(|commit| (commit, self.end.offset)));
         self.recent.push_back((frame, routes));

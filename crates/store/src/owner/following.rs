@@ -28,11 +28,19 @@ impl Owner {
         after: i64,
         timeout: Duration,
         from_journal: bool,
+        takes_unsynced: bool,
         cancel: &Cancel,
     ) -> Result<Arrival> {
-        self.followers.fetch_add(1, Ordering::SeqCst);
-        let arrival = self.await_arrival(stash, after, Instant::now() + timeout, from_journal, cancel);
-        self.followers.fetch_sub(1, Ordering::SeqCst);
+        let counts = [(&self.followers, 1), (&self.followers_of_synced, usize::from(!takes_unsynced))];
+        counts.iter().for_each(|(count, step)| _ = count.fetch_add(*step, Ordering::SeqCst));
+        let wait = || {
+            if !takes_unsynced && self.queue.lock().sync_due.is_some() {
+                self.await_journal(cancel)?;
+            }
+            self.await_arrival(stash, after, Instant::now() + timeout, from_journal, cancel)
+        };
+        let arrival = wait();
+        counts.iter().for_each(|(count, step)| _ = count.fetch_sub(*step, Ordering::SeqCst));
         arrival
     }
 
@@ -44,7 +52,9 @@ impl Owner {
         from_journal: bool,
         cancel: &Cancel,
     ) -> Result<Arrival> {
-        let (commit, mut is_last_look) = (self.enqueue(super::Queue::hurry), false);
+        let (commit, mut is_last_look) = (self.queue.lock().next_commit(), false);
+        // It need not wait for more, now that there is a follower.
+        self.queued.notify_one();
         let mut progress = self.progress.lock();
         loop {
             progress.state.failure.clone().map_or(Ok(()), Err)?;
@@ -53,7 +63,7 @@ impl Owner {
                 return Ok(Arrival::Stored(progress.catalog.clone()));
             };
             cancel.check()?;
-            let is_all_journaled = progress.state.durable >= commit || progress.backlog.is_full();
+            let is_all_journaled = progress.written >= commit || progress.backlog.is_full();
             is_last_look = is_all_journaled && Instant::now() >= deadline;
             let is_numbered = progress.importing.as_deref() != Some(stash);
             match progress.backlog.frames_after(stash, after - stored).filter(|_| is_numbered) {

@@ -58,6 +58,8 @@ struct Progress {
     /// As of the start of the backlog.
     catalog: Arc<Catalog>,
     backlog: Backlog,
+    /// The last commit that the backlog has. It may not be durable yet.
+    written: Commit,
     /// The stash whose next rows are those of an import, and not those of the backlog.
     importing: Option<String>,
     is_move_failing: bool,
@@ -96,6 +98,8 @@ pub struct Owner {
     /// `Progress::state`, for tasks.
     state: watch::Sender<OwnerState>,
     followers: AtomicUsize,
+    /// Those of them that take only what is synced.
+    followers_of_synced: AtomicUsize,
     leases: Mutex<Vec<Weak<str>>>,
     service: Mutex<Option<mpsc::Sender<ServiceRequest>>>,
     stopping: Cancel,
@@ -131,6 +135,7 @@ impl Owner {
         let progress = Progress {
             catalog: writer.catalog.clone(),
             backlog: Backlog::new(journal.is_none()),
+            written: 0,
             importing: None,
             is_move_failing: false,
             repeats: Repeats::default(),
@@ -159,6 +164,7 @@ impl Owner {
             upkeep_due: Condvar::new(),
             state: watch::Sender::default(),
             followers: AtomicUsize::new(0),
+            followers_of_synced: AtomicUsize::new(0),
             leases: Mutex::default(),
             service: Mutex::default(),
             stopping: Cancel::default(),
@@ -218,8 +224,10 @@ impl Owner {
         let mut progress = self.progress.lock();
         change(&mut progress);
         let undecided = progress.backlog.first_undecided().filter(|_| !progress.is_move_failing);
-        progress.state.counted =
-            progress.state.counted.max(undecided.map_or(progress.state.durable, |first| first - 1));
+        progress.state.counted = progress
+            .state
+            .counted
+            .max(undecided.map_or(Commit::MAX, |first| first - 1).min(progress.state.durable));
         self.state.send_replace(progress.state.clone());
         self.progressed.notify_all();
         if progress.backlog.is_worth_moving() {
@@ -252,7 +260,7 @@ impl Owner {
         let was_empty = queue.is_empty();
         let value = add(&mut queue);
         let is_left_to_caller = std::mem::take(&mut queue.is_committed_by_caller);
-        if queue.is_empty() {
+        if !queue.needs_commit() {
             queue.urgent = false;
         } else if !is_left_to_caller && (was_empty || queue.is_worth_committing()) {
             self.queued.notify_one();
@@ -282,7 +290,7 @@ impl Owner {
         self.catch_up(cancel)
     }
 
-    fn await_journal(&self, cancel: &Cancel) -> Result<()> {
+    pub(crate) fn await_journal(&self, cancel: &Cancel) -> Result<()> {
         let (commit, mut progress) = (self.enqueue(Queue::hurry), self.progress.lock());
         loop {
             progress.state.failure.clone().map_or(Ok(()), Err)?;

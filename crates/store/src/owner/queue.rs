@@ -1,6 +1,7 @@
 //! What waits for the next write to the journal.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use model::forwarded;
 use model::message::{Message, Record};
@@ -27,6 +28,8 @@ pub struct Queue {
     origins: Origins,
     /// Someone waits for this group, so it must not wait for more.
     pub urgent: bool,
+    /// Set while the journal has frames that are not synced.
+    pub(super) sync_due: Option<Instant>,
     /// Set during `Owner::enqueue` by a caller that then calls `Owner::commit_or_hand_over`.
     pub is_committed_by_caller: bool,
 }
@@ -57,12 +60,16 @@ impl Queue {
         self.entry.is_empty()
     }
 
+    pub(super) fn needs_commit(&self) -> bool {
+        !self.is_empty() || (self.urgent && self.sync_due.is_some())
+    }
+
     /// Begins the next group.
-    pub(super) fn take(&mut self) -> NewEntry {
+    pub(super) fn take(&mut self) -> (Commit, NewEntry) {
         (self.taken, self.urgent, self.is_committed_by_caller) = (self.next_commit(), false, false);
         self.note_clock_step();
         self.entry.facts.notes.extend(self.origins.take_notes());
-        std::mem::take(&mut self.entry)
+        (self.taken, std::mem::take(&mut self.entry))
     }
 
     fn note_clock_step(&mut self) {
@@ -80,7 +87,11 @@ impl Queue {
     }
 
     pub(super) fn is_worth_committing(&self) -> bool {
-        self.urgent || self.entry.size() >= MOST_BYTES / 2
+        self.urgent || self.is_large()
+    }
+
+    pub(super) fn is_large(&self) -> bool {
+        self.entry.size() >= MOST_BYTES / 2
     }
 
     pub fn push(

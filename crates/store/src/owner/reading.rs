@@ -54,7 +54,7 @@ impl Owner {
             return Ok(None);
         }
         match self.tail(|catalog| !read.reaches_beyond(catalog)) {
-            Some((_, rows)) => Ok(Some(rows).filter(|rows| !rows.batches.is_empty())),
+            Some((_, rows)) => Ok(Some(rows).filter(|rows| rows.has_any_topic(read.topics()))),
             None => self.catch_up(cancel).map(|()| None),
         }
     }

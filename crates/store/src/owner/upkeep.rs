@@ -3,6 +3,7 @@
 
 use std::time::{Duration, Instant};
 
+use journal::JournalPosition;
 use model::cancel::Cancel;
 use model::clock;
 use model::error::Result;
@@ -16,7 +17,13 @@ const IDLE_TICK: Duration = Duration::from_millis(2500);
 /// A backlog that is too small for a whole batch is moved after this long.
 const LONGEST_BACKLOG: Duration = Duration::from_secs(5);
 /// Bounds how far the main file alone is behind.
-const CHECKPOINTS: Duration = Duration::from_secs(120);
+const CHECKPOINTS: Duration = Duration::from_secs(600);
+/// A checkpoint writes about this much itself, so they come sooner only once the journal has had as much.
+const BUSY_BYTES: u64 = 1 << 20;
+const BUSY_CHECKPOINTS: Duration = Duration::from_secs(120);
+/// `keep_latest` looks at every topic. Where that takes long, it rests for so many times as long, or until `BUSY_BYTES` have come.
+const SLOW_RETENTION: Duration = Duration::from_millis(50);
+const RETENTION_REST: u32 = 300;
 /// A failed checkpoint is tried again after a tick, and then ever less often: each failure makes DuckDB reopen.
 const LONGEST_CHECKPOINT_RETRY: Duration = Duration::from_secs(30);
 
@@ -24,7 +31,10 @@ struct Schedule {
     tick_at: Instant,
     moved_at: Instant,
     checkpointed_at: Instant,
+    checkpointed_offset: u64,
     checkpoint_retry: Duration,
+    /// Until this time, or this offset in the journal.
+    retention_rest: (Instant, u64),
     rows_at_last_tick: u64,
 }
 
@@ -35,7 +45,9 @@ impl Owner {
             tick_at: now + TICK,
             moved_at: now,
             checkpointed_at: now,
+            checkpointed_offset: 0,
             checkpoint_retry: TICK,
+            retention_rest: (now, 0),
             rows_at_last_tick: 0,
         };
         loop {
@@ -61,14 +73,14 @@ impl Owner {
 
     /// Says whether moving works.
     fn move_if_due(&self, schedule: &mut Schedule) -> bool {
-        let (health, end) = (&self.engine.health, self.progress.lock().backlog.end);
+        let (health, end) = (&self.engine.health, self.progress.lock().backlog.content_end);
         if !self.is_move_due()
             && schedule.moved_at.elapsed() < LONGEST_BACKLOG
             && !health.is_failing(Job::Move)
         {
             return true;
         }
-        let moved = self.with_writer(&Cancel::default(), |writer| self.move_batch(writer, end.offset));
+        let moved = self.with_writer(&Cancel::default(), |writer| self.move_batch(writer, end));
         schedule.moved_at = Instant::now();
         let works = health.note(Job::Move, moved.map(drop));
         self.announce(|progress| progress.is_move_failing = !works && !progress.backlog.is_empty());
@@ -77,16 +89,12 @@ impl Owner {
 
     /// No job waits for another to work.
     fn tick(&self, schedule: &mut Schedule) {
-        let (never, health, rows) =
-            (&Cancel::default(), &self.engine.health, self.progress.lock().backlog.end.rows);
+        let (never, health) = (&Cancel::default(), &self.engine.health);
+        let JournalPosition { offset, rows } = self.progress.lock().backlog.end;
         // With nothing coming in, only ages pass, and a read applies them anyway.
         let is_idle = std::mem::replace(&mut schedule.rows_at_last_tick, rows) == rows;
         schedule.tick_at = Instant::now() + if is_idle { IDLE_TICK } else { TICK };
-        let between_steps = || {
-            self.move_if_due(schedule);
-            !self.is_stopping()
-        };
-        health.note(Job::Retention, self.try_retention(never, between_steps));
+        self.retain_if_due(schedule, offset);
         health.note(Job::Totals, self.extend_totals(never, || !self.is_move_due() && !self.is_stopping()));
         let cleaned = self.try_changing_rows().map_or(Ok(()), |_turn| {
             self.with_writer(never, |writer| {
@@ -96,7 +104,9 @@ impl Owner {
         });
         health.note(Job::CleanUp, cleaned.and_then(|()| self.engine.fit_memory(self.catalog().sizes)));
         let is_retry = health.is_failing(Job::Checkpoint);
-        let pause = if is_retry { schedule.checkpoint_retry } else { CHECKPOINTS };
+        let usual =
+            if offset >= schedule.checkpointed_offset + BUSY_BYTES { BUSY_CHECKPOINTS } else { CHECKPOINTS };
+        let pause = if is_retry { schedule.checkpoint_retry } else { usual };
         if self.journal.is_some()
             && schedule.checkpointed_at.elapsed() >= pause
             && self.engine.may_checkpoint()
@@ -104,7 +114,27 @@ impl Owner {
             let works = health.note(Job::Checkpoint, self.checkpoint(is_retry, never));
             schedule.checkpoint_retry =
                 if works { TICK } else { LONGEST_CHECKPOINT_RETRY.min(2 * schedule.checkpoint_retry) };
-            schedule.checkpointed_at = Instant::now();
+            (schedule.checkpointed_at, schedule.checkpointed_offset) = (Instant::now(), offset);
+        }
+    }
+
+    fn retain_if_due(&self, schedule: &mut Schedule, offset: u64) {
+        let (started, mut is_one_step) = (Instant::now(), true);
+        if started < schedule.retention_rest.0 && offset < schedule.retention_rest.1 {
+            return;
+        }
+        let between_steps = || {
+            is_one_step = false;
+            self.move_if_due(schedule);
+            !self.is_stopping()
+        };
+        let works =
+            self.engine.health.note(Job::Retention, self.try_retention(&Cancel::default(), between_steps));
+        let (taken, spares) =
+            (started.elapsed(), self.catalog().stashes.values().any(|stash| stash.keep_latest));
+        if works && is_one_step && spares && taken >= SLOW_RETENTION {
+            schedule.retention_rest =
+                (started + CHECKPOINTS.min(taken * RETENTION_REST), offset + BUSY_BYTES);
         }
     }
 

@@ -149,7 +149,7 @@ impl Owner {
 
     /// Moves all that the journal has now.
     pub(super) fn catch_up(&self, cancel: &Cancel) -> Result<()> {
-        let (end, mut failing_since) = (self.progress.lock().backlog.end.offset, None);
+        let (end, mut failing_since) = (self.progress.lock().backlog.content_end, None);
         while self.progress.lock().backlog.start.offset < end {
             cancel.check()?;
             let mut progress = self.progress.lock();

@@ -100,6 +100,7 @@ impl Alarms {
             &Selection { after, ..Selection::default() },
             None,
         )
+        .map(Follower::taking_unsynced)
     }
 
     fn round(&mut self, follower: &mut Follower, cancel: &Cancel) -> Result<()> {

@@ -34,6 +34,7 @@ pub struct Follower {
     /// Since the last page.
     skipped: Skipped,
     cursor: Option<String>,
+    takes_unsynced: bool,
     /// Known from the first call on.
     position: Option<Position>,
 }
@@ -70,8 +71,14 @@ impl Follower {
             decoding,
             skipped: Skipped::default(),
             cursor,
+            takes_unsynced: false,
             position: None,
         })
+    }
+
+    /// Spares the disk a sync for each QoS 0 message. After a power cut, the last `seq`s that it has seen may be given anew.
+    pub fn taking_unsynced(self) -> Self {
+        Self { takes_unsynced: true, ..self }
     }
 
     fn position(&self, cancel: &Cancel) -> Result<Position> {
@@ -181,6 +188,7 @@ impl Follower {
             after: stored,
             timeout: Duration::ZERO,
             from_journal: false,
+            takes_unsynced: false,
         };
         store.ask(&request, cancel)?;
         let criteria =
@@ -218,7 +226,13 @@ impl Follower {
         loop {
             let (after, timeout_left) = (rest.after.unwrap_or(0), timeout.saturating_sub(start.elapsed()));
             let wait = timeout_left.min(LONGEST_WAIT);
-            let request = Request::AwaitSeq { stash: stash.clone(), after, timeout: wait, from_journal };
+            let request = Request::AwaitSeq {
+                stash: stash.clone(),
+                after,
+                timeout: wait,
+                from_journal,
+                takes_unsynced: self.takes_unsynced,
+            };
             let page = match store.ask(&request, cancel)? {
                 Reply::Table(journaled) => {
                     rest.after = journaled.batches.last().and_then(columns::last_seq);

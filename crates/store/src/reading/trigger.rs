@@ -82,7 +82,7 @@ impl Trigger {
         let (filter, after) = (selection.value_filter()?, store.catalog(cancel)?.stash(&stash)?.last_seq);
         let selection = Selection { condition: None, each: None, after: Some(after), ..selection.clone() };
         Ok(Self {
-            follower: Follower::new(store.clone(), stash.clone(), &selection, None)?,
+            follower: Follower::new(store.clone(), stash.clone(), &selection, None)?.taking_unsynced(),
             store,
             stash,
             selection,
@@ -113,7 +113,8 @@ impl Trigger {
                 Err(error) if error.kind == Kind::CursorOvertaken => {
                     let after = Some(self.store.catalog(cancel)?.stash(&self.stash)?.trimmed);
                     let rest = Selection { after, ..self.selection.clone() };
-                    self.follower = Follower::new(self.store.clone(), self.stash.clone(), &rest, None)?;
+                    self.follower =
+                        Follower::new(self.store.clone(), self.stash.clone(), &rest, None)?.taking_unsynced();
                     return Err(error);
                 }
                 Err(error) => return Err(error),

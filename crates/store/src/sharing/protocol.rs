@@ -45,6 +45,8 @@ pub enum Request {
         after: i64,
         timeout: Duration,
         from_journal: bool,
+        /// See `Follower::taking_unsynced`.
+        takes_unsynced: bool,
     },
     MoveCursor {
         stash: String,

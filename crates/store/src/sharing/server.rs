@@ -42,11 +42,13 @@ pub fn answer(owner: &Owner, request: &Request, cancel: &Cancel) -> Result<Reply
         }
         Request::SyncedCatalog => owner.sync(cancel)?,
         Request::CatalogWithoutSync => {}
-        Request::AwaitSeq { stash, after, timeout, from_journal } => {
-            return Ok(match owner.await_seq(stash, *after, *timeout, *from_journal, cancel)? {
-                Arrival::Stored(catalog) => Reply::Catalog(catalog),
-                Arrival::Journaled(rows) => Reply::Table(rows),
-            });
+        Request::AwaitSeq { stash, after, timeout, from_journal, takes_unsynced } => {
+            return Ok(
+                match owner.await_seq(stash, *after, *timeout, *from_journal, *takes_unsynced, cancel)? {
+                    Arrival::Stored(catalog) => Reply::Catalog(catalog),
+                    Arrival::Journaled(rows) => Reply::Table(rows),
+                },
+            );
         }
         Request::MoveCursor { stash, name, seq } => {
             owner.transact(cancel, |transaction| transaction.edit().move_cursor(stash, name, *seq))?;

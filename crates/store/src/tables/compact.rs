@@ -70,7 +70,7 @@ impl Compaction {
         let replace = || {
             let file = File::options().write(true).open(&self.new)?;
             Privacy::of(&self.store).impose(&file);
-            file.sync_all()?;
+            process::files::sync_all(&file)?;
             fs::rename(&self.new, &self.store)?;
             process::files::sync_folder_of(&self.store)
         };

@@ -97,6 +97,14 @@ impl Read {
         }
     }
 
+    /// The filters of which each message that it needs matches one, if there are any.
+    pub fn topics(&self) -> Option<&[String]> {
+        match self {
+            Self::Messages { criteria, .. } | Self::Summary { criteria, .. } => criteria.topics.as_deref(),
+            _ => None,
+        }
+    }
+
     pub(super) fn memory(&self) -> Memory {
         match self {
             Self::Messages { extent: Extent::Page { memory, .. }, .. } => *memory,

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
 use columns::Table;
 use duck::{Connection, Query};
 use model::cancel::Cancel;
 use model::error::Result;
+use model::topic::FilterSet;
 
 use super::writer::CATALOG;
 use crate::catalog::Catalog;
@@ -21,6 +23,13 @@ pub struct TailRows {
 }
 
 impl TailRows {
+    /// A query takes twice as long with them, so it is worth a look.
+    pub fn has_any_topic(&self, filters: Option<&[String]>) -> bool {
+        let filters = filters.map(|all| FilterSet::new(all.iter().map(String::as_bytes)));
+        let mut topics = self.batches.iter().flat_map(|batch| batch["topic"].as_string::<i32>()).flatten();
+        topics.any(|topic| filters.as_ref().is_none_or(|filters| filters.matches(topic.as_bytes())))
+    }
+
     fn without_first(&self, mut rows: usize) -> Table {
         let rest = self.batches.iter().map(|batch| {
             let skipped = rows.min(batch.num_rows());
