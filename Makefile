@@ -15,7 +15,7 @@ endif
 export VIRTUAL_ENV := $(abspath .venv)
 export MATURIN_NO_MISSING_BUILD_BACKEND_WARNING := 1
 
-.PHONY: setup demo test lint docs soak spark test-brokers test-lowest test-dist bench
+.PHONY: setup demo test lint docs soak spark test-firefox test-brokers test-lowest test-dist bench
 .NOTPARALLEL:
 
 # Without Node.js, all but the explorer works.
@@ -50,6 +50,11 @@ soak: .venv/built .venv/group-test
 # Needs Java.
 spark: .venv/built .venv/group-test .venv/group-spark
 	$(BIN)/pytest tests/spark --timeout 900
+
+# Needs Debian's firefox-esr, and micromamba.
+test-firefox: .venv/built .venv/group-test .venv/group-firefox $(BUNDLE)
+	tests/brokers/install.sh geckodriver
+	$(BIN)/pytest tests/firefox
 
 # Needs Debian, micromamba, and Node.js 20 with npm.
 test-brokers: .venv/built .venv/group-test

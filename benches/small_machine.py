@@ -158,7 +158,8 @@ def _fill(path):
 
 
 def _peak(path, work):
-    with ms.Store(path, memory="256MB") as store:
+    # The rows of the last alone are more than that.
+    with ms.Store(path, memory=None if "sql" in work else "256MB") as store:
         result = {
             "`series` by the minute on 1,000 topics": lambda: store["all"].series("#", "temp", every="1m"),
             "`compact`": store.compact,

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the named brokers, the S3 server `seaweedfs`, or `all`, into .brokers/. What is there already is left alone.
+# Installs the named brokers, the S3 server `seaweedfs`, Firefox's `geckodriver`, or `all`, into .brokers/. What is there already is left alone.
 set -euo pipefail
 mkdir -p "$(dirname "$0")/../../.brokers"
 # The real path, because conda and venv write it into what they install.
@@ -31,6 +31,7 @@ install() {
     mosquitto-2.0.20) from_conda mosquitto=2.0.20 ;;
     rabbitmq) from_conda rabbitmq-server=4.2 ;;
     seaweedfs) from_conda seaweedfs=4 ;;
+    geckodriver) from_conda geckodriver ;;
     nats)
         need apt-get "the package is Debian's"
         # Only unpacked: installing it would start a service that listens on every interface.

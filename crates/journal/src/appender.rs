@@ -12,6 +12,8 @@ const SEGMENT_BYTES: u64 = 16 << 20;
 /// A sync that must also record a new file size is slower, and waits for whatever else the file system is syncing.
 /// So small frames overwrite zeros that were written ahead.
 const ZEROS_AHEAD: usize = 1 << 20;
+/// The page cache keeps what one write brings in one piece, all of which counts as written when a frame lands in it.
+const PAGE: usize = 4096;
 const SMALL_FRAME: usize = 64 << 10;
 
 pub struct Appender {
@@ -48,7 +50,8 @@ impl Appender {
         let end = frame.end().offset - self.start;
         if end > self.file_size && frame.bytes.len() < SMALL_FRAME {
             // On a disk that is nearly full, the frame counts even if the zeros do not fit.
-            self.file_size = end + self.segment.write(&vec![0; ZEROS_AHEAD]).unwrap_or(0) as u64;
+            let pages = (0..ZEROS_AHEAD / PAGE).map_while(|_| self.segment.write(&[0; PAGE]).ok());
+            self.file_size = end + pages.sum::<usize>() as u64;
         }
         Ok(())
     }

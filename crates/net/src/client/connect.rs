@@ -11,11 +11,11 @@ use model::error::{Error, Kind, Result, error};
 use session::codec::{Connect, Encoder, Packet, decode};
 use session::{Attempt, ConnAck, NoConnAck, Protocol, VersionChoice};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::address::Address;
 use super::options::ClientOptions;
+use super::socket::Socket;
 use super::tls::{self, Connector};
 
 const CONNACK: u8 = 0x20;
@@ -130,8 +130,7 @@ impl Dialer {
 
     async fn open(&self) -> Result<Box<dyn Stream>> {
         let Address { host, port, resource, .. } = &self.address;
-        let socket = TcpStream::connect((host.as_str(), *port)).await.map_err(failed)?;
-        socket.set_nodelay(true).map_err(failed)?;
+        let socket = Socket::connect(host, *port).await.map_err(failed)?;
         let stream: Box<dyn Stream> = match &self.tls {
             Some(tls) => Box::new(tls.connect(host, socket).await?),
             None => Box::new(socket),

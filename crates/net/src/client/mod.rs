@@ -12,6 +12,7 @@ mod options;
 mod publish;
 mod request;
 mod sink;
+mod socket;
 mod state;
 mod tls;
 mod waiter;

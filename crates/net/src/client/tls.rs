@@ -15,8 +15,9 @@ use openssl::x509::store::X509StoreBuilder;
 use openssl::x509::verify::X509VerifyFlags;
 use openssl::x509::{X509, X509StoreContextRef, X509VerifyResult};
 use openssl_sys as codes;
-use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
+
+use super::socket::Socket;
 
 #[derive(Clone, Default)]
 pub struct Tls {
@@ -173,7 +174,7 @@ fn explain(refusal: X509VerifyResult, host: &str) -> String {
 }
 
 impl Connector {
-    pub async fn connect(&self, host: &str, socket: TcpStream) -> Result<SslStream<TcpStream>> {
+    pub async fn connect(&self, host: &str, socket: Socket) -> Result<SslStream<Socket>> {
         let mut ssl = self.connector.configure().and_then(|config| config.into_ssl(host)).map_err(invalid)?;
         let (mode, name) =
             (if self.verifies { SslVerifyMode::PEER } else { SslVerifyMode::NONE }, host.to_owned());
