@@ -15,7 +15,7 @@ endif
 export VIRTUAL_ENV := $(abspath .venv)
 export MATURIN_NO_MISSING_BUILD_BACKEND_WARNING := 1
 
-.PHONY: setup demo test lint docs soak spark test-firefox test-brokers test-lowest test-dist bench
+.PHONY: setup demo test lint lint-other-systems docs soak spark test-firefox test-brokers test-lowest test-dist bench
 .NOTPARALLEL:
 
 # Without Node.js, all but the explorer works.
@@ -38,6 +38,12 @@ lint: .venv/built .venv/group-lint .venv/group-test $(BUNDLE)
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest mqttstash._native --mypy-config-file pyproject.toml
+
+# Needs micromamba.
+lint-other-systems: .venv/built .venv/group-lint .venv/group-test
+	tests/other_systems.sh
+	$(BIN)/mypy --platform win32
+	$(BIN)/mypy --platform darwin
 
 docs: .venv/built .venv/group-docs
 	$(BIN)/sphinx-build -q -E --fail-on-warning docs target/manual

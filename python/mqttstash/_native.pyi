@@ -40,6 +40,7 @@ __all__ = [
     "describe_field",
     "duration",
     "instant",
+    "limit_memory",
     "load_config",
     "named_decoder",
     "next_notifications",

@@ -6,7 +6,7 @@ mkdir -p "$(dirname "$0")/../../.brokers"
 cd -P "$(dirname "$0")/../../.brokers"
 export PATH="$PATH:/usr/sbin"
 
-ALL=(mosquitto mosquitto-2.0.20 rabbitmq nats aedes amqtt seaweedfs)
+ALL=(mosquitto mosquitto-2.0.20 rabbitmq nats aedes amqtt seaweedfs geckodriver)
 
 fail() {
     echo "install.sh: $*" >&2

@@ -21,6 +21,9 @@ use crate::names::stash_of;
 use crate::sidecar;
 use crate::storage::{self, Contents, Location, Object, Storage, StorageOptions};
 
+/// By their file's key and size.
+type Footers = HashMap<(String, u64), Arc<Footer>>;
+
 /// An empty file that has the archive's id after this and a dash. Up to version 0.2, the id was its content.
 const MARKER: &str = "_mqttstash";
 const MOST_FOOTER_BYTES: usize = 24 << 20;
@@ -41,7 +44,7 @@ pub struct Archive {
     /// It is opened when it is first needed, and closed before its folder goes.
     database: Mutex<Option<(Arc<Database>, Option<SpillFolder>)>>,
     /// With their bytes in all. A file with messages never changes, unless it is written again after a kill.
-    footers: Mutex<(HashMap<(String, u64), Arc<Footer>>, usize)>,
+    footers: Mutex<(Footers, usize)>,
     /// With their versions.
     sidecars: Mutex<HashMap<String, (String, Bytes)>>,
     /// By the stash, and the id of the only recorder that counts.

@@ -148,8 +148,8 @@ impl ArchiveSource {
         let cache = &self.archive.index_cache;
         cache.keep_only(|_| true);
         let helps = |entry: &FileEntry| {
-            !self.deleted.may_have_any(&(entry.after + 1..=entry.through))
-                && !(self.archive.storage.is_remote() && is_little_of(entry, criteria))
+            let is_not_worth_fetching = || self.archive.storage.is_remote() && is_little_of(entry, criteria);
+            !(self.deleted.may_have_any(&(entry.after + 1..=entry.through)) || is_not_worth_fetching())
         };
         let open = |entry: FileEntry| {
             let (archive, key) = (self.archive.clone(), index_key(stash, id, entry.id));

@@ -18,11 +18,11 @@ pub fn beside(file: &Path, suffix: &str) -> PathBuf {
     path.into()
 }
 
-/// Resolves links. The file need not exist, but its folder must.
+/// Resolves links, without the `\\?\` that Windows would put in front. The file need not exist, but its folder must.
 pub fn real_path(path: &Path) -> Result<PathBuf> {
-    fs::canonicalize(path).or_else(|_| {
+    dunce::canonicalize(path).or_else(|_| {
         let folder =
-            fs::canonicalize(folder_of(path)).map_err(|cause| Error::file(folder_of(path), cause))?;
+            dunce::canonicalize(folder_of(path)).map_err(|cause| Error::file(folder_of(path), cause))?;
         Ok(folder.join(path.file_name().unwrap_or_default()))
     })
 }

@@ -44,6 +44,7 @@ impl Slot {
 }
 
 /// Called in the child.
+#[cfg_attr(not(unix), allow(unused_variables))]
 pub fn note_fork() {
     for descriptor in
         Slot::all().map(|slot| slot.descriptor.swap(FREE, Ordering::AcqRel)).filter(|found| *found != FREE)

@@ -1,7 +1,6 @@
 //! The `.lock` file beside a store, by which a writer tells readers to leave and other writers who it is.
 
 use std::fs::{self, File, TryLockError};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -35,10 +34,15 @@ pub enum Holder {
     Passing,
 }
 
+/// The file with the owner's pid. On Windows that cannot be the lock, as nobody else may read a locked file.
+fn pid_file(lock: &Path) -> PathBuf {
+    beside(lock, if cfg!(windows) { ".pid" } else { "" })
+}
+
 pub fn holder(store: &Path) -> Option<Holder> {
     let path = beside(store, ".lock");
     let held = matches!(File::open(&path).ok()?.try_lock_shared(), Err(TryLockError::WouldBlock));
-    let pid = || fs::read_to_string(&path).ok()?.trim().parse().ok();
+    let pid = || fs::read_to_string(pid_file(&path)).ok()?.trim().parse().ok();
     held.then(|| pid().map_or(Holder::Passing, Holder::Owner))
 }
 
@@ -46,7 +50,7 @@ pub fn holder(store: &Path) -> Option<Holder> {
 pub fn remove_stale(name: &Path) {
     let path = beside(name, ".lock");
     if let Some(Ok(Some(file))) = path.exists().then(|| try_take(&path, false)) {
-        drop(Claim { path, file });
+        drop(Claim { path, _lock: file });
     }
 }
 
@@ -57,7 +61,7 @@ pub fn busy(store: &Path) -> Error {
 
 pub struct Claim {
     path: PathBuf,
-    file: Private<File>,
+    _lock: Private<File>,
 }
 
 impl Claim {
@@ -73,7 +77,7 @@ impl Claim {
 
     /// Makes an owner one that is passing, which others wait for.
     pub fn withdraw_name(&self) {
-        self.file.set_len(0).ok();
+        File::options().write(true).truncate(true).open(pid_file(&self.path)).ok();
     }
 
     pub fn take(store: &Path, as_owner: bool, cancel: &Cancel) -> Result<Self> {
@@ -88,7 +92,7 @@ impl Claim {
                 if like.is_file() {
                     Privacy::of(like).impose(&file);
                 }
-                return Ok(Self { path, file });
+                return Ok(Self { path, _lock: file });
             }
             match holder(store) {
                 Some(Holder::Owner(pid)) if start.elapsed() > GRACE => bail!(
@@ -113,15 +117,15 @@ fn try_take(path: &Path, as_owner: bool) -> std::io::Result<Option<Private<File>
     if FileIdentity::of(path).ok() != Some(FileIdentity::from(&file.metadata()?)) {
         return Ok(None);
     }
-    file.set_len(0)?;
-    if as_owner {
-        (&*file).write_all(format!("{}\n", std::process::id()).as_bytes())?;
-    }
+    fs::write(pid_file(path), if as_owner { format!("{}\n", std::process::id()) } else { String::new() })?;
     Ok(Some(file))
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
+        if cfg!(windows) {
+            fs::remove_file(pid_file(&self.path)).ok();
+        }
         fs::remove_file(&self.path).ok();
     }
 }

@@ -147,13 +147,41 @@ impl Reply {
     }
 }
 
-/// A socket's path is limited to about 100 bytes. Linux can shorten it through an open folder.
+/// A socket's path is limited to about 100 bytes, so a long one is reached by a short way.
 pub fn at_socket<T>(folder: &Path, socket: Socket, open: fn(PathBuf) -> io::Result<T>) -> io::Result<T> {
     let name = socket.file_name();
+    if folder.as_os_str().len() <= 88 {
+        return open(folder.join(name));
+    }
     #[cfg(target_os = "linux")]
-    if folder.as_os_str().len() > 88 {
+    if Path::new("/proc/self/fd").exists() {
         let folder = std::fs::File::open(folder)?;
         return open(format!("/proc/self/fd/{}/{name}", std::os::fd::AsRawFd::as_raw_fd(&folder)).into());
     }
-    open(folder.join(name))
+    through_link(folder, |link| open(link.join(name)))
+}
+
+fn through_link<T>(folder: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    // The user's own temporary folder has a long name on macOS.
+    let place = tempfile::tempdir_in(if cfg!(unix) { "/tmp".into() } else { std::env::temp_dir() })?;
+    let link = place.path().join("s");
+    #[cfg(unix)]
+    std::os::unix::fs::symlink(folder, &link)?;
+    // A symbolic link would take a privilege.
+    #[cfg(windows)]
+    junction::create(folder, &link)?;
+    open(&link)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_socket_with_a_long_path_is_reached_through_a_link() {
+        let folder = tempfile::Builder::new().prefix(&"long".repeat(40)).tempdir().unwrap();
+        let _listener = through_link(folder.path(), |link| UnixListener::bind(link.join("socket"))).unwrap();
+        assert!(UnixStream::connect(folder.path().join("socket")).is_err());
+        through_link(folder.path(), |link| UnixStream::connect(link.join("socket"))).unwrap();
+    }
 }
