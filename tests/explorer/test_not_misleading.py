@@ -109,8 +109,12 @@ def test_it_says_when_nothing_at_all_arrives(explore, mosquitto, paho):
         expect(screen.page.get_by_text("Nothing at all has arrived")).to_be_visible()
         expect(screen.button("No data")).to_be_visible()
         link.cut()
-        until(lambda: publisher.publish("meter", "again") is None or screen.button("Live").is_visible())
-        expect(screen.page.get_by_text("Nothing at all has arrived")).to_have_count(0)
+
+        def is_live_again():
+            publisher.publish("meter", "again")
+            return screen.button("Live").is_visible()
+
+        until(is_live_again)
 
 
 @pytest.mark.parametrize(

@@ -121,7 +121,7 @@ export function useView(isInAddressBar: boolean): [View, Update] {
   const [view, setView] = useState(() => (isInAddressBar ? fromHash(location.hash) : INITIAL));
   useEffect(() => {
     if (!isInAddressBar) return;
-    const follow = () => setView(fromHash(location.hash));
+    const follow = (event: HashChangeEvent) => setView(fromHash(new URL(event.newURL).hash));
     addEventListener("hashchange", follow);
     // Browsers limit how often an address may change, and a dragged cursor would pass that.
     const timer = setTimeout(() => history.replaceState(null, "", `#${toHash(view)}`), 150);

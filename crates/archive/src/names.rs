@@ -34,7 +34,7 @@ pub fn date_folder(day: i64) -> String {
 }
 
 pub fn day_of(folder: &str) -> Option<i64> {
-    let date: jiff::civil::Date = folder.strip_prefix("date=")?.parse().ok()?;
+    let date = jiff::civil::Date::strptime("date=%F", folder).ok()?;
     Some(date.duration_since(jiff::civil::date(1970, 1, 1)).as_hours() / 24)
 }
 
