@@ -124,7 +124,7 @@ def test_the_list_narrows_and_one_message_shows_all_about_itself(explore, path):
         )
     screen = explore(path)
     screen.enter("Where", "c >")
-    expect(screen.page.get_by_role("alert")).to_contain_text("Expected: an expression")
+    expect(screen.page.get_by_role("region", name="Message list")).to_contain_text("Expected: an expression")
     screen.enter("Where", "c > 80")
     expect(screen.messages).to_have_count(2)
     screen.enter("Topic filter", "a/#")

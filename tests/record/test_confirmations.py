@@ -1,12 +1,12 @@
 """A retained snapshot that repeats a stored value is left out, and confirms that value for the gap before it."""
 
-import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import mqttstash as ms
 from support import EVERYTHING, until
+from support.files import sidecar
 from support.network import Proxy
 from support.processes import command
 
@@ -28,9 +28,8 @@ def runs(store):
 
 def archived(folder):
     """By topic and `seq`, the starts of the gaps after which the message was confirmed."""
-    [file] = folder.glob("_confirmed-*.json")
     starts = {}
-    for log in json.loads(file.read_text())["logs"]:
+    for log in sidecar(folder, "confirmed")["logs"]:
         for run in log["runs"]:
             gaps = [log["snapshots"][str(number)] for number in range(run["first"], run["last"] + 1)]
             starts.setdefault((run["topic"], run["seq"]), []).extend(

@@ -5,6 +5,7 @@ import json
 import pytest
 
 import mqttstash as ms
+from support.files import sidecar
 from support.processes import output, python
 from support.recorder import DAY, HOUR, at_1970
 
@@ -103,11 +104,9 @@ def test_an_archive_gets_each_message_and_the_corrected_gaps(recorder, path, tmp
     numbers += recorder.record(5)
     recorder.stop()
     assert ms.Archive(tmp_path / "archive").read(unpack=True)["value"] == numbers
-    [notes] = (tmp_path / "archive").glob("*/*/_stash-*")
     with ms.Store(path) as store:
         ends = [gap.end and round(gap.end.timestamp() * 1e6) for gap in store.gaps()]
-    content = notes.read_bytes()[12:][: int.from_bytes(notes.read_bytes()[4:12], "little")]
-    assert [gap["end"] for gap in json.loads(content)["gaps"]] == ends
+    assert [gap["end"] for gap in sidecar(tmp_path / "archive", "stash")["gaps"]] == ends
 
 
 @pytest.mark.parametrize("step", [DAY, -DAY])

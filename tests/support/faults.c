@@ -44,7 +44,18 @@ static int fails_on(int descriptor) {
 
 #define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
 
-ssize_t write(int fd, const void *data, size_t size) { return fails_on(fd) ? -1 : REAL(write)(fd, data, size); }
+/* For a kill, the pages of zeros that the journal writes ahead are one step. */
+static int is_more_zeros(const void *data, size_t size) {
+    static const char zeros[4096];
+    static __thread int were_zeros;
+    int before = were_zeros;
+    were_zeros = size == sizeof zeros && !memcmp(data, zeros, size);
+    return before && were_zeros && kill_countdown > 0;
+}
+
+ssize_t write(int fd, const void *data, size_t size) {
+    return !is_more_zeros(data, size) && fails_on(fd) ? -1 : REAL(write)(fd, data, size);
+}
 ssize_t pwrite(int fd, const void *data, size_t size, off_t at) {
     return fails_on(fd) ? -1 : REAL(pwrite)(fd, data, size, at);
 }

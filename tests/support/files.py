@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import os
 import threading
 from pathlib import Path
@@ -24,3 +25,9 @@ def import_under_way(stash, folder):
     with pipe.open("w") as file:
         yield file
     importer.join()
+
+
+def sidecar(archive, kind):
+    """The JSON in an archive's one file of this kind."""
+    [content] = [file.read_bytes() for file in archive.glob(f"*/*/_{kind}-*")]
+    return json.loads(content[12:][: int.from_bytes(content[4:12], "little")])

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+from typing import Any
 
 from mqttstash._base import values
 from mqttstash.explorer.scope import Scope
 from mqttstash.explorer.tree import preview
 from mqttstash.explorer.view import Json, View, micros, period
 from mqttstash.read.message import Message
+from mqttstash.read.messages import Messages
 
 _MOST_LISTED = 6400
 
@@ -40,24 +42,28 @@ async def neighbour(
 ) -> Message | None:
     """The selected message next to `time`, or to the one with the topic and `seq` of `start` at that time."""
 
-    async def first(since: int | None, until: int | None, limit: int = 1) -> list[Message]:
-        within = selection | period(since, until)
-        return list(await scope.reader(**within, newest_first=not is_forward, limit=limit).run_async())
+    async def read(since: int | None, until: int | None, **order: Any) -> Messages:
+        return await scope.reader(**selection | period(since, until), **order).run_async()
+
+    async def tied(moment: int) -> list[Message]:
+        """Those of one microsecond, in the order of the steps."""
+        found = list(await read(moment, moment, newest_first=True, limit=_MOST_LISTED))
+        return found[::-1] if is_forward else found
 
     if start is not None:
-        # Several may share a microsecond, and two recorders a `seq`.
-        tied = await first(time, time, _MOST_LISTED)
-        keys = [(message.topic, message.seq) for message in tied]
+        # Two recorders may share a `seq`.
+        others = await tied(time)
+        keys = [(message.topic, message.seq) for message in others]
         if start in keys[:-1]:
-            return tied[keys.index(start) + 1]
-    found = await (first(time + 1, None) if is_forward else first(None, time - (start is not None)))
-    if found and is_forward:
-        # That is the first in `seq`. A backfill may have put others before it.
-        within = scope.selecting(**selection | period(time + 1, micros(found[0].time) - 1))
-        if between := await scope.source.topics_async(**within):
-            earliest = micros(min(between["first_time"]))
-            found = await first(earliest, earliest)
-    return found[0] if found else None
+            return others[keys.index(start) + 1]
+    if not is_forward:
+        return next(iter(await read(None, time - (start is not None), newest_first=True, limit=1)), None)
+    if not (found := await read(time + 1, None, limit=1)):
+        return None
+    # That is the first in `seq`. A backfill may have put others before it.
+    within = scope.selecting(**selection | period(time + 1, micros(found[0].time)))
+    earliest = min((await scope.source.topics_async(**within))["first_time"], default=found[0].time)
+    return next(iter(await tied(micros(earliest))), None)
 
 
 async def step(scope: Scope, view: Json, time: int, start: Json | None, is_forward: bool) -> Json | None:
