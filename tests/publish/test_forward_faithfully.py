@@ -125,7 +125,8 @@ def test_kills_of_either_end(spawn, tmp_path, mosquitto, rounds):
             ms.Forward(stash, sys.argv[2], name="centre").start()
             print("ready")
             while True:
-                stash.append([("oven", str(time.time_ns()))] * 20)
+                # Few enough for Mosquitto's queue of 1,000, however slowly the centre starts.
+                stash.append([("oven", str(time.time_ns()))] * 3)
                 time.sleep(0.02)
         """,
     }
