@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import mqttstash as ms
+from mqttstash._base.values import micros
 from mqttstash.explorer import messages, tree
 from mqttstash.explorer.scope import Scope
-from mqttstash.explorer.view import micros
 from support.processes import output, python
 
 START = datetime(2026, 3, 1, 10, tzinfo=UTC)

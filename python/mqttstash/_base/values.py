@@ -73,6 +73,11 @@ def flag(name: str, value: object) -> bool:
     return bool(value)
 
 
+def micros(time: datetime) -> int:
+    """Since 1970."""
+    return (time - EPOCH) // MICROSECOND
+
+
 def integer(name: str, value: object, lowest: int = 0, highest: int = LARGEST) -> int:
     if (
         isinstance(value, bool)

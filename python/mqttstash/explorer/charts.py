@@ -7,7 +7,7 @@ import math
 from mqttstash._base import values
 from mqttstash._base.calls import wait_async
 from mqttstash.explorer.scope import Scope
-from mqttstash.explorer.view import Json, micros, period, with_birth
+from mqttstash.explorer.view import Json, period, with_birth
 from mqttstash.read.messages import Messages
 from mqttstash.read.series import SeriesQuery
 from mqttstash.views.lines import Line
@@ -40,7 +40,7 @@ async def line(scope: Scope, topic: str, field: str, since: int, until: int) -> 
     query, core = SeriesQuery(with_birth(topic), field, by=None), scope.source._source
     earlier = scope.reader(query.topic, newest_first=True, limit=_FOR_RHYTHM, **period(None, since - 1))
     lead_in = Messages(await wait_async(core.read(earlier._for_core().accepted_by_default())))
-    start = min([since, *map(micros, lead_in["time"])])
+    start = min([since, *map(values.micros, lead_in["time"])])
     selected = scope.reader(query.topic, **period(start, until))._for_core().accepted_by_default()
 
     async def drawn(style: str | None) -> Line:

@@ -22,6 +22,9 @@ from mqttstash.read.message import Message
 Compared = tuple[str, str | None, str | None, bool]
 """A field's name, its value now and before, and whether they differ."""
 
+Reading = tuple[str, str, int | None, bool]
+"""A metric's name, its value, its time, and whether it is historical."""
+
 _MOST_FIELDS = 2000
 _MOST_NODES = 1_000_000
 _LONGEST_VALUE = 2000
@@ -45,28 +48,21 @@ def _text(value: Any) -> str:
     return cell(json.dumps(value) if isinstance(value, bool) else value, _LONGEST_VALUE)
 
 
-def _decoders(message: Message) -> _native.Decoders:
-    return message._decoders or _native.Decoders()
-
-
-async def _metrics(scope: Scope, message: Message, time: int) -> list[Compared]:
+async def _metrics(scope: Scope, topic: str, time: int, readings: list[Reading]) -> list[Compared]:
     """All that a Sparkplug device holds. One that this message leaves out has no value now."""
-    before = {row.field: row.after for row in await held_values(scope, [message.topic], time - 1)}
-    topics = with_birth(message.topic)
+    before = {row.field: row.after for row in await held_values(scope, [topic], time - 1)}
+    topics = with_birth(topic)
     changes = await scope.source.diff_async(moment(time - 1), moment(time), topics, **scope.options)
     changed = dict(zip(changes["field"], changes["after"], strict=True))
-    sent = {
-        name: text for name, text, _, is_old in _decoders(message).metrics(message._encoded()) if not is_old
-    }
+    sent = {name: text for name, text, _, is_old in readings if not is_old}
     return [
         (name, changed[name] if name in changed else sent.get(name), before.get(name), name in changed)
         for name in before | changed | sent
     ]
 
 
-def _buffered(message: Message) -> list[tuple[str, str, int | None]]:
+def _buffered(readings: list[Reading]) -> list[tuple[str, str, int | None]]:
     """The readings that are not their metric's current one."""
-    readings = _decoders(message).metrics(message._encoded())
     current = {name: place for place, (name, _, _, is_old) in enumerate(readings) if not is_old}
     return [
         (name, _text(text), time)
@@ -77,16 +73,18 @@ def _buffered(message: Message) -> list[tuple[str, str, int | None]]:
 
 async def details(scope: Scope, topic: str, time: int, seq: int) -> Json:
     message, earlier = await _message(scope, topic, time, seq), None
+    decoders = message._decoders or _native.Decoders()
+    readings = decoders.metrics(message._encoded())
     if is_sparse(topic):
-        fields = await _metrics(scope, message, time)
+        fields = await _metrics(scope, topic, time, readings)
     else:
         earlier = await neighbour(
             scope, {"topic": _native.topic_filter_for(topic)}, time, (topic, seq), False
         )
         fields = await asyncio.to_thread(
-            _decoders(message).compare, message._encoded(), None if earlier is None else earlier._encoded()
+            decoders.compare, message._encoded(), None if earlier is None else earlier._encoded()
         )
-    notes, buffered = [], _buffered(message)
+    notes, buffered = [], _buffered(readings)
     try:
         await asyncio.to_thread(message.decoded)
     except InvalidInput:
@@ -155,6 +153,7 @@ async def outline(scope: Scope, topic: str, time: int, seq: int) -> list[tuple[i
 
 async def saving_decoders(scope: Scope) -> str:
     """The command that keeps the decoders which the page tries, or the code that uses them."""
+    # The Reader checks the decoders and their filters.
     source = scope.reader().stash
     if source._store is None or source._store.path is None:
         return f"stash.read(decode={decode_code(scope)})"

@@ -8,7 +8,7 @@ from typing import Any
 from mqttstash._base import values
 from mqttstash.explorer.scope import Scope
 from mqttstash.explorer.tree import preview
-from mqttstash.explorer.view import Json, View, micros, period
+from mqttstash.explorer.view import Json, View, period
 from mqttstash.read.message import Message
 from mqttstash.read.messages import Messages
 
@@ -18,7 +18,7 @@ _MOST_LISTED = 6400
 def listed(message: Message) -> Json:
     return {
         "seq": message.seq,
-        "time": micros(message.time),
+        "time": values.micros(message.time),
         "topic": message.topic,
         "value": preview(message),
         "is_retained": message.retain,
@@ -61,9 +61,9 @@ async def neighbour(
     if not (found := await read(time + 1, None, limit=1)):
         return None
     # That is the first in `seq`. A backfill may have put others before it.
-    within = scope.selecting(**selection | period(time + 1, micros(found[0].time)))
+    within = scope.selecting(**selection | period(time + 1, values.micros(found[0].time)))
     earliest = min((await scope.source.topics_async(**within))["first_time"], default=found[0].time)
-    return next(iter(await tied(micros(earliest))), None)
+    return next(iter(await tied(values.micros(earliest))), None)
 
 
 async def step(scope: Scope, view: Json, time: int, start: Json | None, is_forward: bool) -> Json | None:

@@ -14,7 +14,7 @@ from mqttstash._base.calls import wait_async
 from mqttstash._base.display import cell
 from mqttstash.errors import InvalidInput
 from mqttstash.explorer.scope import Scope
-from mqttstash.explorer.view import EARLIEST, Json, few, is_sparse, micros, moment, period, with_birth
+from mqttstash.explorer.view import EARLIEST, Json, few, is_sparse, moment, period, with_birth
 from mqttstash.read.message import Message
 from mqttstash.read.messages import Messages
 
@@ -36,8 +36,8 @@ async def topics(scope: Scope, filter: str | None, after: int | None) -> Json:
         return {
             "topics": found["topic"],
             "counts": found["count"],
-            "firsts": [micros(time) for time in found["first_time"]],
-            "lasts": [micros(time) for time in found._last_messages["greatest_time"]],
+            "firsts": [values.micros(time) for time in found["first_time"]],
+            "lasts": [values.micros(time) for time in found._last_messages["greatest_time"]],
             "through": max(found._last_messages["last_seq"], default=after or 0),
         }
 
@@ -66,7 +66,7 @@ async def state(scope: Scope, topics: list[str], at: int | None, likely_since: i
     return [
         {
             "topic": last.topic,
-            "time": micros(last.time),
+            "time": values.micros(last.time),
             "value": preview(last),
             "is_snapshot": last.delivery == "retained",
             "is_sparse": is_sparse(last.topic),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any, TypeAlias
 
 from mqttstash import _native
@@ -14,10 +13,6 @@ Json: TypeAlias = dict[str, Any]
 
 EARLIEST = "0001-01-02T00:00Z"
 _YEAR_1, _YEAR_10000 = -62_135_596_800_000_000, 253_402_300_799_000_000
-
-
-def micros(time: datetime) -> int:
-    return (time - values.EPOCH) // values.MICROSECOND
 
 
 def moment(time: object) -> str:

@@ -107,9 +107,7 @@ class Api:
             return (
                 key,
                 kind,
-                [one and (one - values.EPOCH) // values.MICROSECOND for one in found]
-                if kind == "time"
-                else found,
+                [one and values.micros(one) for one in found] if kind == "time" else found,
             )
 
         kinds = {"connection": "text", "start": "time", "end": "time", "cause": "text", "kept": "flag"}

@@ -88,11 +88,7 @@ class Message(Mapping[str, Any]):
         return (self._decoders or _native.Decoders()).decode(self._encoded())
 
     def _encoded(self) -> tuple[str | None, str, bytes, str | None, tuple[int, int]]:
-        position = (
-            ((self.time - values.EPOCH) // values.MICROSECOND, self.seq)
-            if "time" in self and "seq" in self
-            else (0, 0)
-        )
+        position = (values.micros(self.time), self.seq) if "time" in self and "seq" in self else (0, 0)
         return self.get("stash"), self.topic, self.payload, self.get("content_type"), position
 
     def _shown(self, name: str) -> Any:

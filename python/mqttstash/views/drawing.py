@@ -22,10 +22,6 @@ GapParts = tuple[int, int | None, bool]
 _MOST_COLOURS = 20
 
 
-def micros(time: datetime) -> int:
-    return (time - values.EPOCH) // values.MICROSECOND
-
-
 def moment(time: int) -> Any:
     return values.EPOCH + time * values.MICROSECOND
 

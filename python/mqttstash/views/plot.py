@@ -49,7 +49,7 @@ def _draw_episodes(
     """Those of one of several lines have its colour. Returns one band, for a legend."""
     by_colour: dict[str, list[tuple[int, int]]] = {}
     for row in episodes or ():
-        group, start = next(iter(row.values())), drawing.micros(row["start"])
+        group, start = next(iter(row.values())), values.micros(row["start"])
         end = min(start + row["duration"] // values.MICROSECOND, last)
         colour = f"C{groups.index(group) % 10}" if group in groups and len(groups) > 1 else "C3"
         if max(start, first) <= end:
@@ -61,8 +61,7 @@ def plot_rate(reader: Reader, ax: Axes | None, episodes: Messages | None) -> Axe
     if not (topics := _topics(reader)):
         raise _nothing_selected(reader)
     first, last = (
-        drawing.micros(end)
-        for end in (min(topics["first_time"]), max(topics._last_messages["greatest_time"]))
+        values.micros(end) for end in (min(topics["first_time"]), max(topics._last_messages["greatest_time"]))
     )
     width = max(1000, (last - first) // _RATE_BUCKETS + 1)
     counts, gaps = wait(
