@@ -13,6 +13,7 @@ from paho.mqtt import client as mqtt
 import mqttstash as ms
 from acknowledging import paced_publisher, rows
 from harness import apart, folder, peak_megabytes, process
+from mqttstash.cli import main
 from recording import INSERT, RULES, sqlite
 from shapes import machines
 
@@ -157,22 +158,29 @@ def _fill(path):
         store["all"].index()
 
 
+def _printed_rows(path):
+    with open(path.parent / "all.csv", "w+") as out:
+        with contextlib.redirect_stdout(out):
+            main(["sql", str(path), "SELECT time, topic, payload FROM messages", "--format", "csv"])
+        out.seek(0)
+        return sum(1 for _ in out) - 1
+
+
 def _peak(path, work):
-    # The rows of the last alone are more than that.
-    with ms.Store(path, memory=None if "sql" in work else "256MB") as store:
+    with ms.Store(path, memory="256MB") as store:
         result = {
             "`series` by the minute on 1,000 topics": lambda: store["all"].series("#", "temp", every="1m"),
             "`compact`": store.compact,
             "An archive's export": lambda: ms.Archive(path.parent / "archive").export(
                 path.parent / "all.parquet"
             ),
-            "`sql` for all rows": lambda: store.sql("SELECT time, topic, payload FROM messages"),
+            "`sql` for all rows": lambda: _printed_rows(path),
         }[work]()
     peak = peak_megabytes()
     if isinstance(result, int):
         assert result == 5_000_000 or work == "`compact`"
         return peak
-    assert len(result) in (84, 5_000_000)
+    assert len(result) == 84
     return peak - result.to_arrow().nbytes / 1e6
 
 

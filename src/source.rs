@@ -11,7 +11,7 @@ use model::clock;
 use model::error::Error;
 use process::runtime::spawn_thread;
 use pyo3::prelude::*;
-use query::{EpisodeKind, Found, MessageSet, Pinned, Selection, Source};
+use query::{EpisodeKind, Found, MessageSet, OnRows, Pinned, Selection, Source};
 use tokio::sync::mpsc;
 use values::TopicOrder;
 use values::series::{Aggregate, Fill, Style};
@@ -26,12 +26,6 @@ use crate::table::PyTable;
 /// The rows and bytes that a stream hands to Python at once.
 const BATCH_ROWS: usize = 1 << 16;
 const BATCH_BYTES: usize = 8 << 20;
-
-/// Of topics, payloads and unpacked fields. The other columns mostly share their memory.
-fn size(batch: &arrow_array::RecordBatch) -> usize {
-    let added = batch.columns().iter().skip(columns::SCHEMA.fields().len());
-    columns::content_sizes(batch).chain(added.map(|column| column.get_buffer_memory_size())).sum()
-}
 
 #[pyclass(frozen, name = "Source", module = "mqttstash._native")]
 pub struct PySource {
@@ -272,24 +266,8 @@ impl PyMessageSet {
     }
 
     fn stream(&self) -> Result<PyStream> {
-        let (messages, cancel) = (self.0.get()?, Cancel::default());
-        let ((sender, tables), guard) = (mpsc::channel(1), cancel.when_dropped());
-        spawn_thread("stream", move || {
-            let (mut gathered, mut bytes) = (Found::from(Table::empty()), 0);
-            let scanned = messages.scan(&cancel, &mut |rows| {
-                bytes += rows.table.batches.iter().map(size).sum::<usize>();
-                gathered.append(rows);
-                if gathered.table.len() < BATCH_ROWS && bytes < BATCH_BYTES {
-                    return Ok(true);
-                }
-                bytes = 0;
-                Ok(sender.blocking_send(Ok(std::mem::replace(&mut gathered, Table::empty().into()))).is_ok())
-            });
-            if scanned.is_err() || !gathered.table.is_empty() || gathered.skipped.count > 0 {
-                sender.blocking_send(scanned.map(|()| gathered)).ok();
-            }
-        })?;
-        Ok(PyStream(Handle::new((tokio::sync::Mutex::new(tables), guard))))
+        let messages = self.0.get()?;
+        PyStream::of(move |cancel, on_rows| messages.scan(cancel, on_rows))
     }
 }
 
@@ -297,6 +275,30 @@ impl PyMessageSet {
 pub struct PyStream(Handle<(StreamedTables, CancelOnDrop)>);
 
 type StreamedTables = tokio::sync::Mutex<mpsc::Receiver<Result<Found, Error>>>;
+
+impl PyStream {
+    /// The last part may have no rows.
+    pub fn of(scan: impl FnOnce(&Cancel, OnRows) -> Result<(), Error> + Send + 'static) -> Result<Self> {
+        let cancel = Cancel::default();
+        let ((sender, tables), guard) = (mpsc::channel(1), cancel.when_dropped());
+        spawn_thread("stream", move || {
+            let (mut gathered, mut bytes) = (None::<Found>, 0);
+            let scanned = scan(&cancel, &mut |rows| {
+                bytes += rows.table.batches.iter().map(duck::content_size).sum::<usize>();
+                gathered.get_or_insert_with(|| Table::empty().into()).append(rows);
+                let Some(full) =
+                    gathered.take_if(|all| all.table.len() >= BATCH_ROWS || bytes >= BATCH_BYTES)
+                else {
+                    return Ok(true);
+                };
+                bytes = 0;
+                Ok(sender.blocking_send(Ok(full)).is_ok())
+            });
+            scanned.map(|()| gathered).transpose().map(|last| sender.blocking_send(last));
+        })?;
+        Ok(Self(Handle::new((tokio::sync::Mutex::new(tables), guard))))
+    }
+}
 
 #[pymethods]
 impl PyStream {

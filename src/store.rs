@@ -20,7 +20,7 @@ use crate::handle::Handle;
 use crate::import::{PyImportOptions, PyInput};
 use crate::selection::PySelection;
 use crate::service::Status;
-use crate::source::{PyFollower, PySource};
+use crate::source::{PyFollower, PySource, PyStream};
 use crate::table::PyTable;
 
 #[pyclass(frozen, name = "StashInfo", module = "mqttstash._native")]
@@ -180,6 +180,11 @@ impl PyStore {
         self.read(move |store, cancel| store.sql(sql, params, cancel).map(PyTable::from))
     }
 
+    fn stream_sql(&self, sql: String) -> Result<PyStream> {
+        let store = self.get()?;
+        PyStream::of(move |cancel, on_rows| store.stream_sql(sql, Vec::new(), cancel, on_rows))
+    }
+
     /// Each gap as its connection, start, end, cause, and whether the session was kept.
     fn gaps(&self, since: Option<i64>, until: Option<i64>, connection: Option<String>) -> Result<Call> {
         let fields = |Gap { connection, start, end, cause, kept }| (connection, start, end, cause, kept);
@@ -331,6 +336,11 @@ impl PyArchive {
         let (source, params) =
             (ArchiveSource::new(&*self.0.get()?, stash), depythonize::<Vec<duck::Param>>(params)?);
         Ok(Call::blocking(move |cancel| source.sql(&sql, &params, cancel).map(PyTable::from)))
+    }
+
+    fn stream_sql(&self, sql: String) -> Result<PyStream> {
+        let source = ArchiveSource::new(&*self.0.get()?, None);
+        PyStream::of(move |cancel, on_rows| source.stream_sql(&sql, &[], cancel, on_rows))
     }
 
     /// As it is saved and shown. It fails if it has a secret.

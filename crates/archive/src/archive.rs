@@ -56,7 +56,7 @@ pub(crate) fn open_database() -> Result<(Arc<Database>, Option<SpillFolder>)> {
     // On a full disk there may be no folder to spill into, which is no reason not to read.
     let spill = SpillFolder::new().ok();
     let settings = [("enable_external_access", "false")];
-    Ok((open_limited(None, (1 << 30).min(total() / 2), spill.as_ref(), &settings)?, spill))
+    Ok((open_limited(None, (1 << 30).min(total() / 4), spill.as_ref(), &settings)?, spill))
 }
 
 impl Archive {

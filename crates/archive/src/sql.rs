@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use columns::gather;
+use columns::Table;
 use decode::DecodersByStash;
 use duck::Param;
 use model::cancel::Cancel;
@@ -11,7 +11,7 @@ use model::error::Result;
 use process::space::sparing_memory;
 use query::sql::user_sql::{self, UserSql};
 use query::sql::{no_messages, with_durations};
-use query::{Criteria, Found, Source};
+use query::{Criteria, Found, OnRows, Source};
 use values::Page;
 
 use crate::archive::open_database;
@@ -36,6 +36,23 @@ fn portions(mut files: Vec<File>) -> Vec<Vec<File>> {
 
 impl ArchiveSource {
     pub fn sql(&self, text: &str, params: &[Param], cancel: &Cancel) -> Result<Found> {
+        let mut all = Found { privacy: self.privacy(), ..Table::empty().into() };
+        self.scan_sql(text, params, cancel, &mut |rows| {
+            all.append(rows);
+            Ok(true)
+        })?;
+        all.table.batches.retain(|batch| batch.num_rows() > 0);
+        Ok(Found { table: with_durations(all.table)?, ..all })
+    }
+
+    /// As `sql`, in bounded memory. The first part has no rows.
+    pub fn stream_sql(&self, text: &str, params: &[Param], cancel: &Cancel, on_rows: OnRows) -> Result<()> {
+        self.scan_sql(text, params, cancel, &mut |rows| {
+            on_rows(Found { table: with_durations(rows.table)?, ..rows })
+        })
+    }
+
+    fn scan_sql(&self, text: &str, params: &[Param], cancel: &Cancel, on_rows: OnRows) -> Result<()> {
         let (source, all) = (self.afresh(), Criteria::default());
         let (database, _spill) = open_database()?;
         let (connection, portions) = (database.connect()?, portions(source.files(&all, cancel)?));
@@ -62,16 +79,20 @@ impl ArchiveSource {
         let mut sql = UserSql::parse(text, params, &user_sql::permissions(&connection)?)?;
         let are_set = source.notes(cancel)?.iter().any(|(_, notes)| !notes.decoding.is_empty());
         sql.lend(are_set, || add_births(&mut decoders).map(|()| decoders.clone()))?;
-        let table = sparing_memory(cancel, |cancel| {
+        let (mut decoders, mut has_births, privacy) = (Arc::new(decoders), false, source.privacy());
+        let mut on_batch = |batch| {
+            let table = Table::of(batch);
+            if !has_births && Page::has_sparkplug(&table.batches, &decoders) {
+                add_births(Arc::make_mut(&mut decoders))?;
+                has_births = true;
+            }
+            on_rows(Found { decoders: decoders.clone(), privacy, ..table.into() })
+        };
+        sparing_memory(cancel, |cancel| {
             connection.lend(source.rows(portions, Wanted::new(&all, None), cancel), || {
                 connection.execute(&view, [])?;
-                let query = sql.query(&connection, cancel)?;
-                gather(|on_batch| connection.read(&query, cancel, on_batch))
+                connection.read(&sql.query(&connection, cancel)?, cancel, &mut on_batch)
             })
-        })?;
-        if Page::has_sparkplug(&table.batches, &decoders) {
-            add_births(&mut decoders)?;
-        }
-        Ok(Found { decoders: Arc::new(decoders), privacy: source.privacy(), ..with_durations(table)?.into() })
+        })
     }
 }

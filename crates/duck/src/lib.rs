@@ -20,7 +20,7 @@ pub use binding::bind;
 pub use collect::sql_type;
 pub use decoding::DecodersLoan;
 pub use lending::{Batches, CHUNK_ROWS, Rows, Runs};
-pub use query::{Memory, Param, Query, reaches};
+pub use query::{Memory, Param, Query, content_size, reaches};
 
 use model::error::{Result, bail, error};
 

@@ -104,7 +104,7 @@ pub fn reaches(table: &Table, bytes: usize) -> bool {
 }
 
 /// Counts content, not capacity, so that both ends of a socket agree on it.
-fn content_size(batch: &RecordBatch) -> usize {
+pub fn content_size(batch: &RecordBatch) -> usize {
     fn content(column: &ArrayRef) -> usize {
         match column.data_type() {
             DataType::Utf8 => column.as_string::<i32>().values().len(),

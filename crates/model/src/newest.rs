@@ -5,7 +5,7 @@
 //! `seq` order, and stack them. A live one goes on top. Any other goes directly above the topmost message whose time is
 //! not later than its own, or else to the bottom. Between recorders, time decides.
 //!
-//! `store/src/tables/newest.rs` finds the top of that stack in SQL.
+//! `query/src/sql/newest.rs` finds the top of that stack in SQL.
 
 use std::collections::{BTreeMap, BinaryHeap};
 use std::iter::Fuse;

@@ -8,7 +8,7 @@ use process::memory::Memory;
 use process::scratch::SpillFolder;
 
 /// There are fewer threads than cores where each would have less memory than this.
-const PER_THREAD_AT_LEAST: usize = 128 << 20;
+const PER_THREAD_AT_LEAST: usize = 160 << 20;
 
 pub fn bytes(count: u64) -> usize {
     count.try_into().unwrap_or(usize::MAX)

@@ -11,7 +11,7 @@ pub mod sql;
 
 pub use reading::{
     Alarm, AlarmPosition, AlarmReport, Bucketing, EpisodeKind, Found, MOST_BATCH_SEQS, MessageSet,
-    NeededBirth, Pinned, SourceDecoders, settled_now,
+    NeededBirth, OnRows, Pinned, SourceDecoders, settled_now,
 };
 pub use selection::{Condition, Criteria, Filter, FilterValue, Selection, VerdictChoice};
 pub use source::{

@@ -114,7 +114,7 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    #[inline]
+    #[inline(always)]
     fn text(self, column: Option<&'a StringArray>) -> Option<&'a str> {
         column.filter(|texts| texts.is_valid(self.index)).map(|texts| texts.value(self.index))
     }
@@ -170,7 +170,7 @@ impl<'a> Row<'a> {
         (self.time(), self.rows.seqs.get(self.index).copied().unwrap_or(0))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn encoded(self) -> Encoded<'a> {
         Encoded {
             topic: self.topic(),
@@ -190,7 +190,7 @@ impl<'a> Row<'a> {
         self.decoders().is_sparkplug(self.topic())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_metrics(self) -> bool {
         self.decoders().has_metrics(self.topic())
     }

@@ -50,12 +50,13 @@ def wait(waitable: Waitable) -> Any:
         raise InvalidInput("an async function can only be used with run_async")
     downloads = Downloads()
     call, show_progress = waitable if isinstance(waitable, CallWithProgress) else (waitable, downloads.show)
-    # Other threads wait for long, and are not what the user looks at.
-    is_shown = call is not waitable or threading.current_thread() is threading.main_thread()
+    # Other threads wait for long, get no signals, and are not what the user looks at.
+    is_main = threading.current_thread() is threading.main_thread()
+    is_shown = call is not waitable or is_main
     try:
         if call.follows_own_publishes:
             run(flush_own_publishes())
-        while not call.wait(PROGRESS_INTERVAL if is_shown else math.inf, True):
+        while not call.wait(PROGRESS_INTERVAL if is_shown else math.inf, is_main):
             show_progress()
     except BaseException:
         call.cancel()

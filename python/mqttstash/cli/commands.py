@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mqttstash import _native
-from mqttstash._base import archives, display, runtime
+from mqttstash._base import archives, display, runtime, values
 from mqttstash._base.calls import wait
 from mqttstash._base.options import Option, marks
 from mqttstash.cli.output import Printer, print_status
@@ -146,7 +146,12 @@ def sql(arguments: Namespace) -> None:
         if is_archive(arguments.store)
         else Store(arguments.store, read_only=True) as source
     ):
-        Printer(arguments.format).print_whole(source.sql(arguments.query))
+        stream, printer = (
+            source._core.stream_sql(values.text("query", arguments.query)),
+            Printer(arguments.format),
+        )
+        while (rows := wait(stream.next())) is not None:
+            printer.print_whole(Messages(rows))
 
 
 def gaps(arguments: Namespace) -> None:

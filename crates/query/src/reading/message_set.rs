@@ -10,7 +10,7 @@ use model::cancel::Cancel;
 use model::error::Result;
 
 use super::pinned::all_columns;
-use super::{Found, Pinned};
+use super::{Found, OnRows, Pinned};
 use crate::selection::Criteria;
 use crate::source::pass_on;
 
@@ -27,7 +27,7 @@ impl Pinned {
 
 impl MessageSet {
     /// Streams every column, the added ones too.
-    pub fn scan(&self, cancel: &Cancel, on_rows: &mut dyn FnMut(Found) -> Result<bool>) -> Result<()> {
+    pub fn scan(&self, cancel: &Cancel, on_rows: OnRows) -> Result<()> {
         match self {
             Self::Selected(pinned) => pinned.scan(cancel, on_rows),
             Self::InMemory(found) => on_rows(found.clone()).map(drop),

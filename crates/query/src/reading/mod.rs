@@ -19,6 +19,6 @@ pub use decoders::SourceDecoders;
 pub use episodes::EpisodeKind;
 pub use indexing::MOST_BATCH_SEQS;
 pub use message_set::MessageSet;
-pub use pinned::{Found, Pinned};
+pub use pinned::{Found, OnRows, Pinned};
 pub use priming::NeededBirth;
 pub use series::Bucketing;

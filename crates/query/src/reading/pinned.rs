@@ -35,6 +35,9 @@ pub struct Found {
     pub privacy: Privacy,
 }
 
+/// Says whether more are wanted.
+pub type OnRows<'a> = &'a mut dyn FnMut(Found) -> Result<bool>;
+
 impl From<Table> for Found {
     fn from(table: Table) -> Self {
         Self {
@@ -296,7 +299,7 @@ impl Pinned {
     }
 
     /// Streams what `read` gives. All of it has one schema, for which `unpack` reads twice.
-    pub(super) fn scan(&self, cancel: &Cancel, on_rows: &mut dyn FnMut(Found) -> Result<bool>) -> Result<()> {
+    pub(super) fn scan(&self, cancel: &Cancel, on_rows: OnRows) -> Result<()> {
         let (mut extra, mut left) = (self.extra_columns.clone(), self.criteria.limit.unwrap_or(usize::MAX));
         if extra.has_fields() {
             self.map_selected(

@@ -21,9 +21,6 @@ const CHECKPOINTS: Duration = Duration::from_secs(600);
 /// A checkpoint writes about this much itself, so they come sooner only once the journal has had as much.
 const BUSY_BYTES: u64 = 1 << 20;
 const BUSY_CHECKPOINTS: Duration = Duration::from_secs(120);
-/// `keep_latest` looks at every topic. Where that takes long, it rests for so many times as long, or until `BUSY_BYTES` have come.
-const SLOW_RETENTION: Duration = Duration::from_millis(50);
-const RETENTION_REST: u32 = 300;
 /// A failed checkpoint is tried again after a tick, and then ever less often: each failure makes DuckDB reopen.
 const LONGEST_CHECKPOINT_RETRY: Duration = Duration::from_secs(30);
 
@@ -33,8 +30,6 @@ struct Schedule {
     checkpointed_at: Instant,
     checkpointed_offset: u64,
     checkpoint_retry: Duration,
-    /// Until this time, or this offset in the journal.
-    retention_rest: (Instant, u64),
     rows_at_last_tick: u64,
 }
 
@@ -47,7 +42,6 @@ impl Owner {
             checkpointed_at: now,
             checkpointed_offset: 0,
             checkpoint_retry: TICK,
-            retention_rest: (now, 0),
             rows_at_last_tick: 0,
         };
         loop {
@@ -94,7 +88,11 @@ impl Owner {
         // With nothing coming in, only ages pass, and a read applies them anyway.
         let is_idle = std::mem::replace(&mut schedule.rows_at_last_tick, rows) == rows;
         schedule.tick_at = Instant::now() + if is_idle { IDLE_TICK } else { TICK };
-        self.retain_if_due(schedule, offset);
+        let between_steps = || {
+            self.move_if_due(schedule);
+            !self.is_stopping()
+        };
+        health.note(Job::Retention, self.try_retention(never, between_steps));
         health.note(Job::Totals, self.extend_totals(never, || !self.is_move_due() && !self.is_stopping()));
         let cleaned = self.try_changing_rows().map_or(Ok(()), |_turn| {
             self.with_writer(never, |writer| {
@@ -115,26 +113,6 @@ impl Owner {
             schedule.checkpoint_retry =
                 if works { TICK } else { LONGEST_CHECKPOINT_RETRY.min(2 * schedule.checkpoint_retry) };
             (schedule.checkpointed_at, schedule.checkpointed_offset) = (Instant::now(), offset);
-        }
-    }
-
-    fn retain_if_due(&self, schedule: &mut Schedule, offset: u64) {
-        let (started, mut is_one_step) = (Instant::now(), true);
-        if started < schedule.retention_rest.0 && offset < schedule.retention_rest.1 {
-            return;
-        }
-        let between_steps = || {
-            is_one_step = false;
-            self.move_if_due(schedule);
-            !self.is_stopping()
-        };
-        let works =
-            self.engine.health.note(Job::Retention, self.try_retention(&Cancel::default(), between_steps));
-        let (taken, spares) =
-            (started.elapsed(), self.catalog().stashes.values().any(|stash| stash.keep_latest));
-        if works && is_one_step && spares && taken >= SLOW_RETENTION {
-            schedule.retention_rest =
-                (started + CHECKPOINTS.min(taken * RETENTION_REST), offset + BUSY_BYTES);
         }
     }
 

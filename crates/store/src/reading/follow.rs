@@ -244,7 +244,7 @@ impl Follower {
                     let pager = Pager { store, stash, catalog: &catalog, cancel };
                     if rest.span() > 0 { pager.next(&mut rest)? } else { Table::empty() }
                 }
-                Reply::Answer(_) => model::error::bail!(InternalError, "the owner sent no messages"),
+                _ => model::error::bail!(InternalError, "the owner sent no messages"),
             };
             let page = self.matching(page, cancel)?;
             if !page.table.is_empty() || (start.elapsed() >= timeout && rest.span() <= 0) {

@@ -13,6 +13,7 @@ use model::error::{Kind, Result, bail};
 use super::protocol::{
     Reply, ReplyHeader, Request, Socket, UnixStream, VERSION, Versioned, at_socket, other_version,
 };
+use super::spooled::SpooledRows;
 use crate::locks::claim::live_folder;
 
 pub struct OwnerSocket(Arc<UnixStream>);
@@ -57,10 +58,13 @@ impl OwnerSocket {
             ReplyHeader::Catalog(catalog) => Some(Ok(Reply::Catalog(catalog))),
             ReplyHeader::Answer(answer) => Some(Ok(Reply::Answer(answer))),
             ReplyHeader::Rows => {
-                // An Arrow stream that is cut between batches looks whole, so its length comes first.
                 let mut length = [0; 8];
                 incoming.read_exact(&mut length).ok()?;
                 let mut body = incoming.take(u64::from_le_bytes(length));
+                if let Request::Spool(_) = request.request {
+                    let rows = SpooledRows::receive(&mut body)?;
+                    return (rows.is_err() || body.limit() == 0).then(|| rows.map(Reply::Spooled));
+                }
                 let reader = StreamReader::try_new(&mut body, None).ok()?;
                 let table =
                     Table { schema: reader.schema(), batches: reader.collect::<Result<_, _>>().ok()? };

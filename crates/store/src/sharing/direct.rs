@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::protocol::{Answer, Reply, Request};
+use super::spooled::SpooledRows;
 use crate::locks::claim::{self, Claim, Holder};
 use crate::moving::recover;
 use crate::owner::StoreStatus;
@@ -109,6 +110,10 @@ impl DirectAccess {
         self.usage.lock().0 += 1;
         let reply = match request {
             Request::Read(read) => self.engine.table(read, None, cancel).map(Reply::Table),
+            Request::Spool(read) => {
+                SpooledRows::of(|on_batch| self.engine.stream(read, None, cancel, on_batch))
+                    .map(Reply::Spooled)
+            }
             Request::Service(_) => Ok(Reply::Answer(Answer::Service(None))),
             _ => self.writer.lock().as_mut().ok_or_else(closed).and_then(|writer| {
                 match request {

@@ -7,6 +7,7 @@ mod gate;
 mod ownership;
 mod protocol;
 mod server;
+mod spooled;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -196,8 +197,10 @@ impl Access {
         {
             drop(role);
             let reply = socket.ask(request, cancel);
+            let is_read_whole =
+                reply.as_ref().is_some_and(|reply| reply.is_ok() || !matches!(request, Request::Spool(_)));
             self.idle_sockets.lock()[kind as usize]
-                .extend(Some(socket).filter(|_| reply.is_some() && !cancel.is_cancelled()));
+                .extend(Some(socket).filter(|_| is_read_whole && !cancel.is_cancelled()));
             return reply.transpose();
         }
         let writes = matches!(request, Request::MoveCursor { .. } | Request::Forward { .. });

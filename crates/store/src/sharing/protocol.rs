@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 #[cfg(windows)]
 pub use uds_windows::{UnixListener, UnixStream};
 
+use super::spooled::SpooledRows;
 use crate::catalog::Catalog;
 use crate::change::Change;
 use crate::owner::{ServiceCommand, StoreStatus};
@@ -20,7 +21,7 @@ use crate::tables::Read;
 use journal::ForwardStep;
 
 /// The package's version, and a number that rises with each change to the types here or within them.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/9");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/10");
 
 #[derive(Serialize, Deserialize)]
 pub struct Versioned<T> {
@@ -54,6 +55,8 @@ pub enum Request {
         seq: Option<i64>,
     },
     Read(Box<Read>),
+    /// As `Read`, for rows that may not fit in memory.
+    Spool(Box<Read>),
     Status {
         catches_up: bool,
     },
@@ -111,6 +114,7 @@ pub enum Answer {
 pub enum Reply {
     Catalog(Arc<Catalog>),
     Table(Table),
+    Spooled(SpooledRows),
     Answer(Answer),
 }
 
@@ -144,6 +148,11 @@ impl Reply {
     pub fn table(self) -> Result<Table> {
         let Self::Table(table) = self else { bail!(InternalError, "the owner sent no rows") };
         Ok(table)
+    }
+
+    pub fn spooled(self) -> Result<SpooledRows> {
+        let Self::Spooled(rows) = self else { bail!(InternalError, "the owner sent no rows") };
+        Ok(rows)
     }
 }
 

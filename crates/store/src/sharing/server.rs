@@ -1,27 +1,26 @@
 //! The owner's side of requests from other processes.
 
 use std::fs;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::Shutdown;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
 use arrow_array::RecordBatch;
-use arrow_ipc::writer::StreamWriter;
-use arrow_schema::ArrowError;
-use columns::{OnBatch, Table};
+use columns::Table;
 use model::cancel::{Cancel, POLL};
 use model::error::{Error, Result, bail, error};
 use process::fork::Private;
 use process::privacy::Privacy;
 use process::runtime::spawn_thread;
-use process::scratch::Spool;
+use query::pass_on;
 
 use super::gate::Gate;
 use super::protocol::{
     Answer, Reply, ReplyHeader, Request, Socket, UnixListener, UnixStream, VERSION, Versioned, at_socket,
     other_version,
 };
+use super::spooled::SpooledRows;
 use crate::locks::claim::live_folder;
 use crate::owner::{Arrival, Owner};
 use crate::tables::engine::closed;
@@ -36,6 +35,12 @@ pub fn answer(owner: &Owner, request: &Request, cancel: &Cancel) -> Result<Reply
         Request::Read(read) => {
             return reviving(owner, read, cancel, |tail| owner.engine.table(read, tail, cancel))
                 .map(Reply::Table);
+        }
+        Request::Spool(read) => {
+            let spool = |tail: Option<&TailRows>| {
+                SpooledRows::of(|on_batch| owner.engine.stream(read, tail, cancel, on_batch))
+            };
+            return reviving(owner, read, cancel, spool).map(Reply::Spooled);
         }
         Request::Catalog { stash } => {
             return owner.prepare_read(stash.as_deref(), cancel).map(Reply::Catalog);
@@ -188,8 +193,7 @@ fn reply(
     mut stream: &UnixStream,
     cancel: &Cancel,
 ) -> io::Result<()> {
-    // The result is written aside first: a query held open by a slow reader would hold up checkpoints.
-    let mut spool = None;
+    let mut rows = None;
     let request =
         serde_json::from_str::<Versioned<Request>>(line).ok().filter(|request| request.version == VERSION);
     let outcome = match request.map(|request| request.request) {
@@ -211,53 +215,23 @@ fn reply(
             }
             Err(error) => Err(error),
         },
-        Some(Request::Read(read)) => reviving(owner, &read, cancel, |tail| {
-            spool_rows(&mut spool, |on_batch| owner.engine.stream(&read, tail, cancel, on_batch))
-        }),
-        Some(request) => answer(owner, &request, cancel).and_then(|reply| match reply {
-            Reply::Catalog(catalog) => Ok(ReplyHeader::Catalog(catalog)),
-            Reply::Answer(answer) => Ok(ReplyHeader::Answer(answer)),
-            Reply::Table(Table { schema, batches }) => spool_rows(&mut spool, |on_batch| {
-                [RecordBatch::new_empty(schema)]
-                    .into_iter()
-                    .chain(batches)
-                    .try_for_each(|batch| on_batch(batch).map(drop))
-            }),
-        }),
+        Some(request) => {
+            let request = if let Request::Read(read) = request { Request::Spool(read) } else { request };
+            answer(owner, &request, cancel).and_then(|reply| {
+                rows = Some(match reply {
+                    Reply::Catalog(catalog) => return Ok(ReplyHeader::Catalog(catalog)),
+                    Reply::Answer(answer) => return Ok(ReplyHeader::Answer(answer)),
+                    Reply::Spooled(rows) => rows,
+                    Reply::Table(Table { schema, batches }) => SpooledRows::of(|on_batch| {
+                        pass_on([RecordBatch::new_empty(schema)].into_iter().chain(batches), on_batch)
+                            .map(drop)
+                    })?,
+                });
+                Ok(ReplyHeader::Rows)
+            })
+        }
         None => Ok(ReplyHeader::OtherVersion(other_version())),
     };
-    let header = outcome.unwrap_or_else(ReplyHeader::Failed);
-    send_header(&header, stream)?;
-    if let (ReplyHeader::Rows, Some(spool)) = (header, spool) {
-        let (length, rows) = spool.finish()?;
-        stream.write_all(&length.to_le_bytes())?;
-        io::copy(&mut BufReader::with_capacity(1 << 18, rows), &mut stream)?;
-    }
-    Ok(())
-}
-
-/// A spool that has no room says so in its own words.
-fn unwrapped(cause: ArrowError) -> Error {
-    match cause {
-        ArrowError::IoError(_, cause) => cause.into(),
-        other => other.into(),
-    }
-}
-
-fn spool_rows(spool: &mut Option<Spool>, produce: impl FnOnce(OnBatch) -> Result<()>) -> Result<ReplyHeader> {
-    let spool = spool.insert(Spool::default());
-    let (mut spool, mut writer) = (Some(BufWriter::with_capacity(1 << 18, spool)), None);
-    produce(&mut |batch| {
-        match (spool.take(), &mut writer) {
-            (Some(spool), _) => writer = Some(StreamWriter::try_new(spool, batch.schema_ref())?),
-            (None, writer) => {
-                writer.iter_mut().try_for_each(|writer| writer.write(&batch)).map_err(unwrapped)?
-            }
-        }
-        Ok(true)
-    })?;
-    if let Some(writer) = writer {
-        writer.into_inner()?.flush()?;
-    }
-    Ok(ReplyHeader::Rows)
+    send_header(&outcome.unwrap_or_else(ReplyHeader::Failed), stream)?;
+    rows.map_or(Ok(()), |rows| rows.send(&mut stream))
 }

@@ -86,7 +86,8 @@ impl Transaction<'_> {
         self.connection.execute("DROP TABLE _chosen", [])?;
         if count > 0 {
             self.cache.sizes.remove(stash);
-            self.cache.spared.remove(stash);
+            let id = self.catalog().stash(stash)?.id.clone();
+            self.cache.kept.remove(&id);
             totals::start_over(self, stash)?;
             let catalog = self.edit();
             catalog.vacuum.wasted((count as u64).saturating_mul(catalog.sizes.largest as u64));

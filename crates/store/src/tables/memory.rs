@@ -74,7 +74,8 @@ impl MemoryNeeds {
 
     /// Copying keeps a few row groups in memory, to write them in order.
     pub fn wanted_for_compacting(&self) -> usize {
-        (4 * self.steady + 64 * self.sizes.widest + 12 * self.sizes.widest_large).min(self.total / 2)
+        let for_rows = 64 * self.sizes.widest + 12 * self.sizes.widest_large;
+        ((4 * self.steady).min(self.total / 4) + for_rows).min(self.total / 2)
     }
 
     pub fn wanted(&self) -> usize {

@@ -8,11 +8,12 @@ use model::clock;
 use model::error::Result;
 
 use super::index_list::Deleter;
-use super::spared::spare_latest;
+use super::spared::Spared;
 use super::{Transaction, totals};
 use crate::catalog::StashInfo;
 use journal::{Event, EventKind};
-use query::sql::SIZED;
+use query::Criteria;
+use query::sql::{SIZED, select};
 
 const BYTES: &str = "strlen(topic) + payload_bytes";
 /// The most rows that one transaction deletes from a stash, for which a reader may have to wait.
@@ -24,42 +25,79 @@ pub struct Size {
     pub bytes: i64,
 }
 
+impl Size {
+    fn plus(self, sign: i64, other: Self) -> Self {
+        Self { messages: self.messages + sign * other.messages, bytes: self.bytes + sign * other.bytes }
+    }
+}
+
+/// What `keep_latest` spares in one stash, and the size of the messages up to its `all_through`.
+#[derive(Default)]
+pub struct Kept {
+    spared: Spared,
+    leading: Size,
+}
+
+impl Kept {
+    fn update(&mut self, transaction: &Transaction, name: &str, last_seq: i64) -> Result<()> {
+        let before = self.spared.all_through;
+        self.spared.update(transaction.connection, name, last_seq)?;
+        let now = self.spared.all_through;
+        if now != before {
+            let range = [name.into(), before.min(now).into(), before.max(now).into()];
+            let between =
+                measure(transaction, &Query::new("stash = $1 AND seq > $2 AND seq <= $3", range), "")?.0;
+            self.leading = self.leading.plus((now - before).signum(), between);
+        }
+        Ok(())
+    }
+}
+
 /// Says whether it stopped after a `STEP`, and so must be called again.
 pub fn apply(transaction: &mut Transaction) -> Result<bool> {
-    let mut is_cut_short = false;
+    let (mut is_cut_short, mut earlier) = (false, std::mem::take(&mut transaction.cache.kept));
     let limited = transaction.catalog().stashes.iter().filter(|(_, stash)| stash.has_retention());
     for (name, stash) in limited.map(|(name, stash)| (name.clone(), stash.clone())).collect::<Vec<_>>() {
-        // What an archive or a forward's target does not have yet is never deleted.
-        let safe = stash.passed_on();
-        let spared = stash.keep_latest.then(|| spare_latest(transaction, &name, &stash)).transpose()?;
-        let unless_spared: String =
-            spared.iter().map(|table| format!(" AND seq NOT IN (FROM {table})")).collect();
-        let up_to = |seq: i64| {
-            Query::new(
-                format!("stash = $1 AND seq <= $2{unless_spared}"),
-                [name.as_str().into(), seq.min(safe).into()],
-            )
-        };
-        if let Some(age) = stash.max_age {
-            let (mut expired, cutoff) = (up_to(safe), transaction.catalog().clock.cutoff(clock::now(), age));
-            let bound = expired.bind(Param::Time(cutoff));
-            expired.sql += &format!(" AND time < {bound}");
-            for (after, through) in stash.misdated.younger_than(cutoff) {
-                expired.sql += &format!(" AND (seq <= {after} OR seq > {through})");
-            }
-            if stash.misdated.has_expired(cutoff) {
-                transaction.edit().stash_mut(&name)?.misdated.forget_expired(cutoff);
-            }
-            if trim(transaction, &name, expired, "max_age")? {
-                is_cut_short = true;
-                continue;
-            }
-        }
-        if let Some((last, limit)) = last_in_excess(transaction, &name, &stash, spared.as_deref())? {
-            is_cut_short |= trim(transaction, &name, up_to(last), limit)?;
-        }
+        let mut kept = stash.keep_latest.then(|| earlier.remove(&stash.id).unwrap_or_default());
+        kept.iter_mut().try_for_each(|kept| kept.update(transaction, &name, stash.last_seq))?;
+        is_cut_short |= apply_to(transaction, &name, &stash, kept.as_ref())?;
+        transaction.cache.kept.extend(kept.map(|kept| (stash.id, kept)));
     }
     Ok(is_cut_short)
+}
+
+fn apply_to(
+    transaction: &mut Transaction,
+    name: &str,
+    stash: &StashInfo,
+    kept: Option<&Kept>,
+) -> Result<bool> {
+    // What an archive or a forward's target does not have yet is never deleted.
+    let (safe, after) = (stash.passed_on(), kept.map_or(0, |kept| kept.spared.all_through));
+    if after >= stash.last_seq {
+        return Ok(false);
+    }
+    let up_to = |seq: i64| {
+        Query::new("stash = $1 AND seq > $2 AND seq <= $3", [name.into(), after.into(), seq.min(safe).into()])
+    };
+    if let Some(age) = stash.max_age {
+        let (mut expired, cutoff) = (up_to(safe), transaction.catalog().clock.cutoff(clock::now(), age));
+        let bound = expired.bind(Param::Time(cutoff));
+        expired.sql += &format!(" AND time < {bound}");
+        for (after, through) in stash.misdated.younger_than(cutoff) {
+            expired.sql += &format!(" AND (seq <= {after} OR seq > {through})");
+        }
+        if stash.misdated.has_expired(cutoff) {
+            transaction.edit().stash_mut(name)?.misdated.forget_expired(cutoff);
+        }
+        if trim(transaction, name, expired, kept, "max_age")? {
+            return Ok(true);
+        }
+    }
+    match last_in_excess(transaction, name, stash, kept)? {
+        Some((last, limit)) => trim(transaction, name, up_to(last), kept, limit),
+        None => Ok(false),
+    }
 }
 
 /// The size of the rows that meet `condition`, as far as the clause `limit` allows, their last `seq` and greatest time.
@@ -75,14 +113,28 @@ fn measure(transaction: &Transaction, condition: &Query, limit: &str) -> Result<
 }
 
 /// Says whether rows may be left that meet `condition`.
-fn trim(transaction: &mut Transaction, name: &str, mut condition: Query, limit: &str) -> Result<bool> {
+fn trim(
+    transaction: &mut Transaction,
+    name: &str,
+    mut condition: Query,
+    kept: Option<&Kept>,
+    limit: &str,
+) -> Result<bool> {
+    if let Some(Kept { spared, .. }) = kept {
+        condition.sql = format!("SELECT seq FROM {SIZED} WHERE {}", condition.sql);
+        let seqs = spared.unspared(transaction.connection, &condition, STEP as usize)?;
+        let (Some(first), through) = (seqs.first(), seqs.last().copied()) else { return Ok(false) };
+        let chosen = Criteria { after: Some(first - 1), through, seqs: Some(seqs), ..Criteria::default() };
+        condition = Query::new("", [name.into()]);
+        condition.sql = select::scope(&chosen, "stash = $1", &mut condition);
+    }
     let (gone, last, until) = measure(transaction, &condition, &format!("LIMIT {STEP}"))?;
     let is_cut_short = gone.messages == STEP;
     condition.sql += &format!(" AND seq <= {last}");
     if gone.messages > 0 {
         transaction.delete(name, &condition, Deleter::Retention, &Cancel::default())?;
         if let Some(size) = transaction.cache.sizes.get_mut(name) {
-            *size = Size { messages: size.messages - gone.messages, bytes: size.bytes - gone.bytes };
+            *size = size.plus(-1, gone);
         }
         // A stash that is alone empties whole row groups, which are freed without merging.
         if transaction.catalog().stashes.len() > 1 {
@@ -110,7 +162,7 @@ fn last_in_excess(
     transaction: &mut Transaction,
     name: &str,
     stash: &StashInfo,
-    spared: Option<&str>,
+    kept: Option<&Kept>,
 ) -> Result<Option<(i64, &'static str)>> {
     if stash.max_messages.or(stash.max_bytes).is_none() {
         return Ok(None);
@@ -128,22 +180,20 @@ fn last_in_excess(
             .find(|(_, most, now)| most.is_some_and(|most| *now > most))
             .map(|(limit, ..)| limit)
     };
-    let mut last = None;
+    let (mut last, none) = (None, Kept::default());
+    let Kept { spared, leading } = kept.unwrap_or(&none);
+    size = size.plus(-1, *leading);
     if exceeded(size).is_some() {
-        let count = |table| transaction.connection.execute(&format!("SELECT count(*) FROM {table}"), []);
-        let spared = spared.map(count).transpose()?.and_then(|found| found.integer()).unwrap_or(0);
-        let left_after_step = size.messages - STEP - spared;
+        let left_after_step = size.messages - STEP - spared.count() as i64;
         // Rows come in the order in which they were appended.
-        let oldest = Query::new(format!("SELECT seq, {BYTES} FROM {SIZED} WHERE stash = $1"), [name.into()]);
+        let oldest = format!("SELECT seq, {BYTES} FROM {SIZED} WHERE stash = $1 AND seq > $2");
+        let oldest = Query::new(oldest, [name.into(), spared.all_through.into()]);
         transaction.connection.read(&oldest, &Cancel::default(), &mut |batch| {
             let [seqs, bytes] =
                 [0, 1].map(|column| batch.column(column).as_primitive::<Int64Type>().values());
             for (seq, bytes) in seqs.iter().zip(bytes) {
                 if let Some(limit) = exceeded(size) {
-                    (size, last) = (
-                        Size { messages: size.messages - 1, bytes: size.bytes - bytes },
-                        Some((*seq, limit)),
-                    );
+                    (size, last) = (size.plus(-1, Size { messages: 1, bytes: *bytes }), Some((*seq, limit)));
                 }
             }
             Ok(exceeded(size).is_some() && size.messages > left_after_step)

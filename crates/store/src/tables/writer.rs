@@ -15,7 +15,7 @@ use process::uptime;
 
 use super::append::RunWidths;
 use super::engine::{Engine, OpenMode};
-use super::retention::Size;
+use super::retention::{Kept, Size};
 use super::unreleased::Checksums;
 use super::{migration, parts, schema};
 use crate::catalog::Catalog;
@@ -53,8 +53,8 @@ pub struct Writer {
 pub struct Cache {
     /// For the stashes whose retention has asked.
     pub sizes: BTreeMap<String, Size>,
-    /// For each stash with `keep_latest`, the `last_seq` for which its table of spared messages holds.
-    pub spared: BTreeMap<String, i64>,
+    /// For the stashes with `keep_latest`, by their ids.
+    pub kept: BTreeMap<String, Kept>,
     /// The QoS 2 notes, parsed.
     pub unreleased: BTreeMap<String, Checksums>,
     pub widths: RunWidths,

@@ -82,6 +82,7 @@ impl Timeline {
         }
     }
 
+    #[inline]
     pub fn is_past(&self, reading: &Reading) -> bool {
         reading.stamp < self.position
     }
