@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := Cargo.toml Cargo.lock $(shell find $(wildcard src crates) -name '*.rs' -o -name Cargo.toml)
 LOWEST := target/lowest
+WHEEL := target/wheel
 BUNDLE := python/mqttstash/explorer/static/page.js
 # Installed without its dependencies: it asks for paho-mqtt 1, which the payload classes that we use do not need.
 SPARKPLUG := 'pysparkplug==0.6.*'
@@ -15,7 +16,7 @@ endif
 export VIRTUAL_ENV := $(abspath .venv)
 export MATURIN_NO_MISSING_BUILD_BACKEND_WARNING := 1
 
-.PHONY: setup demo test lint lint-other-systems docs soak spark test-firefox test-brokers test-lowest test-dist bench
+.PHONY: setup demo test lint lint-other-systems docs soak spark test-firefox test-brokers test-lowest test-wheel test-arm test-dist bench
 .NOTPARALLEL:
 
 # Without Node.js, all but the explorer works.
@@ -72,6 +73,19 @@ test-brokers: .venv/built .venv/group-test
 test-lowest: .venv/built $(LOWEST)/installed $(BUNDLE)
 	cp -r .venv/lib/python*/site-packages/mqttstash* $(LOWEST)/lib/python*/site-packages
 	$(LOWEST)/bin/pytest $(or $(PYTEST_ARGS),-n 2)
+
+# The suite against what users install: the wheel, which carries its own OpenSSL.
+test-wheel: .venv/group-build $(BUNDLE)
+	rm -rf $(WHEEL)/dist
+	env -u OPENSSL_NO_VENDOR $(BIN)/maturin build --release --target-dir $(WHEEL)/build --out $(WHEEL)/dist
+	$(PYTHON) -m venv --clear $(WHEEL)/venv
+	$(WHEEL)/venv/bin/pip install -q --upgrade 'pip>=25.1'
+	$(WHEEL)/venv/bin/pip install -q --group test $(WHEEL)/dist/*.whl
+	$(WHEEL)/venv/bin/pip install -q --no-deps $(SPARKPLUG)
+	$(WHEEL)/venv/bin/pytest -n 2 $(PYTEST_ARGS)
+
+test-arm: .venv/built .venv/group-test $(BUNDLE)
+	tests/arm.sh
 
 # The wheel, the sdist and a git install, each in a clean environment.
 test-dist: .venv/group-build $(BUNDLE)

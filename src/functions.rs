@@ -73,6 +73,12 @@ pub fn instant(text: &str, tz: Option<&str>) -> Result<i64> {
     Ok(clock::bound(text, &clock::zone(tz)?)?)
 }
 
+/// In seconds.
+#[pyfunction]
+pub fn utc_offset(micros: i64, tz: &str) -> Result<i32> {
+    Ok(clock::zone(Some(tz))?.to_offset(clock::timestamp(micros)).seconds())
+}
+
 #[pyfunction]
 pub fn shown_url(url: &str, tls: bool) -> Result<String> {
     Ok(net::client::Address::parse(url, tls)?.url())

@@ -40,7 +40,7 @@ mod _native {
         functions::{
             aggregates, bind_duckdb, check_topic, duration, instant, limit_memory, load_config,
             next_notifications, note_fork, shown_url, sleep, sparkplug_birth_topic, sparkplug_has_values,
-            topic_filter_for, topic_matches, wake_dispatcher,
+            topic_filter_for, topic_matches, utc_offset, wake_dispatcher,
         },
         import::{PyImportOptions, PyInput},
         message::{PyMessage, PyProperties},

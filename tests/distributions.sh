@@ -6,7 +6,7 @@ root=$(pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 # Shared, so that the dependencies are compiled once.
-export CARGO_TARGET_DIR="$root/target"
+export CARGO_TARGET_DIR="$root/target/wheel/build"
 export XDG_STATE_HOME="$work/state"
 # As for users, the wheel carries its own OpenSSL.
 unset VIRTUAL_ENV PYO3_PYTHON OPENSSL_NO_VENDOR

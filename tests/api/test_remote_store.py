@@ -74,6 +74,7 @@ def test_it_only_reads(remote):
         lambda: remote["plant"].append("a", "b"),
         lambda: remote["plant"].delete(all=True),
         lambda: next(remote["plant"].follow()),
+        lambda: ms.Trigger(remote["plant"], "#", do=print),
     ):
         with pytest.raises(ms.StoreError, match="only reads"):
             attempt()

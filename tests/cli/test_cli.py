@@ -218,3 +218,29 @@ def test_a_fault_in_the_configuration_is_named_with_its_place(tmp_path, path, co
         False,
         False,
     ), done.stderr
+
+
+@pytest.mark.parametrize("source", ["closed", "recorder", "archive"])
+def test_sql_prints_a_long_result_under_one_header(path, tmp_path, source):
+    with ms.Store(path) as store:
+        store.stash("all").append(
+            store.sql("SELECT 'n' AS topic, range::VARCHAR AS payload FROM range(150000)")
+        )
+        store["all"].archive(tmp_path / "archive")
+        if source == "closed":
+            store.close()
+        place, query = (
+            tmp_path / "archive" if source == "archive" else path,
+            "SELECT seq AS topic FROM messages",
+        )
+        printed = output(command("sql", place, f"{query} ORDER BY seq", "--format", "csv"))
+        assert printed.split() == ["topic", *map(str, range(1, 150_001))]
+        assert output(command("sql", place, f"{query} WHERE false", "--format", "csv")).split() == ["topic"]
+
+
+def test_commands_print_utf8_whatever_the_code_page(path):
+    with ms.Store(path) as store:
+        store.stash("all").append("печь/温度", "1")
+    code_page = {"PYTHONIOENCODING": "cp1252"}
+    assert "печь" in output(command("topics", path), env=code_page)
+    assert "печь" in run(command("read", path, "--stash", "печь"), env=code_page).stderr

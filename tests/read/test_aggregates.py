@@ -130,3 +130,11 @@ def test_what_makes_no_sense_is_refused(stash, arguments, message):
 
 def test_a_reading_has_its_row_even_if_the_aggregate_of_it_is_none(stash):
     assert by_hour(stash, 3, 4).series("a", agg="std")["a"] == [None, None]
+
+
+def test_buckets_are_shown_in_the_zone_that_they_are_aligned_to(stash):
+    stash.append("meter", "1", time="2026-07-01T10:00Z")
+    days = {"every": "1d", "tz": "Asia/Kolkata"}
+    for found in (stash.series("meter", **days), stash.states("meter", until="2026-07-02", **days)):
+        assert "times in Asia/Kolkata" in repr(found)
+    assert "2026-07-01 00:00:00" in repr(stash.series("meter", **days))

@@ -65,3 +65,8 @@ def test_arguments_that_leave_no_message_out_delete_nothing(stash, arguments):
 )
 def test_each_criterion_alone_deletes_what_it_reads(stash, arguments, count):
     assert (len(stash.read(**arguments)), stash.delete(**arguments), len(stash)) == (count, count, 3 - count)
+
+
+def test_unpack_refuses_a_dict_whose_values_it_would_ignore(stash):
+    with pytest.raises(ms.InvalidInput, match="fields="):
+        stash.read(unpack={"n": float})

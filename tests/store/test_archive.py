@@ -86,3 +86,15 @@ def test_an_emptied_folder_is_filled_again_and_a_moved_one_goes_on(stash, folder
     shutil.rmtree(folder)
     assert stash.archive(folder) == 2
     assert stash.archive(folder.rename(folder.with_name("moved"))) == 0
+
+
+def test_stashes_whose_names_the_disk_cannot_tell_apart_are_not_mixed(file_store, tmp_path):
+    for name in ("Hall", "hall"):
+        file_store.stash(name).append("t", name)
+    file_store["Hall"].archive(folder := tmp_path / "archive")
+    # Where letter case counts, a link has the same effect.
+    if not (alias := folder / "stash=hall").exists():
+        alias.symlink_to("stash=Hall")
+    with pytest.raises(ms.InvalidInput, match="cannot tell from stash=hall"):
+        file_store["hall"].archive(folder)
+    assert ms.Archive(folder)["Hall"].read()["payload"] == [b"Hall"]

@@ -119,6 +119,50 @@ def test_recording_and_reading_go_on_through_compactions_and_backups(
 
 
 @pytest.mark.timeout(400)
+def test_backups_and_compactions_work_where_a_file_in_use_cannot_be_opened(path, spawn, with_faults):
+    with ms.Store(path) as store:
+        fill(store, 250_000).delete([f"n/{number}" for number in range(2, 10)])
+    as_on_windows, before = with_faults | {"FAULTS_EXCLUSIVE": "1"}, path.stat().st_size
+    script = """
+        with ms.Store(sys.argv[1]) as store, ms.Broker(store=store, rules=[ms.Rule("#", stash="all")]) as broker:
+            print(broker.url)
+            print("backed up", store.backup(input()))
+            input()
+    """
+    owner, sent, stop = spawn(python(script, path), env=as_on_windows), [], threading.Event()
+    url = owner.said("mqtt://")
+    assert "busy" in run(python("open(sys.argv[1])", path), env=as_on_windows).stderr
+
+    def publish():
+        with ms.Client(url) as client:
+            while not stop.is_set():
+                client.publish("live", str(len(sent)), qos=1)
+                sent.append(len(sent))
+
+    def numbers(file):
+        with ms.Store(file, read_only=True) as store:
+            assert len(store["all"].read("n/#")) == 50_000
+            return list(map(int, store["all"].read("live")["payload"]))
+
+    (thread := threading.Thread(target=publish)).start()
+    try:
+        acknowledged = until(lambda: len(sent))
+        owner.tell(own := path.with_name("own.duckdb"))
+        owner.said("backed up")
+        output(command("backup", path, other := path.with_name("other.duckdb")), env=as_on_windows)
+        output(command("compact", path), env=as_on_windows)
+        assert (
+            "the store itself"
+            in run(command("export", path, path, "--format", "csv"), env=as_on_windows).stderr
+        )
+    finally:
+        stop.set()
+        thread.join()
+    assert (numbers(path), path.stat().st_size < before / 2) == (sent, True)
+    for found in map(numbers, [own, other]):
+        assert found == sent[: max(acknowledged, len(found))]
+
+
 def test_a_kill_before_any_file_operation_of_a_compaction_costs_nothing(tmp_path, with_faults):
     script = """
     from support import faults

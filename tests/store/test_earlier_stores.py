@@ -63,6 +63,17 @@ def test_a_killed_store_of_format_2_opens_whole(tmp_path):
         assert [(gap.connection, gap.cause) for gap in store.gaps()] == [("plant", "killed")]
 
 
+def test_a_killed_store_of_format_3_and_its_archive_open_whole(tmp_path):
+    """Retention has left the last of three archived messages, the second was deleted, and a fourth is in the journal."""
+    with ms.Store(unpack("format-3-killed.tar.gz", tmp_path)) as store:
+        stash = store["sensors"]
+        assert stash.read("oven")["payload"] == [b"3", b"4"]
+        assert stash.archive(tmp_path / "archive") == 1
+        assert stash.series("oven", since="2026-03-01")["oven"] == [10, 30, 40]
+        assert [(gap.connection, gap.cause) for gap in store.gaps()] == [("plant", "killed")]
+    assert ms.Archive(tmp_path / "archive").series("oven")["oven"] == [10, 20, 30, 40]
+
+
 def unpack_killed(folder):
     """Format 1, with five messages at QoS 2. Three are archived, and the catalog knows nothing of the last two."""
     return unpack("format-1-killed.tar.gz", folder)

@@ -1,4 +1,4 @@
-/* Preloaded into a process, this lets it fail its own file operations step its own wall clock, and seem to be in a container. */
+/* Preloaded into a process, this lets it fail its own file operations, step its own wall clock, and seem to be in a container or on Windows. */
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -72,6 +72,16 @@ int fdatasync(int fd) {
 int unlink(const char *path) { return fails_at(path) ? -1 : REAL(unlink)(path); }
 int rmdir(const char *path) { return fails_at(path) ? -1 : REAL(rmdir)(path); }
 
+/* With FAULTS_EXCLUSIVE, a file that is locked for writing cannot be opened again, as on Windows. */
+static int unless_locked(const char *path, int fd) {
+    struct flock lock = {.l_type = F_RDLCK};
+    if (fd < 0 || !getenv("FAULTS_EXCLUSIVE") || fnmatch("*.duckdb", path, 0)) return fd;
+    if (fcntl(fd, F_OFD_GETLK, &lock) || lock.l_type == F_UNLCK) return fd;
+    close(fd);
+    errno = EBUSY;
+    return -1;
+}
+
 /* The folder in FAULTS_CONTAINER has the two tables that say in which control group the process is. */
 int open64(const char *path, int flags, ...) {
     va_list rest;
@@ -84,7 +94,7 @@ int open64(const char *path, int flags, ...) {
         snprintf(other, sizeof other, "%s%s", folder, strrchr(path, '/'));
         path = other;
     }
-    return REAL(open64)(path, flags, mode);
+    return unless_locked(path, REAL(open64)(path, flags, mode));
 }
 
 int clock_gettime(clockid_t clock, struct timespec *time) {

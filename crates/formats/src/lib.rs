@@ -1,4 +1,4 @@
-//! Files in and out. `docs/file-formats.md` describes each format.
+//! Files in and out. `docs/import-export.md` describes each format.
 
 #![forbid(unsafe_code)]
 

@@ -14,14 +14,8 @@ const RESERVE: u64 = 128 << 20;
 const SPOOL_IN_MEMORY: u64 = 32 << 20;
 const SPOOL_CHECKS: u64 = 4 << 20;
 
-#[cfg(unix)]
 pub fn free_bytes(folder: &Path) -> Option<u64> {
-    rustix::fs::statvfs(folder).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
-}
-
-#[cfg(not(unix))]
-pub fn free_bytes(_: &Path) -> Option<u64> {
-    None
+    fs4::available_space(folder).ok()
 }
 
 #[cfg(target_os = "linux")]

@@ -68,7 +68,7 @@ fn check_target(store: &Path, target: &Path) -> Result<()> {
 }
 
 /// Copies at most `most` bytes, and none that the file gains meanwhile.
-fn copy_file(from: &Path, to: &Path, most: u64, cancel: &Cancel) -> Result<()> {
+pub fn copy_file(from: &Path, to: &Path, most: u64, cancel: &Cancel) -> Result<()> {
     let failed = |cause| Error::file(from, cause).context("cannot copy");
     let (source, mut copy) = (File::open(from).map_err(failed)?, File::create(to).map_err(failed)?);
     let mut source = (&source).take(most.min(source.metadata().map_err(failed)?.len()));

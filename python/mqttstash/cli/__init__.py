@@ -17,6 +17,7 @@ _PATH_ARGUMENTS = ("store", "config", "archive", "folder", "file", "target")
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit status."""
+    output.print_in_utf8()
     arguments = parser().parse_args(argv)
     handler = output.LogHandler()
     logger = logging.getLogger("mqttstash")

@@ -46,6 +46,7 @@ class Plant:
         self.start, self._chance = start, random.Random(1)
         self._celsius = {1: 220.0, 2: 235.0}
         self._last: dict[tuple[str, str], object] = {}
+        self._kwh = {1: 48_210.0, 2: 61_875.0}
         self._sparkplug_seq = 0
 
     def _has_changed(self, topic: str, name: str, value: object) -> bool:
@@ -107,6 +108,10 @@ class Plant:
             yield f"{prefix}/{machine}", json.dumps(reading).encode()
         yield from self._on_change(f"{prefix}/setpoint", setpoint)
         yield from self._on_change(f"{prefix}/conveyor", "stopped" if is_hot else "running")
+        kw = round(0.2 * setpoint + 18 * (not is_hot) + 2 * math.sin(second / 200 + number), 1)
+        self._kwh[number] += kw * STEP_SECONDS / 3600
+        if second % 10 == 0:
+            yield f"meters/line{number}", json.dumps({"kw": kw, "kwh": round(self._kwh[number], 2)}).encode()
 
     def step(self, second: int) -> Iterator[Sent]:
         """What the plant sends at this second. Each must be asked for in turn."""

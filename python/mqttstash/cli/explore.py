@@ -13,6 +13,7 @@ from mqttstash._base import values
 from mqttstash._base.display import safe
 from mqttstash.cli.commands import client_options, decoding, is_archive, passed_options, stash_name
 from mqttstash.cli.output import print_status
+from mqttstash.cli.signals import STOP_SIGNALS
 from mqttstash.errors import InvalidInput, MissingFile
 from mqttstash.explorer import bundle
 from mqttstash.explorer.subject import Subject
@@ -67,7 +68,8 @@ def serve(subject: Subject, arguments: Namespace, meanwhile: Work | None = None)
             print(f"Exploring {safe(subject.title)} until Ctrl-C. Open\n{address}", flush=True)
             await asyncio.gather(asyncio.Event().wait(), *([meanwhile()] if meanwhile else []))
 
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     # A shell starts background jobs with Ctrl-C ignored, which would disarm the line above.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import re
 import shutil
@@ -14,7 +15,6 @@ from mqttstash._base import display
 from mqttstash.read.messages import Messages
 
 _PIPED_WIDTH = 300
-CLEAR_LINE = "\r\x1b[K"
 _UNESCAPED_BY_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 # The library's errors name Python arguments. These patterns turn them into command-line options.
 _COMMAND_TERMS = [
@@ -54,9 +54,21 @@ def in_command_terms(text: str) -> str:
     return text
 
 
+def print_in_utf8() -> None:
+    """Windows would write to a file or a pipe in a code page, which has no room for most topics' letters."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def cleared_line() -> str:
+    """With spaces, as older Windows consoles know no escape sequences."""
+    return f"\r{' ' * (shutil.get_terminal_size().columns - 1)}\r"
+
+
 def print_status(text: str) -> None:
     """Prints a line to stderr, so that stdout holds only data."""
-    print((CLEAR_LINE if sys.stderr.isatty() else "") + display.safe(text), file=sys.stderr, flush=True)
+    print((cleared_line() if sys.stderr.isatty() else "") + display.safe(text), file=sys.stderr, flush=True)
 
 
 class LogHandler(logging.Handler):

@@ -14,7 +14,8 @@ from collections.abc import Mapping
 from mqttstash import config
 from mqttstash._base.runtime import log
 from mqttstash.cli.commands import client_options, decoding, passed_keys, passed_options
-from mqttstash.cli.output import CLEAR_LINE
+from mqttstash.cli.output import cleared_line
+from mqttstash.cli.signals import STOP_SIGNALS
 from mqttstash.config import keys
 from mqttstash.errors import InvalidInput, NotFound
 from mqttstash.record.rule import Rule
@@ -102,7 +103,8 @@ def run(arguments: Namespace) -> int:
     hang_ups: list[object] = []
     if hasattr(signal, "SIGHUP"):
         signal.signal(signal.SIGHUP, lambda number, _: hang_ups.append(number))
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.default_int_handler)
     setup = _load_setup(arguments)
     plan = _plan(arguments, setup)
     with contextlib.ExitStack() as stack:
@@ -119,7 +121,7 @@ def run(arguments: Namespace) -> int:
         except KeyboardInterrupt:
             log.info("stopping")
         # A second signal ends the process at once, which loses nothing that was acknowledged.
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in (*STOP_SIGNALS, signal.SIGINT):
             signal.signal(number, signal.SIG_DFL)
         systemd.notify("STOPPING=1")
         is_archived = service.stop()
@@ -153,7 +155,7 @@ def _keep_running(service: Service, hang_ups: list[object]) -> None:
             rate = (now[1] - before[1]) / (now[0] - before[0])
             line = f"{states} | {rate:,.0f} a second | {_counts(service)}"
             print(
-                CLEAR_LINE + line[: shutil.get_terminal_size().columns - 1],
+                cleared_line() + line[: shutil.get_terminal_size().columns - 1],
                 end="",
                 file=sys.stderr,
                 flush=True,

@@ -18,6 +18,7 @@ from mqttstash._base.calls import wait
 from mqttstash.alarms.alarm import Alarm
 from mqttstash.cli.commands import client_options, decoding, open_store, passed_options, selection, stash_name
 from mqttstash.cli.output import Printer, print_status
+from mqttstash.cli.signals import STOP_SIGNALS
 from mqttstash.config import keys
 from mqttstash.errors import InvalidInput, NotFound
 from mqttstash.publish.forward import Forward
@@ -182,7 +183,8 @@ def settings(arguments: Namespace) -> None:
 
 def forward(arguments: Namespace) -> int:
     logging.getLogger("mqttstash").setLevel(logging.INFO)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.default_int_handler)
     with Store(arguments.store, read_only=True) as store:
         stash = store[stash_name(store, arguments.stash)]
         if arguments.forget:

@@ -15,7 +15,7 @@ from mqttstash import _native
 from mqttstash._base import causes, display, runtime, values
 from mqttstash._base.calls import Operation, async_variant, blocking, run, run_async, wait
 from mqttstash._base.protocols import StashLike
-from mqttstash.errors import Closed, Error, InvalidInput, NotFound
+from mqttstash.errors import Closed, Error, InvalidInput, NotFound, StoreError
 from mqttstash.publish.action import Action
 from mqttstash.publish.task import Task
 from mqttstash.read.message import Message
@@ -76,6 +76,8 @@ class Trigger:
     ) -> None:
         if not hasattr(stash, "follow"):
             raise InvalidInput(f"a Trigger watches a Stash, not {values.short_repr(stash)}")
+        if not isinstance(stash.store._core, _native.Store):
+            raise StoreError("a store from connect() only reads; run the Trigger beside the recorder")
         if not isinstance(do, Action | Task) and not callable(do):
             raise InvalidInput(f"do must be an Action, a Task or a function, not {values.short_repr(do)}")
         if where is None and (hold is not None or clear is not None):

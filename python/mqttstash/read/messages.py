@@ -7,6 +7,7 @@ import importlib
 import operator
 import weakref
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 from types import ModuleType
 from typing import Any, overload
 
@@ -50,8 +51,10 @@ class Messages:
     _row = Message
     _rows_shown = 12
 
-    def __init__(self, table: _native.Table, status: str = "ok", store: StoreLike | None = None) -> None:
-        self._table = table
+    def __init__(
+        self, table: _native.Table, status: str = "ok", store: StoreLike | None = None, tz: str | None = None
+    ) -> None:
+        self._table, self._shown_zone = table, tz
         # Weak, so that a result does not keep the file open. Replay looks up the recorded brokers in it.
         self._store = weakref.ref(store) if store else lambda: None
         self._index = {name: position for position, name in enumerate(table.names)}
@@ -140,7 +143,11 @@ class Messages:
         )
 
     def _shown(self, row: Message, name: str) -> object:
-        return row._shown(name)
+        value = row._shown(name)
+        if self._shown_zone and isinstance(value, datetime) and value.tzinfo:
+            offset = timedelta(seconds=_native.utc_offset(values.micros(value), self._shown_zone))
+            return (value + offset).replace(tzinfo=None)
+        return value
 
     def _notes(self) -> list[str]:
         """The lines below a preview."""
@@ -164,6 +171,7 @@ class Messages:
         title = display.plural(len(self), "message" if self._has_message_columns else "row")
         if more := len(self._brief_names()[14:]):
             title += f", with {display.plural(more, 'more column')} than shown"
+        title += f", times in {self._shown_zone}" if self._shown_zone else ""
         return title + ("" if self.status == "ok" else f" ({self.status})"), names, rows
 
     def __repr__(self) -> str:

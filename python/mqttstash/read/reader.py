@@ -33,6 +33,7 @@ class Reader:
         check_keywords(Reader.__init__, "Reader", selection)
         self._selection = checked_selection(topic, selection)
         self._given = {"topics": self._selection.get("topics"), **selection}
+        self._tz: str | None = self._selection.get("tz")
         self.on_empty: str = self._selection.pop("on_empty", "ignore")
         self._for_core().check()
         if not hasattr(stash, "_source"):

@@ -89,6 +89,8 @@ def condition(name: str, value: object) -> tuple[str, list[values.SqlValue]]:
 
 
 def _unpack(name: str, value: object) -> object:
+    if isinstance(value, Mapping):
+        raise InvalidInput(f"{name} takes True or a list of fields; for a type or a unit, use fields=")
     if isinstance(value, Iterable):
         return {"Only": values.texts(name, value)}
     return "All" if values.flag(name, value) else "Nothing"

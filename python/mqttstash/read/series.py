@@ -102,14 +102,15 @@ class SeriesQuery:
             aggregates=[entry.agg for entry in self.entries],
             fill=None if fill is None else values.choice("fill", fill, FILLS),
         )
-        return Series(table)
+        return Series(table, tz=reader._tz)
 
     def states(
         self, reader: Reader, every: values.Duration | None, offset: values.Duration | None
     ) -> Operation[Messages]:
-        return Overview(
-            (yield reader.stash._source.states(for_readings(reader), self.core, **_bucketing(every, offset)))
+        table = yield reader.stash._source.states(
+            for_readings(reader), self.core, **_bucketing(every, offset)
         )
+        return Overview(table, tz=reader._tz)
 
     def episode_test(
         self,
@@ -135,10 +136,10 @@ class SeriesQuery:
         source, selected = reader.stash._source, for_readings(reader)
         test = self.episode_test(reader, clear, hold, silent)
         if isinstance(test, Silence):
-            return Overview((yield source.silences(selected, self.core, test.longer_than)))
-        return Overview(
-            (yield source.episodes(selected, self.core, test, values.microseconds("hold", hold or 0)))
-        )
+            table = yield source.silences(selected, self.core, test.longer_than)
+        else:
+            table = yield source.episodes(selected, self.core, test, values.microseconds("hold", hold or 0))
+        return Overview(table, tz=reader._tz)
 
 
 def for_readings(reader: Reader) -> _native.Selection:

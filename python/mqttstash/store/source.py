@@ -189,7 +189,7 @@ class Source:
         if most is not None:
             durations = found["duration"]
             rows = heapq.nlargest(most, range(len(found)), key=durations.__getitem__)
-            return Overview(found._table.take(rows, keeps_skipped=True))
+            return Overview(found._table.take(rows, keeps_skipped=True), tz=reader._tz)
         return found
 
     episodes_async = async_variant(episodes)

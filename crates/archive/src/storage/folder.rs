@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use model::cancel::Cancel;
-use model::error::{Error, Result};
+use model::error::{Error, Result, bail};
 use process::files::{self, Replacement};
 use process::privacy::Privacy;
 
@@ -19,6 +19,20 @@ pub struct Folder(pub PathBuf);
 impl Folder {
     fn path_of(&self, key: &str) -> PathBuf {
         key.split('/').filter(|name| !name.is_empty()).fold(self.0.clone(), |path, name| path.join(name))
+    }
+
+    /// Windows and macOS take two names that differ only in letter case for one, which would mix two stashes.
+    fn refuse_other_case(&self, key: &str) -> Result<()> {
+        let ours = key.split('/').next().unwrap_or_default();
+        let found = files::real_path(&self.0.join(ours)).ok();
+        match found.as_ref().and_then(|path| path.file_name()?.to_str()) {
+            Some(theirs) if theirs != ours && theirs.to_lowercase() == ours.to_lowercase() => bail!(
+                InvalidInput,
+                "{} has {theirs}, which this disk cannot tell from {ours}; archive into another folder",
+                self.0.display()
+            ),
+            _ => Ok(()),
+        }
     }
 
     fn list_once(&self, folder: &str) -> io::Result<Contents> {
@@ -102,6 +116,7 @@ impl Storage for Folder {
     fn create(&self, key: &str, privacy: Privacy) -> Result<Box<dyn NewFile>> {
         let (path, privacy) = (self.path_of(key), privacy.shared_as(&self.0));
         let (folder, name) = (files::folder_of(&path), key.rsplit('/').next().unwrap_or_default());
+        self.refuse_other_case(key)?;
         let prepare = || {
             if !folder.is_dir() {
                 privacy.create_folders(folder)?;

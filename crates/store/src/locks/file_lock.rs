@@ -4,10 +4,10 @@
 //! rows, and closing any descriptor of the file drops it. So we swap it for a lock that belongs to one open file.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
-use super::no_store;
+use super::{claim, no_store};
 use model::error::{Error, Result, bail};
 use process::fork::Private;
 use process::lock;
@@ -22,13 +22,19 @@ pub struct FileLock {
 pub struct FileHeader(Vec<u8>);
 
 impl FileHeader {
-    pub fn of(path: &Path) -> Result<Self> {
+    /// `None` while the system lets nobody else read the file.
+    pub fn of(path: &Path) -> Result<Option<Self>> {
         let mut header = vec![0; 3 * 4096];
-        File::open(path)
-            .and_then(|mut file| file.read_exact(&mut header))
-            .map_err(|cause| Error::file(path, cause))?;
-        Ok(Self(header))
+        match File::open(path).and_then(|mut file| file.read_exact(&mut header)) {
+            Err(cause) if is_sharing_violation(&cause) => Ok(None),
+            read => read.map(|()| Some(Self(header))).map_err(|cause| Error::file(path, cause)),
+        }
     }
+}
+
+/// Windows refuses to open a file that a DuckDB writes. Linux reports the same from a Windows share as busy.
+fn is_sharing_violation(cause: &io::Error) -> bool {
+    cause.kind() == io::ErrorKind::ResourceBusy || (cfg!(windows) && cause.raw_os_error() == Some(32))
 }
 
 fn has_header(file: &mut File) -> bool {
@@ -37,7 +43,9 @@ fn has_header(file: &mut File) -> bool {
 }
 
 pub fn is_database(path: &Path) -> bool {
-    let Some(mut file) = path.is_file().then(|| File::open(path).ok()).flatten() else { return false };
+    let Some(mut file) = path.is_file().then(|| File::open(path).ok()).flatten() else {
+        return claim::holder(path).is_some();
+    };
     if lock::holder(&file, true) == Some(std::process::id().into()) {
         // Closing it would drop the lock of a `duckdb.connect` in this process.
         std::mem::forget(file);
@@ -50,8 +58,7 @@ impl FileLock {
     /// Looks at the file before DuckDB does. `None` while another process is in the way.
     pub fn probe(path: &Path, exclusive: bool) -> Result<Option<Self>> {
         let mut file = match File::options().read(true).write(exclusive).open(path) {
-            // Windows refuses to open a file that a DuckDB holds.
-            Err(cause) if cfg!(windows) && cause.raw_os_error() == Some(32) => return Ok(None),
+            Err(cause) if is_sharing_violation(&cause) => return Ok(None),
             file => file.map_err(|cause| Error::file(path, cause))?,
         };
         if lock::holder(&file, true) == Some(std::process::id().into()) {

@@ -1,5 +1,6 @@
 //! Backups and compactions. Until its next checkpoint, DuckDB changes no block that the file or its log needs, and
 //! only appends to the log. So with checkpoints paused, both can be copied while the journal moves and reads go on.
+//! Where nothing else can read a file that DuckDB has open, as on Windows, it is closed for the time of a plain copy.
 
 use std::fs::File;
 use std::path::Path;
@@ -11,20 +12,88 @@ use model::error::{Result, bail};
 
 use super::Owner;
 use super::turns::wait_for;
+use crate::backup::copy_file;
 use crate::locks::claim::beside;
 use crate::locks::file_lock::FileHeader;
 use crate::tables::Writer;
 use crate::tables::compact::Compaction;
-use crate::tables::engine::CheckpointPause;
 
 /// For how long new reads are held back so that running ones end, at first.
 const LULL: Duration = Duration::from_millis(20);
 
+/// Reads that always overlap must not put off for ever what began at `start`.
+fn patience(start: Instant) -> Duration {
+    LULL + start.elapsed() / 100
+}
+
 impl Owner {
-    /// The main file and this many bytes of DuckDB's log have all that was received before.
-    pub(crate) fn pause_checkpoints(&self, cancel: &Cancel) -> Result<(CheckpointPause<'_>, u64)> {
+    /// During `copy`, the main file and so many bytes of DuckDB's log have all that was received before.
+    pub(crate) fn with_stable_files<T>(
+        &self,
+        cancel: &Cancel,
+        copy: impl FnOnce(u64) -> Result<T>,
+    ) -> Result<T> {
         self.sync(cancel)?;
-        self.with_writer(cancel, |_| Ok((self.engine.pause_checkpoints(), self.engine.wal_bytes())))
+        if self.is_file_exclusive()? {
+            let _turn = wait_for(cancel, |pause| self.long_job.try_lock_for(pause))?;
+            return self.while_closed(cancel, || copy(0));
+        }
+        let (_pause, wal_bytes) =
+            self.with_writer(cancel, |_| Ok((self.engine.pause_checkpoints(), self.engine.wal_bytes())))?;
+        copy(wal_bytes)
+    }
+
+    pub(crate) fn backlog_bytes(&self) -> u64 {
+        self.progress.lock().backlog.bytes()
+    }
+
+    fn is_file_exclusive(&self) -> Result<bool> {
+        Ok(self.engine.path.as_deref().map(FileHeader::of).transpose()? == Some(None))
+    }
+
+    /// Closes the file once no query runs. The journal goes on taking messages, and reads wait.
+    fn while_closed<T>(&self, cancel: &Cancel, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (start, mut work, mut value) = (Instant::now(), Some(work), None);
+        loop {
+            self.await_lull(start, cancel)?;
+            let mut guard = self.lock_writer(cancel)?;
+            let run = || work.take().map(|work| work()).transpose().map(|done| value = done);
+            self.close_for(&mut guard, Ok(()), patience(start), run)?;
+            if let Some(value) = value {
+                return Ok(value);
+            }
+        }
+    }
+
+    fn await_lull(&self, start: Instant, cancel: &Cancel) -> Result<()> {
+        while !(self.engine.may_checkpoint() && self.engine.has_lull(patience(start))) {
+            let next_try = Instant::now() + 5 * patience(start);
+            while Instant::now() < next_try {
+                cancel.sleep(LULL)?;
+            }
+        }
+        // Reloads the writer, if DuckDB has failed.
+        self.with_writer(cancel, |_| Ok(()))
+    }
+
+    /// As `Engine::replace_file`, if `prepared`. Unless it says no, the writer is loaded anew.
+    fn close_for(
+        &self,
+        writer: &mut Option<Writer>,
+        prepared: Result<()>,
+        patience: Duration,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<bool> {
+        let mut sizes = None;
+        let disconnect = || sizes = writer.take().map(Writer::into_sizes);
+        let outcome = prepared.and_then(|()| self.engine.replace_file(patience, disconnect, work));
+        if !matches!(outcome, Ok(false)) {
+            writer.take();
+            // If this fails, the next write tries again, and says why.
+            *writer = Writer::load(&self.engine).ok().map(|new| new.with_sizes(sizes.unwrap_or_default()));
+        }
+        writer.iter().for_each(|writer| self.announce_catalog(writer));
+        outcome
     }
 
     /// Returns the bytes freed. Until the last moment, the old file takes the journal and answers reads.
@@ -54,6 +123,13 @@ impl Owner {
     fn copy_tables(&self, path: &Path, cancel: &Cancel) -> Result<Compaction> {
         let compaction = Compaction::begin(path)?;
         let copier = compaction.copier(&self.engine)?;
+        if self.is_file_exclusive()? {
+            self.transact(cancel, |transaction| transaction.drop_abandoned_tables())?;
+            copier.attach_duplicate(cancel, |to, cancel| {
+                self.while_closed(cancel, || copy_file(path, to, u64::MAX, cancel))
+            })?;
+            return copier.copy(cancel).map(|()| compaction);
+        }
         let attach = |writer: &mut Writer| {
             // A backup may be running.
             if !self.engine.may_checkpoint() {
@@ -80,15 +156,8 @@ impl Owner {
     /// Brings the copy up to date from the journal, and puts it in the old file's place once no query runs.
     fn switch_to(&self, path: &Path, compaction: &Compaction, cancel: &Cancel) -> Result<()> {
         let start = Instant::now();
-        // Reads that always overlap must not put it off for ever.
-        let patience = || LULL + start.elapsed() / 100;
         loop {
-            while !(self.engine.may_checkpoint() && self.engine.has_lull(patience())) {
-                let next_try = Instant::now() + 5 * patience();
-                while Instant::now() < next_try {
-                    cancel.sleep(LULL)?;
-                }
-            }
+            self.await_lull(start, cancel)?;
             let mut copy = compaction.open()?;
             // Most of the work, before readers have to wait for the rest.
             for _ in 0..3 {
@@ -116,21 +185,8 @@ impl Owner {
                 copy.finish(writer, &self.engine)?;
                 writer.checkpoint_without_merging(&self.engine)
             };
-            let mut sizes = None;
-            let outcome = prepare().and_then(|()| {
-                self.engine.replace_file(
-                    patience(),
-                    || sizes = guard.take().map(Writer::into_sizes),
-                    || compaction.replace(),
-                )
-            });
-            if !matches!(outcome, Ok(false)) {
-                guard.take();
-                // If this fails, the next write tries again, and says why.
-                *guard = Writer::load(&self.engine).ok().map(|new| new.with_sizes(sizes.unwrap_or_default()));
-            }
-            guard.iter().for_each(|writer| self.announce_catalog(writer));
-            if outcome? {
+            let prepared = prepare();
+            if self.close_for(&mut guard, prepared, patience(start), || compaction.replace())? {
                 return Ok(());
             }
         }

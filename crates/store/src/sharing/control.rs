@@ -115,22 +115,23 @@ impl Writing {
         copy: &mut dyn FnMut(Option<u64>) -> Result<()>,
     ) -> Result<Option<Result<()>>> {
         // Taken before the pause, as a checkpoint just after its reply would outdate the log's length.
-        let header = FileHeader::of(path)?;
-        let (_pause, wal_bytes) = match self {
-            Self::Here { owner, .. } => {
-                owner.pause_checkpoints(cancel).map(|(pause, bytes)| (Some(pause), bytes))?
+        let before = FileHeader::of(path)?;
+        let mut copy_once = |wal_bytes| {
+            let header = FileHeader::of(path)?;
+            if header.is_none() || (before.is_some() && header != before) {
+                return Ok(None);
             }
-            Self::Through(socket) => match socket.ask(&Request::PauseCheckpoints, cancel).transpose()? {
-                Some(Reply::Answer(Answer::Count(bytes))) => (None, bytes as u64),
-                _ => return Ok(None),
-            },
+            let outcome = copy(Some(wal_bytes));
+            let has_left = matches!(self, Self::Through(socket) if !socket.is_open());
+            Ok((!has_left && FileHeader::of(path)? == header).then_some(outcome))
         };
-        if FileHeader::of(path)? != header {
-            return Ok(None);
+        match self {
+            Self::Here { owner, .. } => owner.with_stable_files(cancel, copy_once),
+            Self::Through(socket) => match socket.ask(&Request::PauseCheckpoints, cancel).transpose()? {
+                Some(Reply::Answer(Answer::Count(bytes))) => copy_once(bytes as u64),
+                _ => Ok(None),
+            },
         }
-        let outcome = copy(Some(wal_bytes));
-        let has_left = matches!(self, Self::Through(socket) if !socket.is_open());
-        Ok((!has_left && FileHeader::of(path)? == header).then_some(outcome))
     }
 
     /// `None` if the owner went away before it had answered.

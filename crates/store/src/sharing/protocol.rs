@@ -70,7 +70,7 @@ pub enum Request {
     /// change can be taken to the next owner.
     BeginChange,
     Change(Box<Change>),
-    /// From the reply until the connection ends, the owner makes no checkpoint. The reply is the length of DuckDB's log.
+    /// From the reply until the connection ends, the owner's files can be copied. The reply is the length of DuckDB's log.
     PauseCheckpoints,
 }
 

@@ -27,8 +27,8 @@ use crate::tables::engine::closed;
 use crate::tables::{self, TailRows};
 
 const LONGEST_REQUEST: u64 = 256 << 20;
-/// A backup that has stalled is cut off once DuckDB's log has grown by this much.
-const MOST_WAL_GROWTH: u64 = 8 << 30;
+/// A backup that has stalled is cut off once DuckDB's log and the journal have grown by this much.
+const MOST_GROWTH: u64 = 8 << 30;
 
 pub fn answer(owner: &Owner, request: &Request, cancel: &Cancel) -> Result<Reply> {
     match request {
@@ -203,18 +203,19 @@ fn reply(
         Some(Request::BeginChange) => {
             enter().then_some(ReplyHeader::Answer(Answer::Count(0))).ok_or_else(closed)
         }
-        Some(Request::PauseCheckpoints) => match owner.pause_checkpoints(cancel) {
-            Ok((_pause, wal_bytes)) => {
+        Some(Request::PauseCheckpoints) => {
+            let wait_for_copy = |wal_bytes| {
+                let unsaved = || owner.engine.wal_bytes() + owner.backlog_bytes();
+                let most = unsaved() + MOST_GROWTH;
                 send_header(&ReplyHeader::Answer(Answer::Count(wal_bytes as i64)), stream)?;
-                while cancel.sleep(POLL).is_ok() {
-                    if owner.engine.wal_bytes() > wal_bytes + MOST_WAL_GROWTH {
-                        return Err(io::ErrorKind::TimedOut.into());
-                    }
-                }
-                return Ok(());
+                while cancel.sleep(POLL).is_ok() && unsaved() <= most {}
+                Ok(())
+            };
+            match owner.with_stable_files(cancel, wait_for_copy) {
+                Ok(()) => return Err(io::ErrorKind::ConnectionAborted.into()),
+                Err(error) => Err(error),
             }
-            Err(error) => Err(error),
-        },
+        }
         Some(request) => {
             let request = if let Request::Read(read) = request { Request::Spool(read) } else { request };
             answer(owner, &request, cancel).and_then(|reply| {

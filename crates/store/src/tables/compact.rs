@@ -94,6 +94,17 @@ impl Copier<'_> {
         engine.admit_reader(|| attach(&self.connection, store, "old", "READ_ONLY"))
     }
 
+    /// For a file that cannot be read while it is in use. `duplicate` copies it to a path.
+    pub fn attach_duplicate(
+        &self,
+        cancel: &Cancel,
+        duplicate: impl FnOnce(&Path, &Cancel) -> Result<()>,
+    ) -> Result<()> {
+        let folder = work_folder(&self.compaction.store);
+        sparing_space(&folder, "a copy", cancel, |cancel| duplicate(&folder.join("old"), cancel))?;
+        attach(&self.connection, &folder.join("old"), "old", "READ_ONLY")
+    }
+
     pub fn copy(self, cancel: &Cancel) -> Result<()> {
         let Compaction { store, new } = self.compaction;
         attach(&self.connection, new, "new", &format!("STORAGE_VERSION '{STORAGE_VERSION}'"))?;

@@ -20,10 +20,10 @@ const QUERYING_KEPT: Duration = Duration::from_secs(10);
 const AFTER_FAILURE: usize = 4 << 30;
 const AFTER_FAILURE_KEPT: Duration = Duration::from_secs(300);
 
-/// What the queries of one database may take together, as of now. Beyond it they spill or fail.
+/// What the queries of one database may take together beyond `STREAMING`, as of now. Then they spill or fail.
 fn for_queries() -> usize {
     let Memory { total, available } = Memory::measure();
-    QUERYING.min(bytes((total / 4).min(available / 2)))
+    QUERYING.min(bytes(total / 4).saturating_sub(STREAMING)).min(bytes(available / 2))
 }
 
 /// For a store that has no file, and for one whose needs are not known yet. It is DuckDB's own default.

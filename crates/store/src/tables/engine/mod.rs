@@ -25,7 +25,6 @@ use super::schema;
 use crate::catalog::RowSizes;
 use crate::locks::claim::{self, Claim, PATIENCE, RETRY};
 use crate::locks::identity::FileIdentity;
-pub use copying::CheckpointPause;
 use health::{Health, Job};
 use open::OpenDatabase;
 pub use open::create;

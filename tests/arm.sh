@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Builds the wheel for Linux on Arm, and runs the demo and the core of the suite on it under qemu.
+# Needs micromamba, and Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+place=$PWD/target/arm
+conda() { micromamba create -q -y --override-channels -c conda-forge "$@"; }
+[ -d "$place/rust" ] || conda -p "$place/rust" rust=1.95 rust-src=1.95
+[ -d "$place/root" ] || conda -p "$place/root" --platform linux-aarch64 python=3.12 libstdcxx
+
+# conda-forge has no standard library of this version for Arm, so it is built too.
+rm -rf "$place/dist"
+env -u PYO3_PYTHON -u OPENSSL_NO_VENDOR PATH="$place/rust/bin:$PATH" RUSTC_BOOTSTRAP=1 \
+    CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+    .venv/bin/maturin build --release --target aarch64-unknown-linux-gnu -Z build-std \
+    --target-dir "$place/build" --out "$place/dist"
+
+.venv/bin/pip install -q --upgrade --target "$place/root/lib/python3.12/site-packages" --python-version 3.12 \
+    --only-binary :all: $(for glibc in {17..36}; do echo "--platform manylinux_2_${glibc}_aarch64"; done) \
+    --platform manylinux2014_aarch64 "$place"/dist/*.whl \
+    aiohttp cbor2 hypothesis msgpack paho-mqtt pandas polars protobuf pyarrow pytz trustme pytest pytest-{asyncio,timeout,xdist}
+
+# It names itself as the interpreter, so that child processes run under qemu as well.
+python=$place/root/bin/python-under-qemu
+cat >"$python" <<END
+#!/bin/sh
+exec qemu-aarch64 -L /usr/aarch64-linux-gnu -0 "$python" "$place/root/bin/python3.12" "\$@"
+END
+chmod +x "$python"
+
+"$python" -m mqttstash demo
+ARM_PYTHON=$python .venv/bin/pytest tests/arm
+[ $# -gt 0 ] || set -- tests/read/test_{read,where,series,aggregates,decoders,sparkplug,episodes}.py \
+    tests/record/test_{record,broker,tls}.py tests/store/test_{stash,journal,index,archive}.py
+"$python" -m pytest -n 2 --timeout 1200 "$@"
