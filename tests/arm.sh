@@ -15,10 +15,13 @@ env -u PYO3_PYTHON -u OPENSSL_NO_VENDOR PATH="$place/rust/bin:$PATH" RUSTC_BOOTS
     .venv/bin/maturin build --release --target aarch64-unknown-linux-gnu -Z build-std \
     --target-dir "$place/build" --out "$place/dist"
 
-.venv/bin/pip install -q --upgrade --target "$place/root/lib/python3.12/site-packages" --python-version 3.12 \
-    --only-binary :all: $(for glibc in {17..36}; do echo "--platform manylinux_2_${glibc}_aarch64"; done) \
-    --platform manylinux2014_aarch64 "$place"/dist/*.whl \
-    aiohttp cbor2 hypothesis msgpack paho-mqtt pandas polars protobuf pyarrow pytz trustme pytest pytest-{asyncio,timeout,xdist}
+install() {
+    .venv/bin/pip install -q --no-warn-conflicts --upgrade --target "$place/root/lib/python3.12/site-packages" \
+        --python-version 3.12 --only-binary :all: --platform={manylinux2014,manylinux_2_{17..36}}_aarch64 "$@"
+}
+install "$place"/dist/*.whl aiohttp cbor2 hypothesis matplotlib msgpack paho-mqtt pandas polars protobuf pyarrow trustme \
+    pytest pytest-{asyncio,timeout,xdist}
+install --no-deps 'pysparkplug==0.6.*'
 
 # It names itself as the interpreter, so that child processes run under qemu as well.
 python=$place/root/bin/python-under-qemu
@@ -32,4 +35,5 @@ chmod +x "$python"
 ARM_PYTHON=$python .venv/bin/pytest tests/arm
 [ $# -gt 0 ] || set -- tests/read/test_{read,where,series,aggregates,decoders,sparkplug,episodes}.py \
     tests/record/test_{record,broker,tls}.py tests/store/test_{stash,journal,index,archive}.py
-"$python" -m pytest -n 2 --timeout 1200 "$@"
+# That one test counts the process's memory, which here is the emulator's.
+CC=aarch64-linux-gnu-gcc "$python" -m pytest -n 2 --timeout 1200 -k 'not holds_no_descriptors' "$@"

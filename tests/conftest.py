@@ -9,7 +9,7 @@ import mqttstash as ms
 from support import buckets
 from support.foreign import Paho
 from support.mosquitto import Mosquitto, find_program
-from support.processes import Process, output
+from support.processes import CC, Process, output
 
 TESTS = Path(__file__).parent
 SHARED_DATA = TESTS.parents[1] / "shared" / "data"
@@ -115,7 +115,7 @@ def with_faults(tmp_path_factory):
     if sys.platform != "linux":
         pytest.skip("preloads a library as Linux does")
     library = tmp_path_factory.mktemp("faults") / "faults.so"
-    output(["cc", "-shared", "-fPIC", "-o", library, TESTS / "support" / "faults.c"])
+    output([CC, "-shared", "-fPIC", "-o", library, TESTS / "support" / "faults.c"])
     search_path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
     return {"LD_PRELOAD": str(library), "PYTHONPATH": search_path, "PYTHONUNBUFFERED": "1"}
 

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from support.processes import output, python
+from support.processes import CC, output, python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="links a library as Linux does")
 
@@ -73,7 +73,7 @@ def test_every_use_of_a_call_that_fails_is_an_error(tmp_path, call, failure, sta
     macros = {"CALL": call, "NAME": f'"{call}"', "LIBRARY": f'"{library}"', "FAILURE": failure}
     flags = [f"-D{name}={value}" for name, value in macros.items()]
     output(
-        ["cc", "-shared", "-fPIC", *flags, "-o", shim, "-Wl,--no-as-needed", library, "-xc", "-"], input=SHIM
+        [CC, "-shared", "-fPIC", *flags, "-o", shim, "-Wl,--no-as-needed", library, "-xc", "-"], input=SHIM
     )
     outcomes = [json.loads(line) for line in output(python(SCRIPT, shim, stage)).splitlines()]
     assert outcomes

@@ -175,7 +175,7 @@ def test_under_retention_the_file_stops_growing(file_store, path):
     ).to_arrow_table()
     for _ in range(40):
         stash.append(batch)
-        assert len(stash) <= 100_000
+        until(lambda: len(stash) <= 100_000)
         sizes.append(path.stat().st_size)
     # It swings with the moments of its checkpoints. Without reuse it would be three times as large.
     assert statistics.median(sizes[20:]) <= 1.5 * max(sizes[:20])

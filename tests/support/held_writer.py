@@ -10,7 +10,7 @@ import pytest
 
 import mqttstash as ms
 from support import until
-from support.processes import output
+from support.processes import CC, output
 
 # BEGIN, INSERT and COMMIT go through this call.
 _SHIM = """
@@ -37,7 +37,7 @@ def writer_held(stash, folder):
         pytest.skip("links a library as Linux does")
     library, shim = importlib.util.find_spec("_duckdb").origin, folder / "holding.so"
     flags = ["-shared", "-fPIC", f'-DLIBRARY="{library}"', "-Wl,--no-as-needed", library]
-    output(["cc", "-o", shim, *flags, "-xc", "-"], input=_SHIM)
+    output([CC, "-o", shim, *flags, "-xc", "-"], input=_SHIM)
     holds, is_holding = (ctypes.c_int.in_dll(ctypes.CDLL(shim), name) for name in ("holds", "is_holding"))
     ms._native.bind_duckdb(str(shim))
     (appending := threading.Thread(target=stash.append, args=["held", ""])).start()

@@ -8,6 +8,8 @@ import threading
 
 from support import until
 
+CC = os.environ.get("CC", "cc")
+
 
 def python(script, *arguments):
     return [
