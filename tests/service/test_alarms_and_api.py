@@ -159,7 +159,11 @@ def test_kills_under_flapping_values_lose_no_start_and_no_end(
     ids = {(event["state"].capitalize(), event["id"]) for event in events}
     assert len(ids) == expected.total()
     for receiver in (mailbox, webhook):
-        assert {re.fullmatch(r"(\w+): .* id (\w+)\)", line).groups() for line in receiver.lines()} == ids
+        # After many quick kills, a notification has more events than it lists.
+        lines = [re.fullmatch(r"(\w+): .* id (\w+)\)|… and ([\d,]+) more", line) for line in receiver.lines()]
+        listed = {line.group(1, 2) for line in lines if line[1]}
+        assert listed <= ids
+        assert len(ids - listed) <= sum(int(line[3].replace(",", "")) for line in lines if line[3])
     print(f"{expected.total()} starts and ends, of which {announced.total() - expected.total()} came twice")
 
     def is_saved():
