@@ -12,8 +12,7 @@ from paho.mqtt import client as mqtt
 
 import mqttstash as ms
 from acknowledging import paced_publisher, rows
-from harness import apart, folder, peak_megabytes, process
-from mqttstash.cli import main
+from harness import apart, folder, process
 from recording import INSERT, RULES, sqlite
 from shapes import machines
 
@@ -158,45 +157,42 @@ def _fill(path):
         store["all"].index()
 
 
-def _printed_rows(path):
-    with open(path.parent / "all.csv", "w+") as out:
-        with contextlib.redirect_stdout(out):
-            main(["sql", str(path), "SELECT time, topic, payload FROM messages", "--format", "csv"])
-        out.seek(0)
-        return sum(1 for _ in out) - 1
+# In a process that imports nothing else, as the benchmarks' own libraries take 70 MB.
+MEASURED = """
+import re, sys
+from pathlib import Path
+import mqttstash as ms
+from mqttstash.cli import main
 
-
-def _peak(path, work):
-    with ms.Store(path, memory="256MB") as store:
-        result = {
-            "`series` by the minute on 1,000 topics": lambda: store["all"].series("#", "temp", every="1m"),
-            "`compact`": store.compact,
-            "An archive's export": lambda: ms.Archive(path.parent / "archive").export(
-                path.parent / "all.parquet"
-            ),
-            "`sql` for all rows": lambda: _printed_rows(path),
-        }[work]()
-    peak = peak_megabytes()
-    if isinstance(result, int):
-        assert result == 5_000_000 or work == "`compact`"
-        return peak
-    assert len(result) == 84
-    return peak - result.to_arrow().nbytes / 1e6
+with ms.Store("a.duckdb", memory="256MB") as store:
+    result = eval(sys.argv[1])
+peak = int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+is_table = isinstance(result, ms.Messages)
+print(peak - result.to_arrow().nbytes if is_table else peak, len(result) if is_table else result, file=sys.stderr)
+"""
+# Each with the number of rows that it gives, and of lines that it prints.
+WORK = {
+    "`series` by the minute on 1,000 topics": ("store['all'].series('#', 'temp', every='1m')", 84, 0),
+    "`compact`": ("(store.compact(), len(store['all']))[1]", 5_000_000, 0),
+    "An archive's export": ("ms.Archive('archive').export('all.parquet')", 5_000_000, 0),
+    "`mqttstash sql` for all rows": (
+        "main(['sql', 'a.duckdb', 'SELECT time, topic, payload FROM messages', '--format', 'csv'])",
+        0,
+        5_000_001,
+    ),
+}
 
 
 def within_256_megabytes(report):
     with folder() as place:
         apart(_fill, place / "a.duckdb")
-        for work in [
-            "`series` by the minute on 1,000 topics",
-            "`compact`",
-            "An archive's export",
-            "`sql` for all rows",
-        ]:
-            peak = apart(_peak, place / "a.duckdb", work)
-            report.line(
-                f"{work}, 5 million", f"{peak:.0f} MB beside its result", target="256 MB", met=peak < 256
-            )
+        for title, (call, *expected) in WORK.items():
+            line, pipe = [sys.executable, "-c", MEASURED, call], subprocess.PIPE
+            with subprocess.Popen(line, cwd=place, stdout=pipe, stderr=pipe) as child:
+                lines, (peak, count) = sum(1 for _ in child.stdout), map(int, child.stderr.read().split())
+            assert [count, lines] == expected, title
+            ours = f"{peak / 1e6:.0f} MB beside its result"
+            report.line(f"{title}, 5 million", ours, target="256 MB", met=peak < 256e6)
 
 
 PARTS = {"gateway": services, "slow-syncs": slow_syncs, "small-memory": within_256_megabytes}

@@ -227,7 +227,9 @@ fn leaves<'v, 'a>(root: &'v Value<'a>, name: &mut String, visit: &mut impl FnMut
             uses.get(name) > Some(&1) && !find_in(members, name).is_some_and(|found| ptr::eq(found, value))
         };
         if is_leaf && is_shadowed() {
-            visit(&format!("{}[{}]", keys[0], keys[1..].join("][")), value);
+            // An empty key must be written, or the next would be taken for the first.
+            let first = if keys[0].is_empty() { "[]" } else { keys[0] };
+            visit(&format!("{first}[{}]", keys[1..].join("][")), value);
         } else if is_leaf {
             visit(name, value);
         }

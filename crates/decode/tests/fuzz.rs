@@ -92,6 +92,12 @@ fn damaged_payloads() {
 }
 
 #[test]
+fn a_field_below_an_empty_key_has_a_name_of_its_own() {
+    let message = Encoded { payload: br#"{"a": 1, ".a": 2, "": {"a": 3}}"#, ..Encoded::default() };
+    assert!(check(&Decoders::default(), &message));
+}
+
+#[test]
 fn valid_json_reads_as_serde_reads_it() {
     let (decoders, mut valid) = (Decoders::default(), 0);
     for seed in 0..rounds() {
