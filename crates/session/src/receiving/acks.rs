@@ -93,6 +93,11 @@ impl PendingAcks {
 
     /// Makes all since the last seal wait for `commit`. Says whether there was anything.
     pub fn seal(&mut self, commit: Commit, then_step: bool) -> bool {
+        if then_step {
+            // An earlier step was for a phase that is over, and would come before this commit.
+            self.step_after = None;
+            self.waiting.iter_mut().for_each(|(_, earlier)| earlier.then_step = false);
+        }
         let batch = Batch { received: self.received(), then_step, ..std::mem::take(&mut self.unsealed) };
         let any = then_step
             || batch.received > self.sealed

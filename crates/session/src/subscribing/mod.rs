@@ -245,6 +245,8 @@ impl Subscriber {
     /// Says whether `next_ping` must be sent now, to end a round.
     pub fn step(&mut self, encoder: &mut Encoder, next_ping: u64) -> Result<bool> {
         match self.phase {
+            // This one was for an earlier phase.
+            _ if self.progress.is_step_due => Ok(false),
             Phase::Saving => {
                 (self.phase, self.progress.has_subscribed) = (Phase::Subscribing, true);
                 self.filters.queue(self.progress.added.clone());

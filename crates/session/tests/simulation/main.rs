@@ -33,3 +33,9 @@ fn no_history_loses_doubles_or_stalls() {
         );
     }
 }
+
+/// The rules change while a snapshot's step waits for its commit, and the process is killed after the SUBSCRIBE.
+#[test]
+fn a_filter_is_saved_before_it_is_subscribed() {
+    world::World::new(578_799, false).run();
+}
