@@ -251,6 +251,17 @@ def test_one_dropped_connection_does_not_cost_mqtt_5(mosquitto):
             assert client.protocol == "5"
 
 
+def test_a_broker_that_forces_the_client_id_is_found_out_by_one_cut(start_mosquitto, paho, file_store):
+    broker, login = start_mosquitto("use_username_as_clientid true"), {"username": "recorder"}
+    ms.Client(broker.url, store=file_store, rules=EVERYTHING, **login).close()
+    publisher = paho(broker, login=("publisher", None))
+    publisher.publish("a", b"retained", qos=2, retain=True)
+    with ms.Client(broker.url, store=file_store, rules=EVERYTHING, **login) as client:
+        # Without a second connection, it subscribes again, and so stores the retained message.
+        until(lambda: "retained" in file_store["all"].read()["delivery"] or client.stats().duplicates)
+        assert client.stats().reconnects == 1
+
+
 def test_a_broker_that_forces_the_client_id_keeps_its_session(start_mosquitto, paho, file_store, protocol):
     broker = start_mosquitto("use_username_as_clientid true")
     options = {"store": file_store, "rules": EVERYTHING, "protocol": protocol, "username": "recorder"}

@@ -11,7 +11,7 @@ use model::message::Message;
 use session::{ConnAck, Protocol, Sink};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
-use tokio::time::sleep_until;
+use tokio::time::{sleep_until, timeout};
 
 use super::connect::Transport;
 use super::fetch::RetainedFetch;
@@ -24,6 +24,7 @@ const READ_SIZE: usize = 256 << 10;
 /// Drops are reported once a second, also when nothing else happens.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const FETCH_SILENCE: Duration = Duration::from_millis(50);
+const TRIAL_GRACE: Duration = Duration::from_secs(1);
 const LARGEST_FETCH: usize = 256 << 20;
 
 /// Where a login may have only one connection, each fetch ends the main one. So two that fail stop them for a while.
@@ -80,6 +81,19 @@ impl<'a> Link<'a> {
 
     /// Returns why the connection ended.
     pub async fn serve(mut self, connection: Transport) -> Error {
+        let cause = self.exchange(connection).await;
+        // The fetch's `IdTrial` may be what has ended it, and is then connecting to our own session. If it were dropped
+        // now, Mosquitto would fail to resend its PUBRELs, and publish those messages again.
+        let dialer = &self.shared.dialer;
+        if let Some(fetch) =
+            self.fetch.filter(|_| dialer.has_login() && dialer.keeps_ids_apart.get().is_none())
+        {
+            timeout(TRIAL_GRACE, fetch).await.ok();
+        }
+        cause
+    }
+
+    async fn exchange(&mut self, connection: Transport) -> Error {
         let Transport { stream, mut incoming, encoder } = connection;
         self.begin(encoder.connack);
         let (mut reader, mut writer) = tokio::io::split(stream);
