@@ -35,5 +35,5 @@ chmod +x "$python"
 ARM_PYTHON=$python .venv/bin/pytest tests/arm
 [ $# -gt 0 ] || set -- tests/read/test_{read,where,series,aggregates,decoders,sparkplug,episodes}.py \
     tests/record/test_{record,broker,tls}.py tests/store/test_{stash,journal,index,archive}.py
-# That one test counts the process's memory, which here is the emulator's.
-CC=aarch64-linux-gnu-gcc "$python" -m pytest -n 2 --timeout 1200 -k 'not holds_no_descriptors' "$@"
+# One test counts the process's memory, which here is the emulator's. Another starts too many processes to end in time.
+CC=aarch64-linux-gnu-gcc "$python" -m pytest -n 2 --timeout 1200 -k 'not holds_no_descriptors and not before_any_file_operation' "$@"
