@@ -118,7 +118,6 @@ def test_recording_and_reading_go_on_through_compactions_and_backups(
         assert again.client_id == client.client_id
 
 
-@pytest.mark.timeout(400)
 def test_backups_and_compactions_work_where_a_file_in_use_cannot_be_opened(path, spawn, with_faults):
     with ms.Store(path) as store:
         fill(store, 250_000).delete([f"n/{number}" for number in range(2, 10)])
@@ -163,6 +162,7 @@ def test_backups_and_compactions_work_where_a_file_in_use_cannot_be_opened(path,
         assert found == sent[: max(acknowledged, len(found))]
 
 
+@pytest.mark.timeout(400)
 def test_a_kill_before_any_file_operation_of_a_compaction_costs_nothing(tmp_path, with_faults):
     script = """
     from support import faults

@@ -191,7 +191,7 @@ def _parameter(value: object) -> SqlValue:
     if isinstance(value, bytes | bytearray | memoryview):
         return {"Blob": bytes(value)}
     if isinstance(value, datetime):
-        return {"Time": (value.astimezone(UTC) - EPOCH) // MICROSECOND}
+        return {"Time": micros(value.astimezone(UTC))}
     if isinstance(value, str | date):
         return {"Text": text("a parameter", str(value))}
     raise InvalidInput(f"a parameter must be None, a number, text, bytes or a time, not {short_repr(value)}")

@@ -146,10 +146,8 @@ def sql(arguments: Namespace) -> None:
         if is_archive(arguments.store)
         else Store(arguments.store, read_only=True) as source
     ):
-        stream, printer = (
-            source._core.stream_sql(values.text("query", arguments.query)),
-            Printer(arguments.format),
-        )
+        stream = source._core.stream_sql(values.text("query", arguments.query))
+        printer = Printer(arguments.format)
         while (rows := wait(stream.next())) is not None:
             printer.print_whole(Messages(rows))
 
