@@ -1,7 +1,9 @@
 """Transports, logins, and what brokers announce or refuse."""
 
 import random
+import select
 import socket
+import threading
 
 import pytest
 import trustme
@@ -126,6 +128,28 @@ def test_a_server_that_is_no_broker_or_is_silent():
         pytest.raises(ms.ConnectError, match="no answer"),
     ):
         ms.Client(server.url, timeout=0.2)
+
+
+def test_closing_does_not_hang_up_on_an_unanswered_connect():
+    """Mosquitto would then publish the session's released QoS 2 messages again."""
+    is_reconnecting, after_connect = threading.Event(), []
+
+    def handle(connection):
+        read_packet(connection)
+        if server.connections > 1:
+            is_reconnecting.set()
+            # Only a hang-up ends this early.
+            after_connect.extend("hang-up" for _ in select.select([connection], [], [], 0.3)[0])
+        connection.sendall(packet(0x20, b"\0\0\0"))
+        while (first := read_packet(connection)[0]) == 0xC0:
+            connection.sendall(packet(0xD0))
+        after_connect.append(first)
+
+    with Server(handle) as server:
+        with ms.Client(server.url, protocol="5"):
+            server.cut()
+            assert is_reconnecting.wait(20)
+        assert after_connect == [0xE0]
 
 
 def test_it_falls_back_to_3_1_1():

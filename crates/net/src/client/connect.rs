@@ -1,6 +1,6 @@
 //! Opens a connection: socket, TLS, WebSocket, and the exchange of CONNECT and CONNACK.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use async_tungstenite::tungstenite::client::IntoClientRequest;
@@ -11,7 +11,8 @@ use model::error::{Error, Kind, Result, error};
 use session::codec::{Connect, Encoder, Packet, decode};
 use session::{Attempt, ConnAck, NoConnAck, Protocol, VersionChoice};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::timeout;
+use tokio::sync::{RwLock, oneshot};
+use tokio::time::{sleep, timeout};
 
 use super::address::Address;
 use super::options::ClientOptions;
@@ -22,6 +23,8 @@ const CONNACK: u8 = 0x20;
 const DISCONNECT: u8 = 0xE0;
 /// How long a broker may take to hang up after a DISCONNECT.
 const HANG_UP: Duration = Duration::from_millis(200);
+/// How long a CONNECT that nobody waits for any more may take to be answered.
+const ABANDONED_CONNECT: Duration = Duration::from_secs(1);
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
@@ -42,6 +45,8 @@ pub struct Dialer {
     /// What an `IdTrial` has shown.
     pub keeps_ids_apart: OnceLock<bool>,
     tls: Option<Connector>,
+    /// Each CONNECT that is under way holds it for reading.
+    greetings: Arc<RwLock<()>>,
 }
 
 fn failed(cause: impl std::fmt::Display) -> Error {
@@ -57,6 +62,7 @@ impl Dialer {
             session_expiry: options.session_expiry.as_secs().try_into().unwrap_or(u32::MAX),
             timeout: options.timeout,
             keeps_ids_apart: OnceLock::new(),
+            greetings: Arc::default(),
             address,
             options,
         })
@@ -147,6 +153,34 @@ impl Dialer {
         Ok(Box::new(rumqttc_core::WsAdapter::new(websocket)))
     }
 
+    /// Sends the CONNECT and reads its answer, also if this is cancelled. If Mosquitto finds the socket closed as it
+    /// resumes a session, it fails to resend its PUBRELs, and later publishes those messages again.
+    async fn exchange(&self, mut connection: Transport, wait: Duration) -> Result<(Packet, Transport)> {
+        let (greeting, (mut sender, answer)) =
+            (self.greetings.clone().read_owned().await, oneshot::channel());
+        tokio::spawn(async move {
+            let abandoned = async {
+                sender.closed().await;
+                sleep(ABANDONED_CONNECT).await;
+            };
+            let packet = tokio::select! {
+                packet = connection.read_connack() => packet,
+                () = sleep(wait) => return,
+                () = abandoned => return,
+            };
+            if let Err(Ok((_, unwanted))) = sender.send(packet.map(|packet| (packet, connection))) {
+                unwanted.close().await;
+            }
+            drop(greeting);
+        });
+        answer.await.unwrap_or_else(|_| Err(self.silence()))
+    }
+
+    /// Returns once no CONNECT is under way.
+    pub async fn settle(&self) {
+        drop(self.greetings.write().await);
+    }
+
     /// An error comes with a `NoConnAck` if the protocol version may be its cause.
     async fn greet(
         &self,
@@ -157,9 +191,9 @@ impl Dialer {
         let encoder = Encoder::new(ConnAck::new(attempt.protocol, false));
         let mut connection = Transport { stream, incoming: BytesMut::new(), encoder };
         connection.encoder.connect(packet).map_err(|error| (error, None))?;
-        let answer =
-            timeout(attempt.wait, connection.read_connack()).await.unwrap_or_else(|_| Err(self.silence()));
-        match answer.map_err(|error| (error, Some(NoConnAck::Unanswered)))? {
+        let answer = self.exchange(connection, attempt.wait).await;
+        let (answer, connection) = answer.map_err(|error| (error, Some(NoConnAck::Unanswered)))?;
+        match answer {
             Packet::ConnAck(connack) => Ok(Transport { encoder: Encoder::new(connack), ..connection }),
             Packet::Refusal { reason, is_for_version } => Err((
                 failed(format_args!("the broker refused the connection: {reason}")),

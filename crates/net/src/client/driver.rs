@@ -54,6 +54,7 @@ impl Driver {
 
     pub async fn dial(&mut self) -> Result<Transport> {
         let Shared { dialer, state, .. } = &*self.shared;
+        dialer.settle().await;
         self.drop_counter.test_login(&self.shared).await;
         let config = state.lock().session.config().clone();
         let packet = dialer.packet(&config.client_id, config.session_expiry.is_some());
@@ -66,6 +67,7 @@ impl Driver {
         // A task of its own, so that even a panic ends in an error for those who wait.
         let cause = tokio::spawn(async move { self.keep_connected(first).await }).await;
         let cause = cause.unwrap_or_else(|panic| error!(InternalError, "{panic}"));
+        shared.dialer.settle().await;
         let mut state = shared.state.lock();
         if cause.kind != Kind::Closed {
             log(Level::Error, format!("{}: stopped: {cause}", state.intake.name));

@@ -82,8 +82,7 @@ impl<'a> Link<'a> {
     /// Returns why the connection ended.
     pub async fn serve(mut self, connection: Transport) -> Error {
         let cause = self.exchange(connection).await;
-        // The fetch's `IdTrial` may be what has ended it, and is then connecting to our own session. If it were dropped
-        // now, Mosquitto would fail to resend its PUBRELs, and publish those messages again.
+        // The fetch's `IdTrial` may be what has ended it. Without its answer, the next fetch would end it again.
         let dialer = &self.shared.dialer;
         if let Some(fetch) =
             self.fetch.filter(|_| dialer.has_login() && dialer.keeps_ids_apart.get().is_none())
