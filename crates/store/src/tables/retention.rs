@@ -1,5 +1,7 @@
 //! Deletes what a stash's limits on age, count and bytes no longer allow.
 
+use std::ops::{Add, Sub};
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use duck::{Param, Query};
@@ -25,9 +27,19 @@ pub struct Size {
     pub bytes: i64,
 }
 
-impl Size {
-    fn plus(self, sign: i64, other: Self) -> Self {
-        Self { messages: self.messages + sign * other.messages, bytes: self.bytes + sign * other.bytes }
+impl Add for Size {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { messages: self.messages + other.messages, bytes: self.bytes + other.bytes }
+    }
+}
+
+impl Sub for Size {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { messages: self.messages - other.messages, bytes: self.bytes - other.bytes }
     }
 }
 
@@ -47,7 +59,7 @@ impl Kept {
             let range = [name.into(), before.min(now).into(), before.max(now).into()];
             let between =
                 measure(transaction, &Query::new("stash = $1 AND seq > $2 AND seq <= $3", range), "")?.0;
-            self.leading = self.leading.plus((now - before).signum(), between);
+            self.leading = if now > before { self.leading + between } else { self.leading - between };
         }
         Ok(())
     }
@@ -134,7 +146,7 @@ fn trim(
     if gone.messages > 0 {
         transaction.delete(name, &condition, Deleter::Retention, &Cancel::default())?;
         if let Some(size) = transaction.cache.sizes.get_mut(name) {
-            *size = size.plus(-1, gone);
+            *size = *size - gone;
         }
         // A stash that is alone empties whole row groups, which are freed without merging.
         if transaction.catalog().stashes.len() > 1 {
@@ -182,7 +194,7 @@ fn last_in_excess(
     };
     let (mut last, none) = (None, Kept::default());
     let Kept { spared, leading } = kept.unwrap_or(&none);
-    size = size.plus(-1, *leading);
+    size = size - *leading;
     if exceeded(size).is_some() {
         let left_after_step = size.messages - STEP - spared.count() as i64;
         // Rows come in the order in which they were appended.
@@ -193,7 +205,7 @@ fn last_in_excess(
                 [0, 1].map(|column| batch.column(column).as_primitive::<Int64Type>().values());
             for (seq, bytes) in seqs.iter().zip(bytes) {
                 if let Some(limit) = exceeded(size) {
-                    (size, last) = (size.plus(-1, Size { messages: 1, bytes: *bytes }), Some((*seq, limit)));
+                    (size, last) = (size - Size { messages: 1, bytes: *bytes }, Some((*seq, limit)));
                 }
             }
             Ok(exceeded(size).is_some() && size.messages > left_after_step)
