@@ -2,7 +2,6 @@
 
 import json
 import random
-import shutil
 import statistics
 import time
 from pathlib import Path
@@ -22,6 +21,8 @@ def _fill(file, block, count, hours=3):
 
     topics, payloads = (pyarrow.array(column) for column in zip(*block, strict=True))
     step = hours * 3_600_000_000 // count
+    # A file takes the place of the index's folder.
+    Path(f"{file}.index").touch()
     with ms.Store(file) as store:
         for first in range(0, count, len(block)):
             micros = range(
@@ -29,13 +30,6 @@ def _fill(file, block, count, hours=3):
             )
             times = pyarrow.array(micros, pyarrow.timestamp("us", "UTC"))
             store.stash("all").append(pyarrow.table({"time": times, "topic": topics, "payload": payloads}))
-    _keep_from_indexing(file)
-
-
-def _keep_from_indexing(file):
-    """A file takes the place of the index's folder."""
-    shutil.rmtree(f"{file}.index", ignore_errors=True)
-    Path(f"{file}.index").touch()
 
 
 def _fill_json(file, count):

@@ -204,6 +204,13 @@ impl Decoders {
             && self.changing_rules(message.topic).is_empty()
     }
 
+    /// Topic filters that cover all messages which a rule may decode or change.
+    pub fn ruled_filters(&self) -> Vec<String> {
+        let changing =
+            self.fields.iter().filter(|rule| rule.field.effect().is_some()).map(|rule| &rule.filter);
+        self.rules.iter().map(|(rule, _)| &rule.filter).chain(changing).cloned().collect()
+    }
+
     /// The format's name, unless the payload is plain text that shows its own value.
     fn binary_format(&self, message: &Encoded) -> Option<&'static str> {
         match self.choose(message.topic, message.content_type) {

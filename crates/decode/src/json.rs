@@ -62,15 +62,40 @@ fn skimmed<'a>(payload: &'a [u8], wanted: &'a Wanted) -> Option<Value<'a>> {
     })?;
     let mut members = Vec::with_capacity(keys.len());
     for (key, place) in keys.iter().zip(places).filter(|(_, place)| !place.is_empty()) {
-        let json = &payload[place];
-        let value = match json[0].is_ascii_digit().then(|| NumberAny::from_bytes(json, false)) {
-            Some(Ok(NumberAny::Int(NumberInt::Int(number)))) => Value::Integer(number.into()),
-            Some(Ok(NumberAny::Float(number))) => Value::float(number),
-            _ => parse(json, &Wanted::All).ok()?,
-        };
-        members.push((key.into(), value));
+        members.push((key.into(), strict(&payload[place])?));
     }
     Some(Value::Map(members))
+}
+
+/// A value that `json_skim` has found. `None` if it needs repair.
+#[inline(always)]
+pub fn strict(json: &[u8]) -> Option<Value<'_>> {
+    match short_number(json) {
+        Some((number, true)) => Some(Value::Integer((number as i64).into())),
+        Some((number, false)) => Some(Value::Float(number)),
+        None => parse(json, &Wanted::All).ok(),
+    }
+}
+
+/// The same for a number of up to 15 digits, with whether it is an integer.
+///
+/// Its digits and its power of ten are exact as floats, so one division rounds as a parser must.
+#[inline(always)]
+pub fn short_number(json: &[u8]) -> Option<(f64, bool)> {
+    const POWERS: [f64; 15] =
+        [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
+    let (sign, unsigned) = json.strip_prefix(b"-").map_or((1.0, json), |rest| (-1.0, rest));
+    let (mut digits, mut decimals) = (0_i64, 0);
+    for (place, byte) in Some(unsigned).filter(|all| all.len() <= POWERS.len())?.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => digits = digits * 10 + i64::from(byte - b'0'),
+            b'.' => decimals = unsigned.len() - 1 - place,
+            _ => return None,
+        }
+    }
+    let number = sign * digits as f64 / POWERS[decimals];
+    // The integer -0 is 0.
+    Some(if decimals == 0 { (number + 0.0, true) } else { (number, false) })
 }
 
 /// A JSON number, string, true, false or null. All other text is itself.

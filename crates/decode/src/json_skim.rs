@@ -13,6 +13,18 @@ pub fn for_each_member<'a>(json: &'a [u8], mut member: impl FnMut(&'a [u8], Rang
     (after_spaces(json, end) == json.len()).then_some(())
 }
 
+/// The places of all numbers, strings, flags and nulls, at any depth. `None` as for `for_each_member`.
+pub fn scalars(json: &[u8]) -> Option<Vec<Range<usize>>> {
+    for_each_member(json, |_, _| {})?;
+    let (mut places, mut at) = (Vec::new(), 0);
+    while at < json.len() {
+        let end = scalar_end(json, at);
+        places.extend(end.filter(|end| after(b':', json, *end).is_none()).map(|end| at..end));
+        at = end.unwrap_or(at + 1);
+    }
+    Some(places)
+}
+
 #[inline(always)]
 fn after_spaces(json: &[u8], mut at: usize) -> usize {
     while json.get(at).is_some_and(|byte| *byte <= b' ' && matches!(byte, b' ' | b'\n' | b'\r' | b'\t')) {
@@ -39,6 +51,9 @@ fn object_end<'a>(
     member: &mut impl FnMut(&'a [u8], Range<usize>),
 ) -> Option<usize> {
     let mut at = after(b'{', json, start)?;
+    if let end @ Some(_) = after(b'}', json, at) {
+        return end;
+    }
     loop {
         let key_start = after(b'"', json, at)?;
         let key_end = closing_quote(json, key_start)?;
@@ -54,18 +69,26 @@ fn object_end<'a>(
 
 #[inline(always)]
 fn value_end(json: &[u8], start: usize, depth: usize) -> Option<usize> {
+    scalar_end(json, start).or_else(|| container_end(json, start, depth + 1))
+}
+
+#[inline(always)]
+pub fn scalar_end(json: &[u8], start: usize) -> Option<usize> {
     match json.get(start)? {
         b'"' => closing_quote(json, start + 1).map(|quote| quote + 1),
         b'-' => number_end(json, start + 1),
         b'0'..=b'9' => number_end(json, start),
-        _ => other_end(json, start, depth + 1),
+        _ => ["true", "false", "null"]
+            .iter()
+            .find(|word| json[start..].starts_with(word.as_bytes()))
+            .map(|word| start + word.len()),
     }
 }
 
-fn other_end(json: &[u8], start: usize, depth: usize) -> Option<usize> {
+fn container_end(json: &[u8], start: usize, depth: usize) -> Option<usize> {
     match json.get(start)? {
         _ if depth > DEEPEST => None,
-        b'{' => after(b'}', json, start + 1).or_else(|| object_end(json, start, depth, &mut |_, _| {})),
+        b'{' => object_end(json, start, depth, &mut |_, _| {}),
         b'[' => after(b']', json, start + 1).or_else(|| {
             let mut end = value_end(json, after_spaces(json, start + 1), depth)?;
             while let Some(next) = after(b',', json, end) {
@@ -73,10 +96,7 @@ fn other_end(json: &[u8], start: usize, depth: usize) -> Option<usize> {
             }
             after(b']', json, end)
         }),
-        _ => ["true", "false", "null"]
-            .iter()
-            .find(|word| json[start..].starts_with(word.as_bytes()))
-            .map(|word| start + word.len()),
+        _ => None,
     }
 }
 

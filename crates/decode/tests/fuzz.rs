@@ -1,7 +1,10 @@
 //! Damaged payloads must not panic, and must give the same values however few fields are asked for.
 
 use mqttstash_decode::sparkplug::Births;
-use mqttstash_decode::{DecodeRule, DecoderSetting, Decoders, Decoding, Encoded, Fields, Value, Wanted};
+use mqttstash_decode::{
+    DecodeRule, DecoderSetting, Decoders, Decoding, Encoded, Fields, JsonTemplates, Value, Wanted,
+    short_number, strict_json,
+};
 
 const JSON: [&[u8]; 4] = [
     br#"{"a":{"b":[1,-2.5e3,{"c":null}]},"a.b":"x\u00e9\ud83d\ude00","n":NaN,"a":12345678901234567890}"#,
@@ -161,4 +164,59 @@ fn quantities() {
     ] {
         assert_eq!(Value::Text(text.into()).number(), expected, "{text}");
     }
+}
+
+#[test]
+fn templates_find_what_decoding_finds() {
+    let originals: [&[u8]; 4] = [
+        br#"{"a":-12.5,"b":{"c":"x y","d":[1,true,{"e":null}]},"b.c":7,"a long key with many letters":1e3}"#,
+        br#"{ "a": 1, "b": null, "a": "again", "": {} }"#,
+        br#"{"b":{"d":[0.25,"n/a"]},"z":false}"#,
+        b"{}",
+    ];
+    let name_lists = [&["a", "b.c"][..], &["b.d[1]", "z", "missing"], &["b"], &["b.d[2].e", "payload.a", ""]];
+    let (decoders, mut found) = (Decoders::default(), 0);
+    for names in name_lists {
+        let mut templates = JsonTemplates::new(names.iter().map(|name| name.to_string()).collect());
+        let wanted = Wanted::fields(names.iter().copied());
+        for seed in 0..rounds() {
+            let random = &mut fastrand::Rng::with_seed(seed);
+            let original = originals[random.usize(..originals.len())];
+            let payload = if random.bool() { original.to_vec() } else { damaged(original, random) };
+            // What follows a payload must not complete it.
+            let bytes = [&payload, &original[payload.len().min(original.len())..], b"0\"}}"].concat();
+            let Some(fields) = templates.find(&bytes, payload.len()) else { continue };
+            let root =
+                decoders.decode(&Encoded { payload: &payload, ..Encoded::default() }, &wanted).unwrap();
+            for (place, name) in names.iter().enumerate() {
+                let expected = Fields::of(&root).reading(name);
+                match fields.text(place).map(strict_json) {
+                    Some(None) => {}
+                    value => assert_eq!(
+                        value.flatten().as_ref(),
+                        expected,
+                        "{name:?} of {}",
+                        payload.escape_ascii()
+                    ),
+                }
+            }
+            found += 1;
+        }
+    }
+    assert!(found > rounds() / 2, "{found}");
+}
+
+#[test]
+fn short_numbers_are_rounded_as_by_a_parser() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..rounds() {
+        let (sign, digits) = (if random.bool() { "-" } else { "" }, random.u32(1..14));
+        let whole = random.u64(..10_u64.pow(digits));
+        let decimals: String = (0..random.u32(1..15 - digits)).map(|_| random.digit(10)).collect();
+        let text = format!("{sign}{whole}.{decimals}");
+        let (number, is_integer) = short_number(text.as_bytes()).unwrap();
+        assert_eq!((number.to_bits(), is_integer), (text.parse::<f64>().unwrap().to_bits(), false), "{text}");
+    }
+    assert_eq!(strict_json(b"-999999999999999"), Some(Value::Integer(-999_999_999_999_999)));
+    assert_eq!(strict_json(b"9007199254740993"), Some(Value::Integer(9_007_199_254_740_993)));
 }

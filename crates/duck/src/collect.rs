@@ -31,15 +31,25 @@ const SMALL_BYTES: usize = 256 << 10;
 /// The running collections. Their keys are random, so that a user's SQL cannot reach one.
 static COLLECTORS: PerProcess<Mutex<HashMap<i64, Arc<Collector>>>> = PerProcess::new(Mutex::default);
 
+/// Sees each chunk while it is still in the processor's cache, and gives what is kept of it.
+pub type Reduce = Box<dyn Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync>;
+
 struct Collector {
     schema: SchemaRef,
+    reduce: Reduce,
     batches: Mutex<Vec<RecordBatch>>,
     small: Mutex<HashMap<ThreadId, Vec<RecordBatch>>>,
 }
 
 impl Connection {
     /// The rows of `query` in `seq` order, with the columns of `schema`, a subset of the message columns.
-    pub fn collect(&self, query: &Query, schema: &SchemaRef, cancel: &Cancel) -> Result<Table> {
+    pub fn collect(
+        &self,
+        query: &Query,
+        schema: &SchemaRef,
+        reduce: Reduce,
+        cancel: &Cancel,
+    ) -> Result<Table> {
         let (key, mut query) = (uuid::Uuid::new_v4().as_u64_pair().1 as i64, query.clone());
         // The casts cost nothing, and guarantee the types that `receive` reads.
         let cast =
@@ -54,6 +64,7 @@ impl Connection {
         );
         let collector = Arc::new(Collector {
             schema: schema.clone(),
+            reduce,
             batches: Mutex::default(),
             small: Mutex::default(),
         });
@@ -112,7 +123,8 @@ unsafe extern "C" fn receive(
             let collector = collector.ok_or_else(|| error!(QueryError, "mqttstash_collect is internal"))?;
             let fields = (1..).zip(collector.schema.fields());
             let arrays = fields.map(|(index, field)| vector::read(column(index), field.data_type(), &rows));
-            collector.add(arrays.collect::<Result<_>>()?)
+            let batch = RecordBatch::try_new(collector.schema.clone(), arrays.collect::<Result<_>>()?)?;
+            collector.add((collector.reduce)(batch)?.into_parts().1)
         });
     }
 }

@@ -19,7 +19,7 @@ const MAX_PREPARED: usize = 16;
 
 pub(super) type Statement = Owned<ffi::duckdb_prepared_statement>;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Param {
     Null,
     Flag(bool),

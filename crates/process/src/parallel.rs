@@ -4,8 +4,10 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, Receiver};
+use std::thread::{self, ThreadId};
 
 use model::error::{Error, Result, error};
+use parking_lot::Mutex;
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use crate::fork::PerProcess;
@@ -16,7 +18,7 @@ const CALLS: usize = 3;
 
 /// Tasks never wait for each other.
 static POOL: PerProcess<Result<ThreadPool>> = PerProcess::new(|| {
-    let threads = CALLS * (std::thread::available_parallelism().map_or(1, usize::from) + 1);
+    let threads = CALLS * (thread::available_parallelism().map_or(1, usize::from) + 1);
     let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "mqttstash-read".into()).build();
     pool.map_err(|cause| error!(InternalError, "cannot start a thread: {cause}"))
 });
@@ -107,4 +109,28 @@ pub fn map_each<Item: Send, Output: Send>(
         Ok(Vec::from_iter(task.into_iter().map(&work)))
     })?;
     Ok(parts.into_iter().flatten().collect())
+}
+
+/// State that each thread has for itself, where the threads are another library's.
+pub struct PerThread<T>(Mutex<Vec<(ThreadId, T)>>);
+
+impl<T> Default for PerThread<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T> PerThread<T> {
+    pub fn with<R>(&self, new: impl FnOnce() -> T, work: impl FnOnce(&mut T) -> R) -> R {
+        let id = thread::current().id();
+        let own = self.0.lock().extract_if(.., |(owner, _)| *owner == id).next();
+        let mut state = own.map_or_else(new, |(_, state)| state);
+        let outcome = work(&mut state);
+        self.0.lock().push((id, state));
+        outcome
+    }
+
+    pub fn take_all(&self) -> impl Iterator<Item = T> + use<T> {
+        std::mem::take(&mut *self.0.lock()).into_iter().map(|(_, state)| state)
+    }
 }

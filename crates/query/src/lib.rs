@@ -13,7 +13,7 @@ pub use reading::{
     Alarm, AlarmPosition, AlarmReport, Bucketing, EpisodeKind, Found, MOST_BATCH_SEQS, MessageSet,
     NeededBirth, OnRows, Pinned, SourceDecoders, settled_now,
 };
-pub use selection::{Condition, Criteria, Filter, FilterValue, Selection, VerdictChoice};
+pub use selection::{Condition, Criteria, Filter, FilterValue, Pushdown, Selection, VerdictChoice};
 pub use source::{
     IndexFiles, PAGE_BYTES, SHARED_TASK_ROWS, Source, Submit, gaps_in_order, pass_on, split_as_scanned,
 };

@@ -17,6 +17,7 @@ mod levels;
 mod names;
 mod page;
 pub mod readings;
+pub mod reducing;
 mod rhythm;
 pub mod series;
 mod silent;

@@ -5,12 +5,17 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{TimestampMicrosecondType, UInt8Type, UInt32Type};
 use arrow_array::{Array, BinaryArray, BooleanArray, RecordBatch, StringArray};
+use arrow_buffer::Buffer;
 use columns::Cell;
 use decode::sparkplug::{self, Metric};
-use decode::{Decoders, DecodersByStash, Encoded, Position, Undecodable, Value, Wanted};
+use decode::{
+    Decoders, DecodersByStash, Encoded, JsonTemplates, Position, ScalarFields, Undecodable, Value, Wanted,
+};
 use foldhash::HashMap;
 use model::message::{Delivery, Verdict};
 use model::newest::Stamp;
+
+use crate::reducing::FOLLOWERS;
 
 /// The batches may lack columns that the work at hand does not need.
 #[derive(Clone, Default)]
@@ -62,6 +67,7 @@ pub struct Rows<'a> {
     stashes: Option<&'a StringArray>,
     topics: Option<&'a StringArray>,
     payloads: Option<&'a BinaryArray>,
+    followers: Option<&'a BinaryArray>,
     content_types: Option<&'a StringArray>,
     connections: Option<&'a StringArray>,
     deliveries: Option<&'a StringArray>,
@@ -89,6 +95,7 @@ impl<'a> Rows<'a> {
             stashes: texts("stash"),
             topics: texts("topic"),
             payloads: batch.column_by_name("payload").and_then(|column| column.as_binary_opt()),
+            followers: batch.column_by_name(FOLLOWERS).and_then(|column| column.as_binary_opt()),
             content_types: texts("content_type"),
             connections: texts("connection"),
             deliveries: texts("delivery"),
@@ -101,8 +108,13 @@ impl<'a> Rows<'a> {
         }
     }
 
+    #[inline]
+    pub fn at(&self, index: usize) -> Row<'_> {
+        Row { rows: self, index }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Row<'_>> {
-        (0..self.batch.num_rows()).map(|index| Row { rows: self, index })
+        (0..self.batch.num_rows()).map(|index| self.at(index))
     }
 }
 
@@ -126,6 +138,11 @@ impl<'a> Row<'a> {
     #[inline]
     pub fn topic(self) -> &'a str {
         self.text(self.rows.topics).unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn content_type(self) -> Option<&'a str> {
+        self.text(self.rows.content_types)
     }
 
     #[inline]
@@ -175,9 +192,26 @@ impl<'a> Row<'a> {
         Encoded {
             topic: self.topic(),
             payload: self.rows.payloads.map_or(&[], |payloads| payloads.value(self.index)),
-            content_type: self.text(self.rows.content_types),
+            content_type: self.content_type(),
             position: self.position(),
         }
+    }
+
+    /// The records of the messages that were folded into this one.
+    #[inline]
+    pub(crate) fn followers(self) -> Option<Buffer> {
+        let all = self.rows.followers?;
+        let (start, length) =
+            (all.value_offsets()[self.index] as usize, all.value_length(self.index) as usize);
+        (length > 0).then(|| all.values().slice_with_length(start, length))
+    }
+
+    /// For a message that has the default decoder. `None` if it takes `decode` to find them.
+    #[inline]
+    pub fn scalar_fields<'t>(self, templates: &'t mut JsonTemplates) -> Option<ScalarFields<'t, 'a>> {
+        let payloads = self.rows.payloads?;
+        let [start, end] = [self.index, self.index + 1].map(|row| payloads.value_offsets()[row] as usize);
+        templates.find(&payloads.value_data()[start..], end - start)
     }
 
     #[inline]

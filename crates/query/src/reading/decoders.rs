@@ -9,6 +9,7 @@ use model::error::Result;
 use parking_lot::Mutex;
 use values::Page;
 
+use crate::selection::{Needed, Pushdown};
 use crate::source::Source;
 
 pub struct SourceDecoders {
@@ -37,6 +38,11 @@ impl SourceDecoders {
     /// The same for all messages that have metrics.
     pub fn metric_filters(&self) -> Vec<String> {
         self.without_births.0.values().flat_map(Decoders::metric_filters).collect()
+    }
+
+    pub fn pushdown(&self, needed: Needed) -> Box<Pushdown> {
+        let ruled = self.without_births.0.values().flat_map(Decoders::ruled_filters).collect();
+        Box::new(Pushdown { needed, ruled })
     }
 
     pub fn has_max_hold(&self) -> bool {

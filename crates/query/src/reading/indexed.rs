@@ -28,7 +28,7 @@ fn narrowed(criteria: &Criteria, part: Unindexed) -> Option<Criteria> {
         Unindexed::Range(seqs) => Some(criteria.within(seqs)),
         Unindexed::Seqs(seqs) => {
             let range = seqs.first()? - 1..*seqs.last()?;
-            Some(Criteria { seqs: Some(seqs), ..criteria.within(range) })
+            Some(Criteria { seqs: Some(seqs), pushdown: None, ..criteria.within(range) })
         }
     }
 }
@@ -145,18 +145,13 @@ impl Pinned {
             let (mut scanned, mut count) = (Vec::new(), 0);
             // Says whether there is still room.
             let mut scan = |scanned: &mut Vec<_>, scans: Vec<Scan>| {
-                for (criteria, origin) in scans {
+                for scan in scans {
                     if count <= MOST_WAITING {
-                        self.map_unfiltered(
-                            criteria,
-                            cancel,
-                            |page| Ok(rules.read(&page, origin)),
-                            |page| {
-                                count += page.count();
-                                scanned.push(page);
-                                Ok(count <= MOST_WAITING)
-                            },
-                        )?;
+                        self.scan_readings(rules, scan, cancel, |page| {
+                            count += page.count();
+                            scanned.push(page);
+                            Ok(count <= MOST_WAITING)
+                        })?;
                     }
                 }
                 Result::<_>::Ok(count <= MOST_WAITING)

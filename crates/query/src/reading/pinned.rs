@@ -17,7 +17,7 @@ use values::{ExtraColumns, FieldNames, Page, Skipped, ValueFilter};
 use super::decoders::SourceDecoders;
 use super::indexed::arrivals_of;
 use crate::Summary;
-use crate::selection::{Criteria, Selection};
+use crate::selection::{Criteria, Needed, Selection};
 use crate::source::{Source, Task};
 
 /// How many messages are looked at for the names of their fields.
@@ -68,6 +68,8 @@ pub struct Pinned {
     pub(crate) source: Arc<dyn Source>,
     pub(super) criteria: Criteria,
     pub(super) filter: ValueFilter,
+    /// What the source may test of `filter`.
+    pub(super) matches: Option<Needed>,
     pub(super) extra_columns: ExtraColumns,
     pub(super) decoders: Arc<SourceDecoders>,
     pub(super) zone: TimeZone,
@@ -119,6 +121,7 @@ impl Pinned {
         let pinned = Self {
             decoders: Arc::new(SourceDecoders::new(source.clone(), &selection.decoding(), cancel)?),
             extra_columns: ExtraColumns::new(&selection.unpack, filter.clone()),
+            matches: Needed::matches(selection, &filter),
             zone: clock::zone(selection.tz.as_deref())?,
             source,
             criteria,
@@ -218,7 +221,10 @@ impl Pinned {
         }
         let times = arrivals_of(&criteria);
         self.map_narrowed(
-            criteria,
+            Criteria {
+                pushdown: self.matches.clone().map(|needed| self.decoders.pushdown(needed)),
+                ..criteria
+            },
             &|index, take| index.narrow_by_filter(&self.filter, &times, take),
             cancel,
             work,

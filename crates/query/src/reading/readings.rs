@@ -8,12 +8,12 @@ use model::error::Result;
 use model::topic::{self, filter_for};
 use values::Page;
 use values::readings::{
-    BulkTrack, Columns, Origin, ReadingOptions, ReadingRules, Readings, Track, ValidityIntervals,
+    BulkTrack, Columns, Origin, ReadingOptions, ReadingRules, Readings, ValidityIntervals,
 };
 
 use super::Pinned;
 use super::indexed::{Narrow, arrivals_of};
-use crate::selection::{Condition, Criteria};
+use crate::selection::{Condition, Criteria, Needed};
 
 /// The topic of every Sparkplug death has this.
 const DEATH: &str = "DEATH/";
@@ -158,19 +158,16 @@ impl Pinned {
         Ok(scans.into_iter().rev().map(|criteria| (criteria, Origin::NotMetrics)).collect())
     }
 
-    fn scan_readings(
+    pub(super) fn scan_readings(
         &self,
         rules: &ReadingRules,
         (criteria, origin): Scan,
         cancel: &Cancel,
-        mut consume: impl FnMut(Readings) -> Result<()>,
+        consume: impl FnMut(Readings) -> Result<bool>,
     ) -> Result<()> {
-        self.map_unfiltered(
-            criteria,
-            cancel,
-            |page| Ok(rules.read(&page, origin)),
-            |page| consume(page).map(|()| true),
-        )
+        let needed = (!rules.folded_names.is_empty()).then(|| Needed::Readings(rules.folded_names.clone()));
+        let criteria = Criteria { pushdown: needed.map(|needed| self.decoders.pushdown(needed)), ..criteria };
+        self.map_unfiltered(criteria, cancel, |page| Ok(rules.read(&page, origin)), consume)
     }
 
     /// The same selection, for another time. Its ends may be those of all time.
@@ -195,7 +192,7 @@ impl Pinned {
     }
 
     /// `inspect` sees each page once, with the number of columns so far.
-    pub(super) fn collect_readings<T: Track + Clone>(
+    pub(super) fn collect_readings<T: BulkTrack>(
         &self,
         ReadingPlan { rules, scans, .. }: &ReadingPlan,
         columns: &mut Columns<T>,
@@ -209,7 +206,7 @@ impl Pinned {
                 self.scan_readings(rules, scan, cancel, |page| {
                     inspect(&page, columns.count())?;
                     columns.add(done.len() - 1, page);
-                    Ok(())
+                    Ok(true)
                 })
             })
         };
@@ -234,7 +231,7 @@ impl Pinned {
                 for part in if criteria.latest { vec![criteria.clone()] } else { parts.collect() } {
                     self.scan_readings(rules, (part, *origin), cancel, |page| {
                         columns.add_again(&window, page);
-                        Ok(())
+                        Ok(true)
                     })?;
                 }
             }

@@ -91,7 +91,12 @@ impl Pinned {
     ) -> Result<Found> {
         self.check_fields(&options, cancel)?;
         let frame = Frame::new(self.axis(bucketing)?, aggregates, fill)?;
-        let plan = self.plan_readings(options.clone(), frame.needs_holds(), frame.needs_holds(), cancel)?;
+        let mut plan =
+            self.plan_readings(options.clone(), frame.needs_holds(), frame.needs_holds(), cancel)?;
+        // Each instant is then a row, and they must be counted as they come.
+        if bucketing.every.is_none() {
+            plan.rules.folded_names.clear();
+        }
         let read = |earlier| self.by_bucket(&plan, frame.blank_column(earlier), &frame.axis, cancel);
         let columns = match frame.has_counters() {
             true => self.with_counters(&options, &frame, read, cancel)?,

@@ -24,8 +24,9 @@ impl Criteria {
     /// leaves the work to the SQL in `select`.
     pub fn is_only_a_scope(&self) -> bool {
         let Self { topics, connection, verdict, since, until, after, through, .. } = self.clone();
-        let Self { newest_first, by_arrival, without, hidden, .. } = self.clone();
-        let order_and_columns = Self { newest_first, by_arrival, without, hidden, ..Self::default() };
+        let Self { newest_first, by_arrival, without, hidden, pushdown, .. } = self.clone();
+        let order_and_columns =
+            Self { newest_first, by_arrival, without, hidden, pushdown, ..Self::default() };
         *self == Self { topics, connection, verdict, since, until, after, through, ..order_and_columns }
     }
 

@@ -2,6 +2,7 @@
 
 mod filter;
 mod matching;
+mod pushdown;
 
 use std::ops::Range;
 
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use values::{Levels, Unpack, ValueFilter};
 
 pub use filter::{BytesField, BytesTest, Condition, Filter, FilterValue};
+pub use pushdown::{Needed, Pushdown};
 
 words!(VerdictChoice, "verdict": Any = "any", Accept = "accept", Deny = "deny");
 
@@ -87,6 +89,8 @@ pub struct Criteria {
     pub without: Vec<String>,
     /// The names of those of `columns::HIDDEN` to add.
     pub hidden: Vec<String>,
+    /// What `Source::split` may leave out.
+    pub pushdown: Option<Box<Pushdown>>,
 }
 
 impl Selection {

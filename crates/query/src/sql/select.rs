@@ -76,6 +76,7 @@ pub fn scope(criteria: &Criteria, within: &str, query: &mut Query) -> String {
     let Criteria {
         topics, within_topics, connection, verdict, since, until, after, through, seqs, retained_only, live_only,
         include: _, exclude: _, latest: _, limit: _, newest_first: _, by_arrival: _, without: _, hidden: _,
+        pushdown: _,
     } = criteria;
     let comparisons = [
         ("connection =", connection.as_deref().map(Param::from)),

@@ -21,7 +21,7 @@ use crate::tables::Read;
 use journal::ForwardStep;
 
 /// The package's version, and a number that rises with each change to the types here or within them.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/10");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/11");
 
 #[derive(Serialize, Deserialize)]
 pub struct Versioned<T> {

@@ -217,7 +217,10 @@ fn reply(
             }
         }
         Some(request) => {
-            let request = if let Request::Read(read) = request { Request::Spool(read) } else { request };
+            let request = match request {
+                Request::Read(read) if read.pushdown().is_none() => Request::Spool(read),
+                request => request,
+            };
             answer(owner, &request, cancel).and_then(|reply| {
                 rows = Some(match reply {
                     Reply::Catalog(catalog) => return Ok(ReplyHeader::Catalog(catalog)),

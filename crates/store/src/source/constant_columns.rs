@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, StringArray, new_null_array};
-use columns::{HIDDEN, SCHEMA, Table};
+use columns::{SCHEMA, Table};
 use model::error::Result;
 
 use crate::catalog::Catalog;
@@ -34,7 +34,8 @@ impl ConstantColumns {
     pub fn restore(&self, table: Table) -> Result<Table> {
         let rows = table.batches.iter().map(RecordBatch::num_rows).max().unwrap_or(0);
         let (mut fields, mut columns) = (Vec::new(), Vec::<RestoredColumn>::new());
-        for field in SCHEMA.fields().iter().chain(HIDDEN.iter()) {
+        let added = table.schema.fields().iter().filter(|field| SCHEMA.index_of(field.name()).is_err());
+        for field in SCHEMA.fields().iter().chain(added) {
             let constant = self.0.iter().find(|(name, _)| name == field.name());
             columns.push(match (table.schema.index_of(field.name()), constant) {
                 (Ok(index), _) => RestoredColumn::Read(index),

@@ -1,5 +1,6 @@
 //! Going through a stash's messages in bounded memory.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use arrow_array::RecordBatch;
@@ -17,22 +18,27 @@ use crate::catalog::Catalog;
 use crate::tables::Read;
 use query::Criteria;
 use query::Summary;
-use query::{PAGE_BYTES, Source, Submit, pass_on};
+use query::{PAGE_BYTES, Pushdown, Source, Submit, pass_on};
 
 /// What one thread reads and works on at a time.
 const TASK_ROWS: usize = 30_000;
+/// Where a pushdown leaves little of them, a task takes up to so many times as many, to spare DuckDB some planning.
+const MOST_JOINED: usize = 8;
+const JOINED_BYTES: usize = PAGE_BYTES / 2;
 
 pub(super) struct StashScan {
     source: StashSource,
     catalog: Arc<Catalog>,
     cancel: Cancel,
     constants: ConstantColumns,
+    /// Only for tasks. A stream counts on getting the rows that it asks for.
+    pushdown: Option<Box<Pushdown>>,
     /// What retention had deleted by the end of the first page was never part of the scan.
     gone_at_start: OnceLock<i64>,
 }
 
 impl StashScan {
-    /// Takes the columns that need not be read out of `criteria`.
+    /// Takes the pushdown, and the columns that need not be read, out of `criteria`.
     pub fn new(
         source: &StashSource,
         catalog: Arc<Catalog>,
@@ -45,6 +51,7 @@ impl StashScan {
             catalog,
             cancel: cancel.clone(),
             constants,
+            pushdown: criteria.pushdown.take(),
             gone_at_start: OnceLock::new(),
         }
     }
@@ -108,14 +115,33 @@ impl StashScan {
         }
         let ranges: Vec<_> =
             self.ranges(&criteria)?.into_iter().flat_map(|range| cut_at(range, &page_ends)).collect();
-        let (scan, memory) = (Arc::new(self), if ranges.len() > 1 { Memory::Lower } else { Memory::Keep });
-        let submit_range = |(after, through)| {
-            let (scan, range) = (scan.clone(), criteria.within(after..through));
-            submit(Box::new(move || {
-                scan.finish_page(scan.pager().read(range.clone(), None, memory)?, &range, 0)
-            }))
+        // The next messages may be of a kind that stays whole.
+        let most_joined = match self.pushdown.is_some() && self.catalog.sizes.widest_large == 0 {
+            true => (4 * self.rows_in_a_page() / TASK_ROWS).clamp(1, MOST_JOINED),
+            false => 1,
         };
-        pass_on(ranges, submit_range).map(drop)
+        let (scan, memory) = (Arc::new(self), if ranges.len() > 1 { Memory::Lower } else { Memory::Keep });
+        let (joined, mut rest) = (Arc::new(AtomicUsize::new(1)), &ranges[..]);
+        while let Some(own) = rest.split_off(..joined.load(Ordering::Relaxed).min(rest.len()).max(1)) {
+            let (scan, joined, count) = (scan.clone(), joined.clone(), own.len());
+            let range =
+                Criteria { pushdown: scan.pushdown.clone(), ..criteria.within(own[0].0..own[count - 1].1) };
+            let task = move || {
+                let page = scan.pager().read(range.clone(), None, memory)?;
+                let bytes: usize = page.batches.iter().map(duck::content_size).sum();
+                joined.store((count * JOINED_BYTES / bytes.max(1)).min(most_joined), Ordering::Relaxed);
+                scan.finish_page(page, &range, 0)
+            };
+            if !submit(Box::new(task))? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Not counting large payloads.
+    fn rows_in_a_page(&self) -> usize {
+        PAGE_BYTES / self.catalog.sizes.widest.max(1) * CHUNK_ROWS
     }
 
     /// The `seq`s at which large payloads have filled a page.
@@ -137,7 +163,7 @@ impl StashScan {
 
     /// Ranges of `seq`, as `after` and `through`, that hold all of the messages and about a task's worth each.
     fn ranges(&self, criteria: &Criteria) -> Result<Vec<(i64, i64)>> {
-        let rows = TASK_ROWS.min(PAGE_BYTES / self.catalog.sizes.widest.max(1) * CHUNK_ROWS) as i64;
+        let rows = TASK_ROWS.min(self.rows_in_a_page()) as i64;
         if let Some(seqs) = &criteria.seqs {
             return Ok(seqs.chunks(rows as usize).map(|some| (some[0] - 1, some[some.len() - 1])).collect());
         }

@@ -13,7 +13,7 @@ use query::sql::totals::{self, Coverage};
 
 use super::{births, confirmations, deleted, events};
 use crate::catalog::{Catalog, StashInfo};
-use query::Criteria;
+use query::{Criteria, Pushdown};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Read {
@@ -103,6 +103,12 @@ impl Read {
             Self::Messages { criteria, .. } | Self::Summary { criteria, .. } => criteria.topics.as_deref(),
             _ => None,
         }
+    }
+
+    /// Only a page has one, as the owner holds all its rows at once.
+    pub fn pushdown(&self) -> Option<&Pushdown> {
+        let Self::Messages { criteria, extent: Extent::Page { .. }, .. } = self else { return None };
+        criteria.pushdown.as_deref()
     }
 
     pub(super) fn memory(&self) -> Memory {

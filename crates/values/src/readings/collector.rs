@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use arrow_buffer::Buffer;
 use decode::sparkplug::{MessageType, Metric, Topic};
 use decode::{Fields, Undecodable, Value, is_unknown};
 use foldhash::{HashMap, HashSet};
@@ -10,9 +11,11 @@ use model::message::Delivery;
 use model::newest::Stamp;
 
 use super::rules::{metric_times, sender_of};
+use super::run::Run;
 use super::second_pass::PageExtent;
 use super::{Clock, ColumnKey, Content, Hold, Reading, ReadingRules, Role, Subject};
 use crate::condition::{Operand, Scope};
+use crate::reducing::{Follower, Followers};
 use crate::{Extent, Page, Row, Skipped};
 
 /// States repeat, so the first so many texts of a page are parsed and allocated only once.
@@ -71,8 +74,7 @@ impl TimeFaults {
 /// Those of one page.
 #[derive(Clone, Default)]
 pub struct Readings {
-    /// In the order of time.
-    pub(super) readings: Vec<Reading>,
+    pub(super) run: Run,
     pub(super) columns: Vec<FoundColumn>,
     pub(super) extent: PageExtent,
     pub(super) snapshot_topics: HashMap<u64, String>,
@@ -80,13 +82,13 @@ pub struct Readings {
     pub(super) skipped: Skipped,
     /// The times of those that may be samples in the range.
     pub(crate) sample_times: Extent,
-    /// How many of those were later than all before them.
+    /// How many of those were later than all before them. It leaves out folded messages.
     pub(crate) rising_times: i64,
 }
 
 impl Readings {
     pub fn count(&self) -> usize {
-        self.readings.len()
+        self.run.len()
     }
 
     pub fn times(&self) -> Extent {
@@ -95,13 +97,13 @@ impl Readings {
 
     /// The entries whose value one of them gives.
     pub fn holding_entries(&self) -> impl Iterator<Item = usize> {
-        let holding = self.readings.iter().filter(|reading| reading.role != Role::SampleOnly);
+        let holding = self.run.readings.iter().filter(|reading| reading.role != Role::SampleOnly);
         holding.map(|reading| reading.entry as usize)
     }
 
-    /// Those that give a value, each with what `by` makes of it.
+    /// Those that give a value, each with what `by` makes of it. For messages that were not folded.
     pub(crate) fn holding(&self) -> impl Iterator<Item = (&ColumnKey, &Reading)> {
-        let holding = self.readings.iter().filter(|reading| reading.role != Role::SampleOnly);
+        let holding = self.run.readings.iter().filter(|reading| reading.role != Role::SampleOnly);
         holding.map(|reading| (&self.columns[reading.column as usize].key, reading))
     }
 
@@ -114,20 +116,17 @@ impl Readings {
 impl ReadingRules {
     pub fn read(&self, page: &Page, origin: Origin) -> Readings {
         let mut collector = Collector::new(self);
-        collector.found.readings = self.spare.take();
-        collector.found.readings.reserve_exact(page.batches.iter().map(|batch| batch.num_rows()).sum());
+        collector.found.run = self.spare.take();
+        collector.found.run.readings.reserve_exact(page.batches.iter().map(|batch| batch.num_rows()).sum());
         page.for_each_row(|row| {
             let has_metrics = row.has_metrics();
             if origin.includes(has_metrics) {
+                let before = collector.found.run.readings.len();
                 collector.add_message(row, has_metrics);
+                row.followers().inspect(|records| collector.add_followers(row, records, before));
             }
         });
-        let readings = &mut collector.found.readings;
-        // Sorting allocates even if there is nothing to do.
-        if !readings.is_sorted_by_key(|reading| reading.stamp) {
-            readings.sort_by_key(|reading| reading.stamp);
-        }
-        readings.shrink_to(2 * readings.len());
+        collector.found.run.sort(collector.found.columns.len());
         collector.found
     }
 
@@ -140,7 +139,8 @@ impl ReadingRules {
             }
             let mut collector = Collector::new(self);
             collector.add_message(row, false);
-            let entries: HashSet<_> = collector.found.readings.iter().map(|reading| reading.entry).collect();
+            let entries: HashSet<_> =
+                collector.found.run.readings.iter().map(|reading| reading.entry).collect();
             if entries.len() < self.entries_for(row.topic(), row.topic()).count() {
                 incomplete.push(row.topic().to_owned());
             }
@@ -397,23 +397,64 @@ impl<'r> Collector<'r> {
                     delivery: row.delivery(),
                     connection: message.connection,
                 };
-                self.keep(reading, row);
+                if reading.delivery == Delivery::Retained {
+                    self.found.snapshot_topics.entry(sender).or_insert_with(|| row.topic().into());
+                }
+                self.keep(reading, row.time());
             }
         }
     }
 
+    /// For each of the readings from `first` on, which are those of `row`.
+    fn add_followers(&mut self, row: Row, records: &Buffer, first: usize) {
+        let (rules, names) = (self.rules, &self.rules.folded_names);
+        let followers_of = |reading: &Reading| {
+            let field = names.iter().position(|name| *name == rules.entries[reading.entry as usize].field)?;
+            Followers::new(records.clone(), field, names.len(), rules.range.end)
+        };
+        let hold_of = |reading: &Reading, follower: Follower| {
+            let stamp = reading.stamp_of(follower);
+            let hold =
+                rules.holds.as_ref().map(|holds| holds.after(stamp, row.qos(), reading.connection, None));
+            hold.unwrap_or(Hold::OPEN).limited_by(reading.field.as_deref(), stamp.time, false)
+        };
+        // Holds end later and later, so all are alike if the first and the last are.
+        let hold_alike = self.found.run.readings[first..].iter().all(|reading| {
+            followers_of(reading).is_none_or(|followers| hold_of(reading, followers.last()) == reading.hold)
+        });
+        for place in first..self.found.run.readings.len() {
+            let reading = self.found.run.readings[place].clone();
+            match followers_of(&reading) {
+                Some(followers) if hold_alike => self.keep_folded(place, followers),
+                Some(followers) => followers.iter().for_each(|follower| {
+                    let hold = hold_of(&reading, follower);
+                    self.keep(Reading { hold, ..reading.of_follower(follower) }, follower.time());
+                }),
+                None => {}
+            }
+        }
+    }
+
+    fn keep_folded(&mut self, place: usize, followers: Followers) {
+        let (found, last) = (&mut self.found, followers.last().time());
+        found.extent.include(last, last);
+        let first_in_range =
+            followers.iter().map(Follower::time).find(|time| *time >= self.rules.range.start);
+        if let Some(first) = first_in_range.filter(|_| found.run.readings[place].content.is_known()) {
+            [first, last].into_iter().for_each(|time| found.sample_times.include(time));
+        }
+        found.run.add_followers(place, followers);
+    }
+
     #[inline]
-    fn keep(&mut self, reading: Reading, row: Row) {
+    fn keep(&mut self, reading: Reading, arrival: i64) {
         let (found, time) = (&mut self.found, reading.time());
-        found.extent.include(time, row.time());
+        found.extent.include(time, arrival);
         if reading.role != Role::HoldOnly && reading.content.is_known() && time >= self.rules.range.start {
             found.rising_times += i64::from(time > found.sample_times.greatest);
             found.sample_times.include(time);
         }
-        if reading.delivery == Delivery::Retained {
-            found.snapshot_topics.entry(reading.sender).or_insert_with(|| row.topic().into());
-        }
-        found.readings.push(reading);
+        found.run.readings.push(reading);
     }
 
     /// Its place, and the message's sender.

@@ -11,10 +11,11 @@ use model::error::{Result, bail, quoted};
 
 use super::census::Census;
 use super::collector::TimeFaults;
+use super::growing::{Bulk, Growing};
 use super::second_pass::{self, PageExtent};
 use super::timeline::Timeline;
 use super::waiting::Waiting;
-use super::{BulkTrack, ColumnKey, Reading, ReadingRules, Readings, Subject, Track, Window};
+use super::{BulkTrack, ColumnKey, ReadingRules, Readings, Subject, Window};
 use crate::Skipped;
 
 /// Some 10 MB of readings.
@@ -30,24 +31,6 @@ pub struct Column<T> {
     pub track: T,
 }
 
-pub(super) struct Growing<T> {
-    pub key: ColumnKey,
-    first_topic: String,
-    pub timeline: Timeline,
-    pub tracks: (Census, T),
-    pub needs_second_pass: bool,
-}
-
-impl<T: Track> Growing<T> {
-    #[inline]
-    pub fn push(&mut self, reading: Reading) {
-        self.needs_second_pass |= self.timeline.is_past(&reading);
-        if !self.needs_second_pass {
-            self.timeline.push(reading, &mut self.tracks);
-        }
-    }
-}
-
 pub struct Columns<T> {
     /// What each column's track starts as.
     pub(super) blank: T,
@@ -57,6 +40,7 @@ pub struct Columns<T> {
     pub(super) all: Vec<Box<Growing<T>>>,
     places: HashMap<ColumnKey, usize>,
     waiting: Waiting,
+    bulk: Bulk,
     most_waiting: usize,
     /// A column and a time, for every so many readings.
     sampled: Vec<(usize, i64)>,
@@ -67,7 +51,7 @@ pub struct Columns<T> {
     pub(super) skipped: Skipped,
 }
 
-impl<T: Track + Clone> Columns<T> {
+impl<T: BulkTrack> Columns<T> {
     pub fn new(rules: &ReadingRules, blank: T) -> Self {
         let mut columns = Self::without_fixed(rules, blank);
         columns.waiting.spare = rules.spare.clone();
@@ -77,7 +61,8 @@ impl<T: Track + Clone> Columns<T> {
 
     /// For some of the columns, which `absorb` later joins to the others.
     pub fn without_fixed(rules: &ReadingRules, blank: T) -> Self {
-        Self::empty(rules.range.clone(), rules.holds.is_some(), blank, MOST_WAITING)
+        let empty = Self::empty(rules.range.clone(), rules.holds.is_some(), blank, MOST_WAITING);
+        Self { bulk: Bulk::allowed_if(!rules.joins_fields()), ..empty }
     }
 
     fn empty(range: Range<i64>, reports_holds: bool, blank: T, most_waiting: usize) -> Self {
@@ -88,6 +73,7 @@ impl<T: Track + Clone> Columns<T> {
             all: Vec::new(),
             places: HashMap::default(),
             waiting: Waiting::default(),
+            bulk: Bulk::default(),
             most_waiting,
             sampled: Vec::new(),
             since_sampled: 0,
@@ -106,13 +92,7 @@ impl<T: Track + Clone> Columns<T> {
     fn fresh(&self, key: ColumnKey, first_topic: String) -> Box<Growing<T>> {
         let mut track = self.blank.clone();
         track.begin(&key);
-        Box::new(Growing {
-            key,
-            first_topic,
-            timeline: Timeline::new(self.range.clone(), self.reports_holds),
-            tracks: (Census::default(), track),
-            needs_second_pass: false,
-        })
+        Box::new(Growing::new(key, first_topic, Timeline::new(self.range.clone(), self.reports_holds), track))
     }
 
     pub(super) fn place(&mut self, key: ColumnKey, first_topic: String) -> usize {
@@ -141,7 +121,7 @@ impl<T: Track + Clone> Columns<T> {
     pub(super) fn place_all(&mut self, page: &mut Readings) {
         let found = std::mem::take(&mut page.columns).into_iter();
         let places: Vec<_> = found.map(|found| self.place(found.key, found.first_topic) as u32).collect();
-        page.readings.iter_mut().for_each(|reading| reading.column = places[reading.column as usize]);
+        page.run.readings.iter_mut().for_each(|reading| reading.column = places[reading.column as usize]);
     }
 
     /// `scan` is a small number by which a `Window` names the scan that the page came from.
@@ -152,17 +132,23 @@ impl<T: Track + Clone> Columns<T> {
         self.pages_by_scan.resize(self.pages_by_scan.len().max(scan + 1), Vec::new());
         self.pages_by_scan[scan].push(page.extent);
         let step = self.sampling_step();
-        let sampled = page.readings.iter().skip(step - 1 - self.since_sampled).step_by(step);
-        self.sampled.extend(sampled.map(|reading| (reading.column as usize, reading.time())));
-        self.since_sampled = (self.since_sampled + page.readings.len()) % step;
-        self.waiting.push(page.readings);
+        page.run.every(step, step - 1 - self.since_sampled, |column, time| {
+            self.sampled.push((column as usize, time))
+        });
+        self.since_sampled = (self.since_sampled + page.run.len()) % step;
+        self.waiting.push(page.run);
         if self.waiting.count() > self.most_waiting {
             self.release(self.most_waiting / 2);
         }
     }
 
     fn release(&mut self, keep: usize) {
-        self.waiting.release(keep, |reading| self.all[reading.column as usize].push(reading));
+        self.waiting.release(keep, |reading, followers| match followers {
+            None => self.all[reading.column as usize].push(reading),
+            Some(followers) => {
+                self.all[reading.column as usize].push_with(reading, &followers, &mut self.bulk)
+            }
+        });
     }
 
     pub fn release_all(&mut self) {
@@ -172,7 +158,7 @@ impl<T: Track + Clone> Columns<T> {
     /// The topics whose value from before the range decides whether their first message in it is a new reading.
     pub fn topics_that_may_begin_with_a_repeat(&mut self) -> Vec<String> {
         self.release_all();
-        if self.all.iter().any(|column| column.needs_second_pass) {
+        if self.all.iter().any(|column| column.needs_second_pass()) {
             return self.snapshot_topics.values().cloned().collect();
         }
         let senders = self.all.iter().flat_map(|column| &column.timeline.began_with_snapshot);
@@ -182,9 +168,10 @@ impl<T: Track + Clone> Columns<T> {
     /// For each window in turn, its pages must go to `add_again`, and then `release_all` be called.
     pub fn begin_second_pass(&mut self) -> Vec<Window> {
         self.release_all();
-        let sampled = self.sampled.iter().filter(|(place, _)| self.all[*place].needs_second_pass);
+        let sampled = self.sampled.iter().filter(|(place, _)| self.all[*place].needs_second_pass());
         let sampled = sampled.map(|(_, time)| *time).collect();
-        let again: Vec<_> = (0..self.all.len()).filter(|place| self.all[*place].needs_second_pass).collect();
+        let again: Vec<_> =
+            (0..self.all.len()).filter(|place| self.all[*place].needs_second_pass()).collect();
         self.places.clear();
         for &place in &again {
             self.all[place] = self.fresh(self.all[place].key.clone(), self.all[place].first_topic.clone());
@@ -198,14 +185,15 @@ impl<T: Track + Clone> Columns<T> {
         }
     }
 
-    pub fn add_again(&mut self, window: &Window, mut page: Readings) {
+    pub fn add_again(&mut self, window: &Window, page: Readings) {
         let places: Vec<_> = page.columns.iter().map(|found| self.places.get(&found.key)).collect();
-        page.readings.retain_mut(|reading| {
+        let mut readings = page.run.into_readings();
+        readings.retain_mut(|reading| {
             let place = places[reading.column as usize].filter(|_| window.times.contains(&reading.time()));
             place.map(|place| reading.column = *place as u32).is_some()
         });
-        page.readings.shrink_to_fit();
-        self.waiting.push(page.readings);
+        readings.shrink_to_fit();
+        self.waiting.push(readings.into());
     }
 
     /// The times of the first and the last sample of all columns, once all readings are released.
@@ -264,9 +252,7 @@ impl<T: Track + Clone> Columns<T> {
         }
         Ok((columns, self.skipped))
     }
-}
 
-impl<T: BulkTrack> Columns<T> {
     /// Takes over columns that were filled apart. Unless their tracks are `unordered`, none may have readings here.
     /// It leaves `other` empty.
     pub fn absorb(&mut self, other: &mut Self, is_unordered: bool) {
@@ -301,7 +287,7 @@ mod tests {
     use super::*;
     use crate::readings::collector::FoundColumn;
     use crate::readings::timeline::tests::{Log, live, run};
-    use crate::readings::{Clock, Content};
+    use crate::readings::{Clock, Content, Reading};
 
     /// Each message is its time of arrival, its column and its reading.
     fn page(messages: &[(i64, usize, Reading)]) -> Readings {
@@ -309,10 +295,10 @@ mod tests {
         for (arrival, entry, reading) in messages {
             page.extent.include(reading.time(), *arrival);
             let key = ColumnKey { group: String::new(), entry: *entry };
-            page.readings.push(Reading { column: page.columns.len() as u32, ..reading.clone() });
+            page.run.readings.push(Reading { column: page.columns.len() as u32, ..reading.clone() });
             page.columns.push(FoundColumn { key, first_topic: "t".into(), first_sender: 0 });
         }
-        page.readings.sort_by_key(|reading| reading.stamp);
+        page.run.sort(page.columns.len());
         page
     }
 

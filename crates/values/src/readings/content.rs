@@ -33,10 +33,8 @@ impl Content {
             Value::Integer(number) if number.unsigned_abs() <= LONGEST_EXACT => Self::Integer(*number as i64),
             Value::Null => Self::Unknown,
             Value::Bool(flag) => Self::Flag(*flag),
-            _ if is_unknown(value) => return Err(Self::why_unknown(value)),
-            Value::List(_) => return Err("a list, and no element or each= was named"),
-            Value::Map(_) | Value::Bytes(_) => return Err("neither a number nor text"),
             _ => {
+                Self::check(value)?;
                 let (text, switch) = (value.text(), switch_state(value));
                 let (number, unit) = quantity(&text).unzip();
                 Self::Text(Arc::new(Text {
@@ -47,6 +45,17 @@ impl Content {
                 }))
             }
         })
+    }
+
+    /// Fails as `of` does.
+    pub fn check(value: &Value) -> Result<(), &'static str> {
+        match value {
+            Value::Null => Ok(()),
+            _ if is_unknown(value) => Err(Self::why_unknown(value)),
+            Value::List(_) => Err("a list, and no element or each= was named"),
+            Value::Map(_) | Value::Bytes(_) => Err("neither a number nor text"),
+            _ => Ok(()),
+        }
     }
 
     /// For a value that says "unknown" in another way than by null.

@@ -96,7 +96,7 @@ impl<'r> Lanes<'r> {
         all.add_faults(&mut page);
         let (mut parts, mut known) = (Vec::<(LaneKey, Readings)>::new(), HashMap::default());
         let mut places = HashMap::default();
-        for reading in page.readings {
+        for reading in page.run.into_readings() {
             let (part, column) = *places.entry((reading.column, reading.sender)).or_insert_with(|| {
                 let column = &page.columns[reading.column as usize];
                 let group = if self.rules.has_one_column_per_topic() { &*column.key.group } else { "" };
@@ -106,51 +106,49 @@ impl<'r> Lanes<'r> {
                 parts[part].1.columns.push(column.clone());
                 (part, parts[part].1.columns.len() as u32 - 1)
             });
-            parts[part].1.readings.push(Reading { column, ..reading });
+            parts[part].1.run.readings.push(Reading { column, ..reading });
         }
         parts
     }
 }
 
 /// One or more readings in order. It compares by its first.
-struct Run(std::vec::IntoIter<Reading>);
+struct Unreleased(std::vec::IntoIter<Reading>);
 
-impl Run {
+impl Unreleased {
     #[inline]
     fn stamp(&self) -> Option<Stamp> {
         self.0.as_slice().first().map(|reading| reading.stamp)
     }
 }
 
-impl Ord for Run {
+impl Ord for Unreleased {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         self.stamp().cmp(&other.stamp())
     }
 }
 
-impl PartialOrd for Run {
+impl PartialOrd for Unreleased {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Run {
+impl PartialEq for Unreleased {
     fn eq(&self, other: &Self) -> bool {
         self.stamp() == other.stamp()
     }
 }
 
-impl Eq for Run {}
+impl Eq for Unreleased {}
 
 /// Its readings must be released, or fed, in the order of their times.
 pub struct Lane<'r, T> {
     rules: &'r ReadingRules,
     columns: Columns<T>,
-    waiting: BinaryHeap<Reverse<Run>>,
+    waiting: BinaryHeap<Reverse<Unreleased>>,
     waiting_count: usize,
-    /// The places of the columns that took numbers in bulk.
-    fed_in_bulk: Vec<usize>,
 }
 
 /// What some messages have in common, whose fields `ReadingRules::takes_fields_as_they_are`. None is a retained
@@ -169,14 +167,15 @@ pub struct Alike<'a> {
 impl<'r, T: BulkTrack> Lane<'r, T> {
     pub fn new(rules: &'r ReadingRules, blank: T) -> Self {
         let columns = Columns::without_fixed(rules, blank);
-        Self { rules, columns, waiting: BinaryHeap::new(), waiting_count: 0, fed_in_bulk: Vec::new() }
+        Self { rules, columns, waiting: BinaryHeap::new(), waiting_count: 0 }
     }
 
     pub fn add(&mut self, mut page: Readings) {
         self.columns.add_faults(&mut page);
         self.columns.place_all(&mut page);
-        self.waiting_count += page.readings.len();
-        self.waiting.extend((!page.readings.is_empty()).then(|| Reverse(Run(page.readings.into_iter()))));
+        self.waiting_count += page.run.len();
+        let readings = page.run.into_readings();
+        self.waiting.extend((!readings.is_empty()).then(|| Reverse(Unreleased(readings.into_iter()))));
     }
 
     pub fn waiting_count(&self) -> usize {
@@ -239,13 +238,10 @@ impl<'r, T: BulkTrack> Lane<'r, T> {
     }
 
     /// Hands its columns over, and is then ready for the next lane. `is_unordered` is as for `Columns::absorb`.
-    /// It drops them, and says false, if readings came out of order, or a column that took numbers in bulk is text.
+    /// It drops them, and says false, if one needs a second pass.
     pub fn finish(&mut self, into: &mut Columns<T>, is_unordered: bool) -> bool {
         self.release_before(i64::MAX);
-        let all = &self.columns.all;
-        let is_right = !all.iter().any(|column| column.needs_second_pass)
-            && self.fed_in_bulk.iter().all(|place| all[*place].tracks.0.is_numeric());
-        self.fed_in_bulk.clear();
+        let is_right = !self.columns.all.iter().any(|column| column.needs_second_pass());
         if is_right {
             into.absorb(&mut self.columns, is_unordered);
         } else {
@@ -303,24 +299,11 @@ impl<T: BulkTrack> Feed<'_, '_, T> {
         self.lane.columns.all[self.place].push(reading);
     }
 
-    /// `pass` tells the track of `count` numbers from the time `first` to the reading `last`.
-    #[inline]
-    fn in_bulk(&mut self, count: u64, first: i64, last: Reading, pass: impl FnOnce(&mut T, &Reading, bool)) {
-        let Lane { rules, columns, fed_in_bulk, .. } = self.lane;
-        let column = &mut columns.all[self.place];
-        column.timeline.advance(first, &mut column.tracks);
-        column.tracks.0.add_numbers(count, first, &last);
-        pass(&mut column.tracks.1, &last, rules.holds.is_some());
-        column.timeline.take_as_last(last);
-        fed_in_bulk.extend((!fed_in_bulk.contains(&self.place)).then_some(self.place));
-    }
-
     /// They lie within the range. `seq` and `hold` are those of the last.
     pub fn points(&mut self, points: Points, seq: i64, hold: Hold) {
         let (time, value) = points.last();
         let last = self.reading(time, seq, Content::Float(value), hold);
-        let pass = |track: &mut T, last: &Reading, holds| track.points(points, last, holds);
-        self.in_bulk(points.times.len() as u64, points.times[0], last, pass);
+        self.lane.columns.all[self.place].push_points(points, last);
     }
 
     pub fn takes(&mut self, stretch: &Stretch) -> bool {
@@ -334,6 +317,11 @@ impl<T: BulkTrack> Feed<'_, '_, T> {
         let (time, value) = stretch.samples.last;
         let last = self.reading(time, seq, Content::Float(value), hold);
         let pass = |track: &mut T, last: &Reading, holds| track.stretch(stretch, last, holds);
-        self.in_bulk(stretch.samples.count, stretch.samples.first.0, last, pass);
+        self.lane.columns.all[self.place].push_in_bulk(
+            stretch.samples.count,
+            stretch.samples.first.0,
+            last,
+            pass,
+        );
     }
 }

@@ -1,5 +1,6 @@
 //! Which readings are asked for, and which column each goes into.
 
+use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::waiting::SpareRuns;
 use super::{Role, ValidityIntervals};
 use crate::condition::Operand;
+use crate::reducing::Folding;
 use crate::{Page, ValueFilter};
 
 /// One field that is asked for.
@@ -73,6 +75,8 @@ pub struct ReadingRules {
     time_format: Option<TimeFormat>,
     pub filter: ValueFilter,
     pub(super) wanted: Wanted,
+    /// The fields by which messages may be folded into others. Empty if they may not.
+    pub folded_names: Vec<String>,
     zone: TimeZone,
     pub range: Range<i64>,
     /// Readings with their own time are wanted from before the range too, as they may hold into it.
@@ -104,6 +108,7 @@ impl ReadingRules {
             time_format: options.time_format.as_deref().map(TimeFormat::new),
             filter,
             wanted: Wanted::All,
+            folded_names: Vec::new(),
             zone,
             range,
             takes_earlier: false,
@@ -111,6 +116,13 @@ impl ReadingRules {
             spare: SpareRuns::default(),
         };
         rules.wanted = rules.filter.wanted(rules.field_names());
+        let names = BTreeSet::from_iter(rules.field_names().map(String::from));
+        let is_plain = rules.filter.keeps_all()
+            && rules.time_field.is_none()
+            && (rules.by.is_none() || rules.is_by_topic());
+        if is_plain && names.len() <= Folding::MOST_FIELDS {
+            rules.folded_names = names.into_iter().collect();
+        }
         rules
     }
 

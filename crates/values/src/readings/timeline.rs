@@ -50,8 +50,8 @@ type Sent = (u64, Content);
 type MessageId = (u32, i64);
 
 pub struct Timeline {
-    range: Range<i64>,
-    reports_holds: bool,
+    pub range: Range<i64>,
+    pub reports_holds: bool,
     /// That of the last reading.
     position: Stamp,
     /// The newest reading so far.
@@ -207,6 +207,12 @@ pub mod tests {
                 Some((last, held)) if last.end == during.start && *held == value => last.end = during.end,
                 _ => self.holds.push((during, value)),
             }
+        }
+    }
+
+    impl BulkTrack for Log {
+        fn points(&mut self, points: Points, _: &Reading, _: bool) {
+            self.samples.extend(points.iter().map(|(time, value)| (time, value as i64)));
         }
     }
 

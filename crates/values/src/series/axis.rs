@@ -8,7 +8,7 @@ use model::clock;
 use model::error::{Error, Result, bail, error};
 
 use super::Buckets;
-use crate::readings::{Columns, Readings, Track};
+use crate::readings::{BulkTrack, Columns, Readings};
 
 pub const MOST_CELLS: i64 = 25_000_000;
 const ROUND_WIDTHS: [&str; 19] = [
@@ -151,7 +151,7 @@ impl Axis {
     }
 
     /// Once `columns` has had all readings. Returns until when their last values hold.
-    pub(super) fn settle<T: Track + Clone>(&mut self, columns: &Columns<T>, present: i64) -> i64 {
+    pub(super) fn settle<T: BulkTrack>(&mut self, columns: &Columns<T>, present: i64) -> i64 {
         let (first, last) = columns.span().unzip();
         // One bucket would otherwise leave out the time until a last reading that says "unknown".
         let last = if self.is_one_bucket() { last.max(columns.last_time()) } else { last };

@@ -10,12 +10,24 @@ use sql::Permissions;
 use super::Engine;
 use crate::tables::{Read, TailRows, tail, totals};
 use process::space::sparing_memory;
+use query::Pushdown;
 use query::sql::user_sql::{self, UserSql};
 
 impl Engine {
     pub fn table(&self, read: &Read, tail: Option<&TailRows>, cancel: &Cancel) -> Result<Table> {
         self.querying(read, tail, cancel, |connection, query, cancel| match &query.messages {
-            Some(schema) => connection.collect(query, schema, cancel),
+            Some(schema) => match read.pushdown().map(Pushdown::reducer).transpose()? {
+                Some(reducer) => {
+                    let lent = reducer.clone();
+                    reducer.finish(connection.collect(
+                        query,
+                        schema,
+                        Box::new(move |rows| lent.reduce(rows)),
+                        cancel,
+                    )?)
+                }
+                None => connection.collect(query, schema, Box::new(Ok), cancel),
+            },
             None => gather(|on_batch| connection.read(query, cancel, on_batch)),
         })
     }
