@@ -52,6 +52,9 @@ def test_long_histories_without_an_index(is_through_a_recorder, tmp_path, rounds
             {"latest": True},
         ]
         questions = [("read", {"where": "v > 89.5"} | order) for order in orders]
+        # Two topics share a column, so their folded messages must be put in order.
+        ovens = {"topic": ["p/1/oven", "p/2/oven"], "field": "v", "by": None, "every": "7m"}
+        questions += [("series", ovens | {"agg": agg}) for agg in ("last", "time_mean")]
         with ms.Store(path, read_only=True) as store:
             for question in questions + [plant.question() for _ in range(120)]:
                 answers[question[0]] += not isinstance(compare(store["all"], store["whole"], question), type)

@@ -5,7 +5,7 @@ use std::ops::Range;
 use model::cancel::Cancel;
 use model::clock::{DAY, HOUR};
 use model::error::Result;
-use model::topic::{self, filter_for};
+use model::topic::{self, filter_for, has_wildcard};
 use values::Page;
 use values::readings::{
     BulkTrack, Columns, Origin, ReadingOptions, ReadingRules, Readings, ValidityIntervals,
@@ -165,7 +165,10 @@ impl Pinned {
         cancel: &Cancel,
         consume: impl FnMut(Readings) -> Result<bool>,
     ) -> Result<()> {
-        let needed = (!rules.folded_names.is_empty()).then(|| Needed::Readings(rules.folded_names.clone()));
+        // Where topics share a column, their readings would have to be unfolded again to be put in order.
+        let are_named = criteria.topics.as_ref().is_some_and(|all| !all.iter().any(|one| has_wildcard(one)));
+        let folds = !rules.folded_names.is_empty() && (rules.is_by_topic() || are_named);
+        let needed = folds.then(|| Needed::Readings(rules.folded_names.clone()));
         let criteria = Criteria { pushdown: needed.map(|needed| self.decoders.pushdown(needed)), ..criteria };
         self.map_unfiltered(criteria, cancel, |page| Ok(rules.read(&page, origin)), consume)
     }

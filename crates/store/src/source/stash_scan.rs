@@ -24,7 +24,8 @@ use query::{PAGE_BYTES, Pushdown, Source, Submit, pass_on};
 const TASK_ROWS: usize = 30_000;
 /// Where a pushdown leaves little of them, a task takes up to so many times as many, to spare DuckDB some planning.
 const MOST_JOINED: usize = 8;
-const JOINED_BYTES: usize = PAGE_BYTES / 2;
+/// What is left of them, at most. Folded messages take four times as much if their reader has to unfold them.
+const JOINED_BYTES: usize = 3 << 20;
 
 pub(super) struct StashScan {
     source: StashSource,

@@ -21,7 +21,7 @@ use crate::page::Rows;
 use crate::readings::Content;
 
 /// With more, a topic has too few messages in one query for folding to pay.
-const MOST_TOPICS: usize = 1 << 15;
+const MOST_TOPICS: usize = 1 << 12;
 /// Neither of these bytes occurs in UTF-8.
 const NUMBER: u8 = 0xfe;
 const END_OF_TEXT: u8 = 0xff;
@@ -82,14 +82,16 @@ struct Folder {
     topics: HashMap<Box<str>, u32>,
     open: Vec<Option<Open>>,
     leaders: Vec<Leader>,
-    /// Those of all followers as they came, and each one's leader.
+    /// Those of this batch's followers as they come, and each one's leader.
     records: Vec<u8>,
     followed: Vec<u32>,
+    /// The same for each earlier batch. One growing buffer would take twice the memory.
+    earlier: Vec<(Vec<u8>, Vec<u32>)>,
 }
 
 impl Folder {
     fn new(names: &[String]) -> Self {
-        let (likenesses, topics, open, leaders, records, followed) = Default::default();
+        let (likenesses, topics, open, leaders, records, followed, earlier) = Default::default();
         Self {
             templates: JsonTemplates::new(names.into()),
             likenesses,
@@ -98,6 +100,7 @@ impl Folder {
             leaders,
             records,
             followed,
+            earlier,
         }
     }
 
@@ -190,9 +193,13 @@ impl Reducer for Folding {
             |folder| {
                 // In a loop of their own, the lookups wait for memory side by side.
                 let topics: Vec<_> = rows.iter().map(|row| folder.place_of_topic(row)).collect();
-                BooleanBuffer::collect_bool(topics.len(), |index| {
+                let is_kept = BooleanBuffer::collect_bool(topics.len(), |index| {
                     topics[index].is_none_or(|topic| !self.fold(rows.at(index), topic as usize, folder))
-                })
+                });
+                folder.earlier.push((folder.records.clone(), folder.followed.clone()));
+                folder.records.clear();
+                folder.followed.clear();
+                is_kept
             },
         );
         Ok(filter_record_batch(&batch, &BooleanArray::new(is_kept, None))?)
@@ -200,7 +207,7 @@ impl Reducer for Folding {
 
     fn finish(&self, kept: Table) -> Result<Table> {
         let (folders, width) = (Vec::from_iter(self.folders.take_all()), followers::width(self.names.len()));
-        if folders.iter().all(|folder| folder.followed.is_empty()) {
+        if folders.iter().flat_map(|folder| &folder.leaders).all(|leader| leader.followers == 0) {
             return Ok(kept);
         }
         let kept = concat_batches(&kept.schema, &kept.batches)?;
@@ -210,10 +217,12 @@ impl Reducer for Folding {
         leaders.for_each(|leader| lengths[row_of(leader)] = leader.followers * width);
         let offsets = OffsetBuffer::<i32>::from_lengths(lengths);
         let mut sorted = vec![0; offsets[seqs.len()] as usize];
-        for Folder { leaders, records, followed, .. } in folders {
+        for Folder { leaders, earlier, .. } in folders {
             let mut ends = Vec::from_iter(leaders.iter().map(|leader| offsets[row_of(leader)] as usize));
-            for (record, leader) in records.chunks_exact(width).zip(followed) {
-                let end = &mut ends[leader as usize];
+            let all =
+                earlier.iter().flat_map(|(records, followed)| records.chunks_exact(width).zip(followed));
+            for (record, leader) in all {
+                let end = &mut ends[*leader as usize];
                 sorted[*end..][..width].copy_from_slice(record);
                 *end += width;
             }
