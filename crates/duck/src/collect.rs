@@ -58,8 +58,9 @@ impl Connection {
         query.is_collected = true;
         let placeholder = query.bind(key);
         // After a filter that it cannot optimise away, DuckDB packs scattered rows into full chunks.
+        // This one costs nothing, where `random()` takes up to 14 ns a row.
         query.sql = format!(
-            "SELECT count(mqttstash_collect({placeholder}, {columns})) FROM ({}) WHERE random() < 2",
+            "SELECT count(mqttstash_collect({placeholder}, {columns})) FROM ({}) WHERE current_query() IS NOT NULL",
             query.sql
         );
         let collector = Arc::new(Collector {

@@ -18,14 +18,14 @@ use crate::catalog::Catalog;
 use crate::tables::Read;
 use query::Criteria;
 use query::Summary;
-use query::{PAGE_BYTES, Pushdown, Source, Submit, pass_on};
+use query::{PAGE_BYTES, Pushdown, Source, Submit, database, pass_on};
 
 /// What one thread reads and works on at a time.
 const TASK_ROWS: usize = 30_000;
 /// Where a pushdown leaves little of them, a task takes up to so many times as many, to spare DuckDB some planning.
 const MOST_JOINED: usize = 8;
-/// What is left of them, at most. Folded messages take four times as much if their reader has to unfold them.
-const JOINED_BYTES: usize = 3 << 20;
+/// What is left of them, at most. Folded messages take six times as much if their reader has to unfold them.
+const JOINED_BYTES: usize = 5 << 20;
 
 pub(super) struct StashScan {
     source: StashSource,
@@ -116,9 +116,10 @@ impl StashScan {
         }
         let ranges: Vec<_> =
             self.ranges(&criteria)?.into_iter().flat_map(|range| cut_at(range, &page_ends)).collect();
-        // The next messages may be of a kind that stays whole.
+        // The next messages may be of a kind that stays whole, so the machine must have room for those.
+        let pages = (database::total() / 16 / database::threads() / PAGE_BYTES).clamp(4, MOST_JOINED);
         let most_joined = match self.pushdown.is_some() && self.catalog.sizes.widest_large == 0 {
-            true => (4 * self.rows_in_a_page() / TASK_ROWS).clamp(1, MOST_JOINED),
+            true => (pages * self.rows_in_a_page() / TASK_ROWS).clamp(1, MOST_JOINED),
             false => 1,
         };
         let (scan, memory) = (Arc::new(self), if ranges.len() > 1 { Memory::Lower } else { Memory::Keep });

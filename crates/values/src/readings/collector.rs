@@ -410,7 +410,7 @@ impl<'r> Collector<'r> {
         let (rules, names) = (self.rules, &self.rules.folded_names);
         let followers_of = |reading: &Reading| {
             let field = names.iter().position(|name| *name == rules.entries[reading.entry as usize].field)?;
-            Followers::new(records.clone(), field, names.len(), rules.range.end)
+            Followers::new(row.position(), records.clone(), field, names.len(), rules.range.end)
         };
         let hold_of = |reading: &Reading, follower: Follower| {
             let stamp = reading.stamp_of(follower);

@@ -22,6 +22,9 @@ use crate::readings::Content;
 
 /// With more, a topic has too few messages in one query for folding to pay.
 const MOST_TOPICS: usize = 1 << 12;
+/// After a longer step in `seq`, another thread may have had the rows between. Followers on both sides of those
+/// would have to be unfolded again.
+const LONGEST_STEP: u64 = 1 << 13;
 /// Neither of these bytes occurs in UTF-8.
 const NUMBER: u8 = 0xfe;
 const END_OF_TEXT: u8 = 0xff;
@@ -43,6 +46,7 @@ struct Leader {
 struct Open {
     leader: u32,
     likeness: u32,
+    first: Position,
     last: Position,
 }
 
@@ -81,6 +85,7 @@ struct Folder {
     /// Each one's place in `open`.
     topics: HashMap<Box<str>, u32>,
     open: Vec<Option<Open>>,
+    last_seq: i64,
     leaders: Vec<Leader>,
     /// Those of this batch's followers as they come, and each one's leader.
     records: Vec<u8>,
@@ -97,6 +102,7 @@ impl Folder {
             likenesses,
             topics,
             open,
+            last_seq: 0,
             leaders,
             records,
             followed,
@@ -114,7 +120,7 @@ impl Folder {
         })
     }
 
-    /// Writes its record, and gives its likeness. `None` if it must stay whole.
+    /// Writes the fields of its record, and gives its likeness. `None` if it must stay whole.
     #[inline]
     fn describe(&mut self, row: Row, names: usize) -> Option<u32> {
         // A retained snapshot may repeat the value before it, and so is no plain sample.
@@ -124,7 +130,6 @@ impl Folder {
         likeness.next.extend_from_slice(&[delivery as u8, row.qos(), row.stamp().live.into()]);
         likeness.add_text(row.connection().as_bytes());
         likeness.add_text(row.content_type().unwrap_or_default().as_bytes());
-        followers::write_head(&mut self.records, row.position());
         for text in (0..names).map(|name| fields.text(name)) {
             let number = match text {
                 Some(text) => {
@@ -163,10 +168,15 @@ impl Folding {
     #[inline]
     fn fold(&self, row: Row, topic: usize, folder: &mut Folder) -> bool {
         let (position, known) = (row.position(), folder.records.len());
+        if position.1.abs_diff(std::mem::replace(&mut folder.last_seq, position.1)) > LONGEST_STEP {
+            folder.open.fill(None);
+        }
+        let head = folder.open[topic]
+            .filter(|open| position.0 >= open.last.0 && position.1 > open.last.1)
+            .and_then(|open| followers::head(open.first, position));
+        folder.records.extend_from_slice(&head.unwrap_or_default());
         match (folder.describe(row, self.names.len()), &mut folder.open[topic]) {
-            (Some(likeness), Some(open))
-                if likeness == open.likeness && position.0 >= open.last.0 && position.1 > open.last.1 =>
-            {
+            (Some(likeness), Some(open)) if head.is_some() && likeness == open.likeness => {
                 open.last = position;
                 folder.leaders[open.leader as usize].followers += 1;
                 folder.followed.push(open.leader);
@@ -176,7 +186,12 @@ impl Folding {
                 folder.records.truncate(known);
                 *open = likeness.filter(|_| self.default_decoding.applies_to(row)).map(|likeness| {
                     folder.leaders.push(Leader { seq: position.1, followers: 0 });
-                    Open { leader: folder.leaders.len() as u32 - 1, likeness, last: position }
+                    Open {
+                        leader: folder.leaders.len() as u32 - 1,
+                        likeness,
+                        first: position,
+                        last: position,
+                    }
                 });
                 false
             }

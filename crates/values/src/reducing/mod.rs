@@ -50,7 +50,8 @@ impl DefaultDecoding {
 mod tests {
     use std::sync::Arc;
 
-    use arrow_array::{ArrayRef, BinaryArray, Int64Array, StringArray};
+    use arrow_array::{ArrayRef, BinaryArray, Int64Array, StringArray, TimestampMicrosecondArray};
+    use decode::Position;
     use jiff::tz::TimeZone;
 
     use super::*;
@@ -61,9 +62,16 @@ mod tests {
 
     /// The `seq`s that stay of these messages, which follow many others.
     fn kept(reducer: &dyn Reducer, last: &[(&str, &str)]) -> Vec<i64> {
+        kept_at(reducer, last, &Vec::from_iter((0..last.len() as i64).map(|seq| (0, seq))))
+    }
+
+    fn kept_at(reducer: &dyn Reducer, last: &[(&str, &str)], positions: &[Position]) -> Vec<i64> {
         let all = || std::iter::repeat_n(&("other", r#"{"v":0}"#), FIRST as usize).chain(last);
-        let columns: [(_, ArrayRef); 3] = [
-            ("seq", Arc::new(Int64Array::from_iter_values(-FIRST..last.len() as i64))),
+        let (times, seqs): (Vec<_>, Vec<_>) =
+            (-FIRST..0).map(|seq| (0, seq)).chain(positions.to_vec()).unzip();
+        let columns: [(_, ArrayRef); 4] = [
+            ("seq", Arc::new(Int64Array::from(seqs))),
+            ("time", Arc::new(TimestampMicrosecondArray::from(times))),
             ("topic", Arc::new(StringArray::from_iter_values(all().map(|(topic, _)| topic)))),
             ("payload", Arc::new(BinaryArray::from_iter_values(all().map(|(_, payload)| payload)))),
         ];
@@ -81,6 +89,16 @@ mod tests {
         let ruled = [("ruled", r#"{"v":1}"#); 2];
         let messages = Vec::from_iter(payloads.iter().map(|payload| ("a", payload.as_str())).chain(ruled));
         assert_eq!(kept(&folding, &messages), [0, 2, 4, 5, 6, 7, 8, 10, 11]);
+    }
+
+    #[test]
+    fn a_message_stays_whole_if_it_is_earlier_much_later_or_behind_the_rows_of_another_thread() {
+        const REACH: i64 = 1 << 42;
+        let folding = Folding::new(vec!["v".into()], DefaultDecoding::except(&[]));
+        let times = [5, 6, 5, 4 + REACH, 5 + REACH, 5 + REACH, 5 + REACH, i64::MIN, i64::MAX];
+        let positions = Vec::from_iter(times.into_iter().zip([0, 1, 2, 3, 4, 5, 99_000, 99_001, 99_002]));
+        let kept = kept_at(&folding, &[("a", r#"{"v":1}"#); 9], &positions);
+        assert_eq!(kept, [0, 2, 4, 99_000, 99_001, 99_002]);
     }
 
     #[test]
