@@ -1,6 +1,6 @@
 //! The starts and ends that the alarms on one stash must announce.
 
-use ::store::{AlarmRequests, Alarms};
+use ::store::{AlarmRequests, Alarms, StashSource};
 use model::cancel::Cancel;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -53,6 +53,12 @@ impl PyAlarmRule {
     /// Those whose values each change has. Fails if the conditions make no sense.
     fn fields(&self) -> Result<Vec<String>> {
         Ok(self.alarm(0, (0, 0), Vec::new())?.fields().to_vec())
+    }
+
+    /// As `Alarm::check_fields`.
+    fn check_fields(&self, store: &PyStore, stash: &str) -> Result<Call> {
+        let (alarm, source) = (self.alarm(0, (0, 0), Vec::new())?, StashSource::new(&store.get()?, stash));
+        Ok(Call::blocking(move |cancel| alarm.check_fields(source, cancel)))
     }
 }
 

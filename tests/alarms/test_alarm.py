@@ -44,6 +44,28 @@ def test_it_tells_each_start_and_end_with_the_values(stash):
     assert (row.state, row.start, row.end, row.message) == ("ended", start.start, end.end, start.message)
 
 
+def test_it_warns_once_of_a_field_that_its_topics_lack_and_still_waits_for_it(stash, caplog):
+    feed(stash, ("old", 20))
+    events = []
+
+    def warned(name):
+        return [line for line in caplog.messages if f"{name!r} waits for a field" in line]
+
+    with (
+        ms.Alarm(stash, "#", name="right", where="celsius > 250", message="{celsius}"),
+        ms.Alarm(stash, "unused", name="idle", where="celsus > 250"),
+        ms.Alarm(stash, "new", name="later", where="celsius > 250", clear="celcius < 240"),
+        ms.Alarm(stash, "old", name="at once", where="celsus > 250", do=events.append),
+    ):
+        assert "celsus" in until(lambda: warned("at once"))[0]
+        stash.append("old", '{"celsius": 21}')
+        feed(stash, ("new", 20))
+        assert until(lambda: warned("later"))[0].endswith("has the field 'celcius'; did you mean 'celsius'?")
+        stash.append("old", '{"celsus": 300}')
+        assert told(events, 1) == [("old", "active")]
+    assert [len(warned(name)) for name in ("right", "idle", "later", "at once")] == [0, 0, 1, 1]
+
+
 def test_hold_and_max_hold_pass_by_the_clock(store):
     stash, events = store.stash("all", fields={"#": {"celsius": ms.Field(max_hold=0.8)}}), []
     with ms.Alarm(stash, "#", **HOT, hold=0.3, do=lambda event: events.append((event, datetime.now(UTC)))):

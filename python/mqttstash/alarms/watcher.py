@@ -1,4 +1,4 @@
-"""The two threads that all alarms on one stash share: one takes their news from the core, and one saves."""
+"""The threads that all alarms on one stash share: to take their news, to save, and to check their fields."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from mqttstash import _native
 from mqttstash._base import runtime
 from mqttstash._base.calls import wait
 from mqttstash._base.protocols import StashLike
+from mqttstash.alarms.field_checks import FieldChecks
 from mqttstash.alarms.ledger import Ledger
 from mqttstash.errors import Closed, Error
 
@@ -19,6 +20,8 @@ _SAVE_STEP_SECONDS = 0.02
 
 class Watching(Protocol):
     """A running `Alarm`."""
+
+    name: str
 
     def _take(self, changes: list[Any], position: tuple[int, int], trouble: str | None) -> None: ...
     def _take_unsaved(self) -> dict[str, str]: ...
@@ -32,7 +35,8 @@ class Watcher:
         self._unsaved: dict[str, str] = {}
         self._saving, self._is_wanted, self._stopped = threading.Lock(), threading.Event(), threading.Event()
         self._troubles: dict[str, str] = {}
-        for work in (self._watch, self._keep_saving):
+        self._field_checks = FieldChecks(stash)
+        for work in (self._watch, self._keep_saving, lambda: self._field_checks.run_until(self._stopped)):
             threading.Thread(target=work, name="mqttstash-alarms", daemon=True).start()
 
     @property
@@ -43,6 +47,8 @@ class Watcher:
         self._alarms[number := next(self._numbers)] = alarm
         still_open = [(one["source"], (one["start"], one["rank"])) for one in ledger.open.values()]
         self._core.add(number, rule, ledger.head["began"], ledger.head["position"], still_open)
+        if rule.fields():
+            self._field_checks.add(number, alarm.name, rule)
         return number
 
     def remove(self, number: int) -> bool:
@@ -53,6 +59,7 @@ class Watcher:
             self._stopped.set()
             self._is_wanted.set()
             self._core.stop()
+        self._field_checks.remove(number)
         return not self._alarms
 
     def _watch(self) -> None:

@@ -90,6 +90,14 @@ impl Alarm {
         self.query.fields()
     }
 
+    /// Fails with `NotFound` if its topics lack one of its fields. False if they have no message to tell by.
+    pub fn check_fields(&self, source: Arc<dyn Source>, cancel: &Cancel) -> Result<bool> {
+        let stored = Pinned::in_store(source, &self.selection, cancel)?.for_episodes(&self.query);
+        let stored = Pinned { trusts_samples: true, ..stored };
+        Ok(stored.count(Some(1), cancel)? > 0
+            && stored.check_fields(&self.query.options, cancel).map(|()| true)?)
+    }
+
     pub fn invalidate(&mut self) {
         self.live = None;
     }

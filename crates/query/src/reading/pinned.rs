@@ -75,6 +75,8 @@ pub struct Pinned {
     pub(super) zone: TimeZone,
     /// Its reader may take its time between two batches.
     pub(super) is_streamed: bool,
+    /// A field counts as missing if the index and a sample lack it, which spares a scan of all messages.
+    pub(super) trusts_samples: bool,
     pub(super) most_cells: i64,
 }
 
@@ -127,6 +129,7 @@ impl Pinned {
             criteria,
             filter,
             is_streamed: false,
+            trusts_samples: false,
             most_cells: selection.million_cells.map_or(MOST_CELLS, |millions| millions * 1_000_000),
         };
         if !selection.expects_new_fields {
@@ -169,7 +172,7 @@ impl Pinned {
                 Ok(is_wanting && !(is_whole && names.has_messages()))
             })?;
         }
-        if !names.missing.is_empty() && names.has_messages() {
+        if !names.missing.is_empty() && names.has_messages() && !self.trusts_samples {
             let suspects = names.clone();
             self.map_unfiltered(
                 ever,
