@@ -2,50 +2,54 @@
 
 import argparse
 
-import acknowledging
-import archives
-import decoding
-import exploring
-import forwarding
-import growth
-import indexed
-import questions
-import reading
-import recording
-import serving
-import small_machine
-import timing
-import waiting
 from harness import Report
 
-PARTS = {
-    "record": recording.from_a_packet_source,
-    "conditions": recording.under_other_conditions,
-    "mosquitto": recording.through_mosquitto,
-    "broker": recording.in_the_embedded_broker,
-    "lossless": acknowledging.highest_rate_without_loss,
-    "waits": acknowledging.longest_waits,
-    "beside": waiting.longest_reads,
-    "replay": timing.replay,
-    "forward": forwarding.over_a_slow_link,
-    "latency": timing.latency,
-    "read": reading.reads,
-    "values": decoding.values,
-    **indexed.PARTS,
-    "questions": questions.questions,
-    "decoders": questions.decoders,
-    "dashboards": serving.dashboards,
-    "alarms": serving.alarms,
-    "bucket": archives.in_a_bucket,
-    "growth": growth.by_topic,
-    "large": growth.large_payloads,
-    "explore": exploring.stored,
-    "explore-live": exploring.live,
-    "memory": reading.memory,
-    "disk": reading.disk,
-    "rest": timing.at_rest,
-    **small_machine.PARTS,
-}
+
+def all_parts():
+    # Each measured process imports this file, and must not carry the other parts' libraries in its memory.
+    import acknowledging
+    import archives
+    import decoding
+    import exploring
+    import forwarding
+    import growth
+    import indexed
+    import questions
+    import reading
+    import recording
+    import serving
+    import small_machine
+    import timing
+    import waiting
+
+    return {
+        "record": recording.from_a_packet_source,
+        "conditions": recording.under_other_conditions,
+        "mosquitto": recording.through_mosquitto,
+        "broker": recording.in_the_embedded_broker,
+        "lossless": acknowledging.highest_rate_without_loss,
+        "waits": acknowledging.longest_waits,
+        "beside": waiting.longest_reads,
+        "replay": timing.replay,
+        "forward": forwarding.over_a_slow_link,
+        "latency": timing.latency,
+        "read": reading.reads,
+        "values": decoding.values,
+        **indexed.PARTS,
+        "questions": questions.questions,
+        "decoders": questions.decoders,
+        "dashboards": serving.dashboards,
+        "alarms": serving.alarms,
+        "bucket": archives.in_a_bucket,
+        "growth": growth.by_topic,
+        "large": growth.large_payloads,
+        "explore": exploring.stored,
+        "explore-live": exploring.live,
+        "memory": reading.memory,
+        "disk": reading.disk,
+        "rest": timing.at_rest,
+        **small_machine.PARTS,
+    }
 
 
 def draw(rows, path):
@@ -68,15 +72,16 @@ def draw(rows, path):
 
 
 if __name__ == "__main__":
+    parts = all_parts()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"by default all of {', '.join(PARTS)}")
+    parser.add_argument("parts", nargs="*", help=f"by default all of {', '.join(parts)}")
     parser.add_argument("--runs", type=int, default=3, help="how many runs each median is taken of")
     parser.add_argument("--chart", help="draw the recording rates into this file")
     arguments = parser.parse_args()
     report = Report(arguments.runs)
     print("| Work | mqttstash | Peer | Ratio |\n|---|---|---|---|")
-    for part in arguments.parts or PARTS:
-        PARTS[part](report)
+    for part in arguments.parts or parts:
+        parts[part](report)
     print("", *report.misses, sep="\n")
     if arguments.chart:
         draw(report.rows, arguments.chart)
