@@ -62,3 +62,17 @@ def test_long_histories_without_an_index(is_through_a_recorder, tmp_path, rounds
             owner.end()
     assert answers["series"] > 20, answers
     assert answers["read"] > 4, answers
+
+
+def test_large_payloads_among_many_small_ones(path):
+    Path(f"{path}.index").touch()
+    padding = {number: "x" * 6_000_000 for number in range(25_000, 400_000, 50_000)}
+    with ms.Store(path) as store:
+        stash = store.stash("all")
+        stash.append(
+            [("a", f'{{"v":{number},"p":"{padding.get(number, "")}"}}') for number in range(400_000)]
+        )
+        assert stash.series("a", "v", every="all", agg="sum").to_arrow()[1].to_pylist() == [
+            sum(range(400_000))
+        ]
+        assert stash.read(where="v % 25000 = 0")["seq"] == list(range(1, 400_001, 25_000))

@@ -118,13 +118,20 @@ impl StashScan {
             self.ranges(&criteria)?.into_iter().flat_map(|range| cut_at(range, &page_ends)).collect();
         // The next messages may be of a kind that stays whole, so the machine must have room for those.
         let pages = (database::total() / 16 / database::threads() / PAGE_BYTES).clamp(4, MOST_JOINED);
-        let most_joined = match self.pushdown.is_some() && self.catalog.sizes.widest_large == 0 {
+        let most_joined = match self.pushdown.is_some() {
             true => (pages * self.rows_in_a_page() / TASK_ROWS).clamp(1, MOST_JOINED),
             false => 1,
         };
         let (scan, memory) = (Arc::new(self), if ranges.len() > 1 { Memory::Lower } else { Memory::Keep });
-        let (joined, mut rest) = (Arc::new(AtomicUsize::new(1)), &ranges[..]);
-        while let Some(own) = rest.split_off(..joined.load(Ordering::Relaxed).min(rest.len()).max(1)) {
+        let joined = Arc::new(AtomicUsize::new(1));
+        let page_of = |(_, through): &(i64, i64)| page_ends.partition_point(|end| end < through);
+        let tasks = ranges.chunk_by(|one, next| page_of(one) == page_of(next)).flat_map(|mut rest| {
+            let joined = &joined;
+            std::iter::from_fn(move || {
+                rest.split_off(..joined.load(Ordering::Relaxed).min(rest.len()).max(1))
+            })
+        });
+        for own in tasks {
             let (scan, joined, count) = (scan.clone(), joined.clone(), own.len());
             let range =
                 Criteria { pushdown: scan.pushdown.clone(), ..criteria.within(own[0].0..own[count - 1].1) };
