@@ -58,9 +58,12 @@ pub fn select(
     let rows = select::scope(criteria, &within, query);
     let blocks = select::scope(&Criteria { after: None, through: None, ..criteria.clone() }, &within, query);
     let of_message = of_message("seq");
+    let uncovered = |seqs| format!("UNION ALL SELECT {of_message} FROM {SIZED} WHERE {rows} AND {seqs}");
+    // Planning takes most of the time, and mostly there is nothing before the blocks.
+    let before = if after > 0 { uncovered(format!("seq <= {after}")) } else { String::new() };
     format!(
         "SELECT {KEYS}, {VALUES} FROM _topic_totals WHERE {blocks} AND block_after >= {after} AND block_through <= {through}
-        UNION ALL SELECT {of_message} FROM {SIZED} WHERE {rows} AND seq <= {after}
-        UNION ALL SELECT {of_message} FROM {SIZED} WHERE {rows} AND seq > {through}"
+        {before} {}",
+        uncovered(format!("seq > {through}"))
     )
 }
