@@ -66,7 +66,7 @@ def test_long_histories_without_an_index(is_through_a_recorder, tmp_path, rounds
 
 def test_large_payloads_among_many_small_ones(path):
     Path(f"{path}.index").touch()
-    padding = {number: "x" * 6_000_000 for number in range(25_000, 400_000, 50_000)}
+    padding = dict.fromkeys(range(25_000, 400_000, 50_000), "x" * 6_000_000)
     with ms.Store(path) as store:
         stash = store.stash("all")
         stash.append(
