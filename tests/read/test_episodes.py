@@ -144,3 +144,12 @@ def test_the_commands(path):
     across = rows("episodes", path, "--name", "c=a:value", "--name", "d=door", "-w", "c > 5 AND d = 'open'")
     assert [row["c:max"] for row in across] == [9]
     assert len(rows("episodes", path, "--silent", "2m")) == 2
+
+
+@pytest.mark.parametrize("where", ["v > 85 AND w > 1", "w > 1 AND v > 85"])
+def test_the_order_of_fields_does_not_matter_when_messages_share_an_instant(stash, where):
+    stash.append("a", '{"v": 90, "w": 40}', time="2026-01-01T00:00:00Z")
+    stash.append("a", '{"w": 72}', time="2026-01-01T00:00:10Z")
+    stash.append("a", '{"v": 20, "w": 99}', time="2026-01-01T00:00:10Z")
+    found = stash.episodes("a", where=where)
+    assert (found["w:max"], found["v:min"], found["ended_by"]) == ([72], [90], ["clear"])

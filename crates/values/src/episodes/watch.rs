@@ -107,6 +107,9 @@ pub struct Watch {
     lead_in: Range<i64>,
     group: String,
     slots: Vec<Slot>,
+    /// The recorder and the `seq` of the last reading, and the slots that its message has replaced at this time.
+    message: (u32, i64),
+    replaced: Vec<(usize, Slot)>,
     /// The conditions have yet to be tested at this time.
     time: i64,
     machine: Machine,
@@ -138,6 +141,8 @@ impl Watch {
             machine: Machine::new(conditions.hold),
             time: i64::MIN,
             slots: vec![unknown; count],
+            message: (0, 0),
+            replaced: Vec::new(),
             extremes: vec![None; count],
             opening: None,
             ended: (i64::MIN, 0),
@@ -232,20 +237,32 @@ impl Watch {
         self.time = time;
     }
 
-    fn put(&mut self, time: i64, entry: usize, slot: Slot) {
-        let is_earlier = time < self.lead_in.start;
-        self.advance(time.max(self.lead_in.start));
-        // Different fields' readings of one instant count together, and one field's in turn.
-        if self.slots[entry].is_new {
-            self.test();
+    fn put(&mut self, time: i64, entry: usize, slot: Slot, reading: &Reading) {
+        let (is_earlier, message) = (time < self.lead_in.start, (reading.stamp.recorder, reading.stamp.seq));
+        let is_same_message = std::mem::replace(&mut self.message, message) == message && time == self.time;
+        if !is_same_message || self.replaced.iter().any(|(own, _)| *own == entry) {
+            self.replaced.clear();
         }
-        self.slots[entry] = Slot { is_new: !is_earlier, ..slot };
+        self.advance(time.max(self.lead_in.start));
+        // Different fields' readings of one instant count together, and one field's in turn. The earlier turn
+        // has none of this message's fields, so that their order within it does not matter.
+        if self.slots[entry].is_new {
+            self.swap_replaced();
+            self.test();
+            self.swap_replaced();
+        }
+        let before = std::mem::replace(&mut self.slots[entry], Slot { is_new: !is_earlier, ..slot });
+        self.replaced.extend((self.slots.len() > 1).then_some((entry, before)));
+    }
+
+    fn swap_replaced(&mut self) {
+        self.replaced.iter_mut().for_each(|(entry, slot)| std::mem::swap(&mut self.slots[*entry], slot));
     }
 
     fn put_number(&mut self, (time, value): Point, last: &Reading) {
         // The numbers before the last hold until the next.
         let hold = if time == last.time() { last.hold.clone() } else { Hold::OPEN };
-        self.put(time, 0, Slot::new(Content::Float(value), hold, last));
+        self.put(time, 0, Slot::new(Content::Float(value), hold, last), last);
     }
 
     /// For numbers that all give these truths.
@@ -293,7 +310,7 @@ impl Track for Watch {
             self.outcome.votes[entry as usize] +=
                 if content.number().is_some() && !content.is_switch() { 1 } else { -1 };
         }
-        self.put(reading.time(), entry as usize, Slot::new(content, hold, reading));
+        self.put(reading.time(), entry as usize, Slot::new(content, hold, reading), reading);
     }
 }
 
