@@ -116,12 +116,7 @@ impl StashScan {
         }
         let ranges: Vec<_> =
             self.ranges(&criteria)?.into_iter().flat_map(|range| cut_at(range, &page_ends)).collect();
-        // The next messages may be of a kind that stays whole, so the machine must have room for those.
-        let pages = (database::total() / 16 / database::threads() / PAGE_BYTES).clamp(4, MOST_JOINED);
-        let most_joined = match self.pushdown.is_some() {
-            true => (pages * self.rows_in_a_page() / TASK_ROWS).clamp(1, MOST_JOINED),
-            false => 1,
-        };
+        let most_joined = if self.pushdown.is_some() { self.most_joined() } else { 1 };
         let (scan, memory) = (Arc::new(self), if ranges.len() > 1 { Memory::Lower } else { Memory::Keep });
         let joined = Arc::new(AtomicUsize::new(1));
         let page_of = |(_, through): &(i64, i64)| page_ends.partition_point(|end| end < through);
@@ -146,6 +141,12 @@ impl StashScan {
             }
         }
         Ok(())
+    }
+
+    /// The next messages may be of a kind that stays whole, so the machine must have room for those.
+    fn most_joined(&self) -> usize {
+        let pages = (database::total() / 16 / database::threads() / PAGE_BYTES).clamp(4, MOST_JOINED);
+        (pages * self.rows_in_a_page() / TASK_ROWS).clamp(1, MOST_JOINED)
     }
 
     /// Not counting large payloads.
